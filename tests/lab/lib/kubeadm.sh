@@ -1,0 +1,61 @@
+# shellcheck shell=bash
+# Turns booted nodes into a cluster.
+
+# build_cluster CONTROL_PLANES WORKERS
+build_cluster() {
+  local i node pid planes=() workers=() joining=() join key
+  start_network
+  say "booting the nodes"
+  for ((i = 1; i <= $1; i++)); do
+    planes+=("cp$i")
+    boot "cp$i" "$NET.1$i"
+  done
+  for ((i = 1; i <= $2; i++)); do
+    workers+=("w$i")
+    boot "w$i" "$NET.$((100 + i))"
+  done
+
+  say "kubeadm init"
+  kubeadm_config | in_node cp1 tee /root/kubeadm.yaml >/dev/null
+  run_kubeadm cp1 init --config /root/kubeadm.yaml --upload-certs
+  (umask 077 && in_node cp1 cat /etc/kubernetes/admin.conf >"$STATE/admin.conf")
+  adapt_corefile
+
+  read -ra join < <(in_node cp1 kubeadm token create --print-join-command)
+  join=("${join[@]:1}" --ignore-preflight-errors=SystemVerification)
+  key=$(grep -oP -m1 -- '--certificate-key \K[0-9a-f]+' "$STATE/nodes/cp1/kubeadm.log")
+  for node in "${workers[@]}"; do
+    say "joining $node"
+    run_kubeadm "$node" "${join[@]}" &
+    joining+=($!)
+  done
+  # etcd takes one new member at a time.
+  for node in "${planes[@]:1}"; do
+    say "joining $node"
+    run_kubeadm "$node" "${join[@]}" --control-plane --certificate-key "$key"
+  done
+  for pid in "${joining[@]}"; do wait "$pid"; done
+
+  kube wait --for=condition=Ready nodes --all --timeout=180s >/dev/null
+  kube -n kube-system rollout status deployment/coredns --timeout=180s >/dev/null
+}
+
+kubeadm_config() {
+  K8S=$K8S ETCD_TAG=$ETCD_TAG COREDNS_VERSION=$COREDNS_VERSION EXTRA=${LAB_KUBEADM_EXTRA:-} python3 -c \
+    'import os, string, sys; print(string.Template(sys.stdin.read()).substitute(os.environ))' <"$HERE/kubeadm.yaml"
+}
+
+run_kubeadm() {
+  local log=$STATE/nodes/$1/kubeadm.log
+  in_node "$1" kubeadm "${@:2}" >"$log" 2>&1 && return
+  # The teardown that follows deletes the logs.
+  in_node "$1" journalctl -q -n 10 -u kubelet >&2 || true
+  tail -n 20 "$log" >&2
+  die "kubeadm $2 failed on $1"
+}
+
+# This CoreDNS predates the cache plugin's "disable" option.
+adapt_corefile() {
+  kube -n kube-system get configmap coredns -o yaml | grep -vE '^ +disable (success|denial)' | kube replace -f - >/dev/null
+  kube -n kube-system delete pods -l k8s-app=kube-dns --wait=false >/dev/null
+}

@@ -1,0 +1,80 @@
+# shellcheck shell=bash
+# Creates nodes, powers them on and off and runs commands inside them.
+
+nodes() { [[ ! -d $STATE/nodes ]] || ls "$STATE/nodes"; }
+
+need_node() {
+  need_cluster
+  [[ -e $STATE/nodes/$1/address ]] || die "cluster '$NAME' has no node '$1'"
+}
+
+# The PID file names the `unshare` that waits for the node's systemd.
+keeper_pid() { pid_in_namespace "$STATE/nodes/$1/pid" "$NAME-$1"; }
+running() { keeper_pid "$1" >/dev/null; }
+
+init_pid() {
+  local keeper
+  keeper=$(keeper_pid "$1") && pgrep -o -P "$keeper"
+}
+
+exec_in_node() {
+  local pid
+  pid=$(init_pid "$1") || die "node '$1' is off"
+  exec nsenter -t "$pid" -a -r -w env -i PATH=/usr/sbin:/usr/bin HOME=/root "${@:2}"
+}
+
+in_node() (exec_in_node "$@")
+
+create_node() {
+  local dir=$STATE/nodes/$1
+  [[ $1 =~ ^[a-z][a-z0-9-]{0,14}$ && ! $1 =~ ^(hub|br0|lo)$ ]] || die "'$1' cannot name a node"
+  if [[ ! $2 =~ ^"$NET".([1-9][0-9]{0,2})$ ]] || ((BASH_REMATCH[1] < 2 || BASH_REMATCH[1] > 254)); then
+    die "a new node needs an address from $NET.2 to $NET.254"
+  fi
+  ! grep -qsxF "$2" "$STATE"/nodes/*/address || die "another node has the address $2"
+  [[ ! -e /run/netns/$NAME-$1 ]] || die "the network namespace $NAME-$1 is taken"
+  mkdir -p "$dir"/{upper,work,root,var-lib}
+  echo "$2" >"$dir/address"
+  cp -r --no-preserve=mode "$HERE/node/." "$dir/upper/"
+  connect "$1" "$2"
+  seed_store "$1"
+}
+
+boot() {
+  local node=$1 dir=$STATE/nodes/$1 new=
+  prepare
+  if [[ ! -e $dir/address ]]; then
+    create_node "$node" "${2:-}"
+    new=yes
+  fi
+  if ! running "$node"; then
+    remove_cgroups "$node"
+    create_cgroups "$node"
+    detach "$dir/boot.log" "$HERE/boot-node" "$NAME-$node" "$node" "$dir" "$LAB/base" "$TOOLS"
+    echo $! >"$dir/pid"
+    wait_for 120 boot_is_over "$node" $!
+    running "$node" || die "$node did not boot: $(tail -n 1 "$dir/boot.log")"
+  fi
+  import_new "$node" "$TOOLS"/images/*.tar
+  [[ -z $new ]] || locked store save_store "$node"
+  import_new "$node" "$STATE"/images/*.tar
+}
+
+boot_is_over() {
+  local pid
+  ended "$2" && return
+  # Until the node has switched roots, its `systemctl` and /run are the host's.
+  pid=$(init_pid "$1") && grep -qx systemd "/proc/$pid/comm" && in_node "$1" systemctl is-active containerd
+}
+
+halt() {
+  local keeper init
+  if keeper=$(keeper_pid "$1"); then
+    # The kernel ends every process in a PID namespace along with its first.
+    init=$(init_pid "$1") || init=$keeper
+    kill -9 "$init" 2>/dev/null || true
+    wait_for 60 ended "$keeper"
+  fi
+  rm -f "$STATE/nodes/$1/pid"
+  remove_cgroups "$1"
+}

@@ -1,0 +1,86 @@
+# shellcheck shell=bash
+# Fetches Kubernetes, helm and CoreDNS into the cache.
+
+need_tools() {
+  local program
+  for program; do
+    [[ -x $TOOLS/bin/$program ]] || locked prepare fetch_tools "$@"
+  done
+}
+
+# A program enters the cache by a rename, so one that is there is whole.
+fetch_tools() {
+  local program missing=() source=${LAB_SOURCE:-}
+  for program; do [[ -x $TOOLS/bin/$program ]] || missing+=("$program"); done
+  ((${#missing[@]})) || return 0
+  if [[ -z $source ]]; then
+    if command -v micromamba >/dev/null; then source=micromamba; else source=releases; fi
+  fi
+  [[ $source == micromamba || $source == releases ]] || die "LAB_SOURCE must be micromamba or releases"
+
+  SCRATCH=$LAB/fetching
+  trap 'rm -rf "$SCRATCH"' EXIT
+  rm -rf "$SCRATCH"
+  mkdir -p "$SCRATCH" "$TOOLS/bin"
+  say "fetching ${missing[*]} from $source"
+  "fetch_from_$source" "${missing[@]}"
+}
+
+fetch_from_micromamba() {
+  local program packages=()
+  command -v micromamba >/dev/null || die "micromamba is not installed: unset LAB_SOURCE"
+  for program; do
+    case $program in
+      helm) packages+=("kubernetes-helm=$HELM_VERSION") ;;
+      coredns) packages+=("coredns=$COREDNS_VERSION") ;;
+      kubectl) packages+=("kubernetes-client=$K8S") ;;
+      *) packages+=("kubernetes-server=$K8S") ;;
+    esac
+  done
+  mapfile -t packages < <(printf '%s\n' "${packages[@]}" | sort -u)
+  CONDA_PKGS_DIRS=$LAB/mamba/pkgs XDG_CACHE_HOME=$LAB/mamba/cache MAMBA_REGISTER_ENVS=false \
+    micromamba create -y -q -r "$LAB/mamba" -p "$SCRATCH/env" --override-channels -c conda-forge "${packages[@]}" </dev/null >&2 ||
+    die "micromamba could not install ${packages[*]}: try LAB_SOURCE=releases"
+  for program; do mv "$SCRATCH/env/bin/$program" "$TOOLS/bin/"; done
+}
+
+fetch_from_releases() {
+  local program
+  local kubernetes=${LAB_KUBERNETES_URL:-https://dl.k8s.io/release} helm=${LAB_HELM_URL:-https://get.helm.sh}
+  local coredns=${LAB_COREDNS_URL:-https://github.com/coredns/coredns/releases/download}
+  need_packages curl=curl
+  for program; do
+    case $program in
+      helm)
+        download "$helm/helm-v$HELM_VERSION-linux-amd64.tar.gz" .sha256sum
+        tar -xzOf "$SCRATCH/download" linux-amd64/helm >"$SCRATCH/$program"
+        ;;
+      coredns)
+        download "$coredns/v$COREDNS_VERSION/coredns_${COREDNS_VERSION}_linux_amd64.tgz" .sha256
+        tar -xzOf "$SCRATCH/download" coredns >"$SCRATCH/$program"
+        ;;
+      *)
+        download "$kubernetes/v$K8S/bin/linux/amd64/$program" .sha256
+        mv "$SCRATCH/download" "$SCRATCH/$program"
+        ;;
+    esac
+    chmod 755 "$SCRATCH/$program"
+    mv "$SCRATCH/$program" "$TOOLS/bin/"
+  done
+}
+
+# download URL CHECKSUM_SUFFIX: leaves the verified file at $SCRATCH/download.
+download() {
+  local expected actual
+  get "$1$2" "$SCRATCH/checksum"
+  get "$1" "$SCRATCH/download"
+  expected=$(head -c 64 "$SCRATCH/checksum")
+  actual=$(sha256sum <"$SCRATCH/download")
+  [[ ${actual%% *} == "$expected" ]] || die "$1 does not match its checksum in $1$2"
+}
+
+get() {
+  local error
+  error=$(curl -fsSL --retry 3 --connect-timeout 20 --speed-limit 1000 --speed-time 60 -o "$2" "$1" 2>&1) ||
+    die "could not download $1: ${error##*$'\n'}"
+}
