@@ -1,0 +1,42 @@
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A check that stops a change which is usually harmful, and that can be waived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Guard {
+    AnonymousAuth,
+    Authorization,
+    DropsDefault,
+    Encryption,
+    EtcdQuota,
+    LeaderElection,
+    NeedsPatch,
+    NodeAddress,
+    RehearsalFailed,
+    RehearsalInconclusive,
+    ServiceAccountTokens,
+    Unreachable,
+}
+
+impl fmt::Display for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct AcceptedRisk {
+    /// The guard to waive.
+    pub guard: Guard,
+    /// The field as the refusal names it, for example `apiServer.enable-admission-plugins`.
+    #[schemars(length(max = 256))]
+    pub field: String,
+}
+
+impl fmt::Display for AcceptedRisk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{{guard: {}, field: {}}}", self.guard, self.field)
+    }
+}

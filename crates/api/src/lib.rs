@@ -1,0 +1,36 @@
+//! The resource types of kubeturn, and the messages that its controller and agents exchange.
+//!
+//! A user writes a [`ClusterConfig`]. The controller freezes it into [`Settings`], sends each node an
+//! [`Order`] and reads the node's [`Report`] from its [`NodeState`].
+
+mod cluster_config;
+mod component;
+mod duration;
+mod guard;
+pub mod locked;
+pub mod names;
+mod node_state;
+mod order;
+mod report;
+mod rollout;
+mod schema;
+mod status;
+
+pub use cluster_config::{ClusterConfig, ClusterConfigSpec, Etcd, LocalEtcd};
+pub use component::{
+    Arg, Component, ComponentSpec, EnvSource, EnvVar, FieldRef, HostPathMount, Patch, PatchType, PathType,
+    ResourceFieldRef, flag_name,
+};
+pub use duration::Duration;
+pub use guard::{AcceptedRisk, Guard};
+pub use node_state::{NodePhase, NodeState, NodeStateSpec, NodeStateStatus};
+pub use order::{KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
+pub use report::{EtcdMember, EtcdView, MESSAGE_LIMIT, Outcome, Report, one_line};
+pub use rollout::{ControlPlaneRollout, DrainMode, DrainSpec, OnFailure, RolloutSpec};
+pub use schema::crds;
+pub use status::{ClusterConfigStatus, CurrentStep, HistoryEntry, NodeCounts};
+
+/// Keeps defaults out of stored objects, and so out of the schema and the revision hash.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,92 @@
+//! What cannot change on a running cluster. The schema rules and the checks on the node both read these tables.
+
+use crate::Component::{self, ApiServer, ControllerManager, Etcd};
+
+/// Flags that cannot change for one reason.
+#[derive(Debug)]
+pub struct LockedFlags {
+    pub component: Component,
+    pub flags: &'static [&'static str],
+    pub reason: &'static str,
+    pub instead: &'static str,
+}
+
+const REPLACE_MEMBER: &str = "Replace the node with kubeadm reset and kubeadm join";
+
+pub const FLAGS: &[LockedFlags] = &[
+    LockedFlags {
+        component: ApiServer,
+        flags: &["service-cluster-ip-range"],
+        reason: "existing Services, the cluster DNS address and the serving certificate depend on the range",
+        instead: "Add a ServiceCIDR object for more addresses",
+    },
+    LockedFlags {
+        component: ApiServer,
+        flags: &["secure-port", "advertise-address"],
+        reason: "kubeconfigs, probes, certificates and the load balancer name this endpoint",
+        instead: REPLACE_MEMBER,
+    },
+    LockedFlags {
+        component: ApiServer,
+        flags: &["etcd-prefix", "storage-backend"],
+        reason: "the server would no longer find the stored objects",
+        instead: "Restore a backup into a new cluster",
+    },
+    LockedFlags {
+        component: ControllerManager,
+        flags: &[
+            "cluster-cidr",
+            "service-cluster-ip-range",
+            "node-cidr-mask-size",
+            "node-cidr-mask-size-ipv4",
+            "node-cidr-mask-size-ipv6",
+        ],
+        reason: "nodes keep the pod ranges that they were given",
+        instead: "Add an address pool in the network plugin",
+    },
+    LockedFlags {
+        component: Etcd,
+        flags: &[
+            "name",
+            "advertise-client-urls",
+            "initial-advertise-peer-urls",
+            "listen-peer-urls",
+            "initial-cluster",
+            "initial-cluster-state",
+            "initial-cluster-token",
+            "discovery",
+            "discovery-srv",
+            "force-new-cluster",
+        ],
+        reason: "it is part of the identity by which the other members know this one",
+        instead: REPLACE_MEMBER,
+    },
+    LockedFlags {
+        component: Etcd,
+        flags: &["data-dir", "wal-dir"],
+        reason: "the member would start without its data",
+        instead: REPLACE_MEMBER,
+    },
+    LockedFlags {
+        component: Etcd,
+        flags: &["config-file"],
+        reason: "etcd would ignore every other flag, its identity and data folder too",
+        instead: "Set each option in extraArgs",
+    },
+];
+
+/// Volumes that hold the PKI or etcd's data.
+pub const VOLUMES: &[(Component, &str)] =
+    &[(ApiServer, "k8s-certs"), (ControllerManager, "k8s-certs"), (Etcd, "etcd-certs"), (Etcd, "etcd-data")];
+pub const VOLUME_REASON: &str = "the component would lose its certificates or data";
+pub const VOLUME_INSTEAD: &str = "Mount other files under another name and path";
+
+/// The variable that sets an etcd flag.
+pub fn etcd_variable(flag: &str) -> String {
+    format!("ETCD_{}", flag.to_uppercase().replace('-', "_"))
+}
+
+/// The sentence that follows the field's name in a refusal.
+pub fn refusal(reason: &str, instead: &str) -> String {
+    format!("cannot change on a running cluster: {reason}. {instead}")
+}

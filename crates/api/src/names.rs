@@ -1,0 +1,26 @@
+//! Object names, labels and annotations that are part of the contract.
+
+/// The only name that a `ClusterConfig` may have.
+pub const CLUSTER: &str = "cluster";
+
+/// On the `ClusterConfig`: any new value tries a stalled change again.
+pub const RETRY: &str = "kubeturn.dev/retry";
+/// On the `ClusterConfig`: any new value gives up the claim on a silent node.
+pub const RELEASE_CLAIM: &str = "kubeturn.dev/release-claim";
+
+/// On a Node: the attempt for which kubeturn cordoned it. Absent if someone else did.
+pub const CORDONED_FOR: &str = "kubeturn.dev/cordoned-for";
+/// On a Node: the last attempt that let go of it. A cordon for that attempt or an earlier one is refused.
+pub const RELEASED: &str = "kubeturn.dev/released";
+/// On `kubeadm-config`: the attempt that last wrote it.
+pub const PUBLISHED: &str = "kubeturn.dev/published";
+/// On a Job: the attempt that it carries.
+pub const ATTEMPT: &str = "kubeturn.dev/attempt";
+/// On an agent pod: its order.
+pub const ORDER: &str = "kubeturn.dev/order";
+
+/// Holds the ledger, so that it outlives kubeturn's own namespace and CRDs.
+pub const KUBE_SYSTEM: &str = "kube-system";
+/// The ConfigMap with the claim and the ownership record.
+pub const LEDGER: &str = "kubeturn-ledger";
+pub const LEDGER_KEY: &str = "ledger.json";

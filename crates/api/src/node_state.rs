@@ -1,0 +1,49 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Report, is_default};
+
+/// Empty: a node's configuration comes from the `ClusterConfig`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "kubeturn.dev",
+    version = "v1alpha1",
+    kind = "NodeState",
+    status = "NodeStateStatus",
+    category = "kubeturn",
+    doc = "Where one node stands. It is named after its Node and written only by kubeturn.",
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Revision","type":"string","jsonPath":".status.revision"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.message"}"#
+)]
+pub struct NodeStateSpec {}
+
+/// The controller writes the summary and the node's agent writes `report`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeStateStatus {
+    /// Where the node stands in the rollout.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub phase: Option<NodePhase>,
+    /// The revision that the node last confirmed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: Option<String>,
+    /// What is happening on the node, or what went wrong there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: Option<String>,
+    /// The agent's answer to its latest order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub report: Option<Report>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NodePhase {
+    UpToDate,
+    Pending,
+    Rehearsing,
+    Draining,
+    Applying,
+    Settling,
+    Failed,
+}

@@ -1,0 +1,70 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{AcceptedRisk, Component, ComponentSpec, is_default};
+
+/// An agent refuses an order in any other format.
+pub const ORDER_FORMAT: u32 = 1;
+
+/// What the user set for nodes, in one spelling and with defaults left out. Its hash names a revision.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    /// Only components with something set are present.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub control_plane: BTreeMap<Component, ComponentSpec>,
+}
+
+/// Everything that a node needs for one task, so that it can finish without the API.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Order {
+    pub format: u32,
+    /// Rises with every order in the cluster. A node never acts on one below the last that it took.
+    pub attempt: u64,
+    pub node: String,
+    pub node_uid: String,
+    pub task: Task,
+    pub revision: String,
+    pub settings: Settings,
+    pub accept_risks: Vec<AcceptedRisk>,
+    pub kubeadm: KubeadmConfigs,
+    /// The only components that the controller cleared for a restart.
+    pub restarts: BTreeSet<Component>,
+    /// The other API servers, as `host:port`. If none answers, a failure is the network's and not the change's.
+    pub peers: Vec<String>,
+    pub node_timeout: SignedDuration,
+    pub min_ready: SignedDuration,
+    /// An agent Job without its order. The API must still admit it after the change.
+    #[serde(default)]
+    pub agent_job: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Task {
+    /// Report on etcd.
+    Inspect,
+    /// Plan, check and rehearse, changing nothing.
+    Rehearse,
+    Apply,
+    /// Apply a revision that the node ran before, with no guards.
+    Undo,
+}
+
+impl Task {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Apply | Self::Undo)
+    }
+}
+
+/// kubeadm's `ClusterConfiguration`, untyped so that unknown fields stay.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KubeadmConfigs {
+    /// As the cluster holds it.
+    pub stored: Value,
+    /// The same without what kubeturn published.
+    pub found: Value,
+}

@@ -1,0 +1,92 @@
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Component, is_default};
+
+/// The most characters in a message from a node.
+pub const MESSAGE_LIMIT: usize = 2000;
+
+/// An agent's answer to one order. The controller treats it as untrusted input.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    /// The order that this answers.
+    pub attempt: u64,
+    /// How the order ended, or `Working`.
+    pub outcome: Outcome,
+    /// The step in hand, or the cause of a failure.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = MESSAGE_LIMIT))]
+    pub message: String,
+    /// The components that restarted, or that would.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Vec<Component>", length(max = 4))]
+    pub restarts: BTreeSet<Component>,
+    /// etcd as the node saw it; absent if etcd is external or did not answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub etcd: Option<EtcdView>,
+}
+
+impl Report {
+    pub fn new(attempt: u64, outcome: Outcome, message: &str) -> Self {
+        Self { attempt, outcome, message: one_line(message), restarts: BTreeSet::new(), etcd: None }
+    }
+}
+
+// The variants have plain comments because a schema cannot describe the values of an enum one by one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    Working,
+    Succeeded,
+    // These five wrote nothing. Only `Deferred` is tried again unasked.
+    Refused,
+    RehearsalFailed,
+    RehearsalInconclusive,
+    HostUnfit,
+    Deferred,
+    // Undone for a cause outside the change, such as a power cut.
+    Interrupted,
+    // Undone because the change failed.
+    RolledBack,
+    // The node is not healthy on its old configuration either. It reports again if it recovers.
+    RestoreFailed,
+}
+
+impl Outcome {
+    /// Whether the node has finished with the order for good.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Working | Self::RestoreFailed)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct EtcdView {
+    /// Every member, learners included.
+    #[schemars(length(max = 15))]
+    pub members: Vec<EtcdMember>,
+    /// Active alarms, such as `NOSPACE`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 15), inner(length(max = 32)))]
+    pub alarms: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct EtcdMember {
+    /// kubeadm names a member after its node.
+    #[schemars(length(max = 253))]
+    pub name: String,
+    /// The host in its first peer URL.
+    #[schemars(length(max = 253))]
+    pub address: String,
+    /// It votes, answers and knows a leader.
+    pub healthy: bool,
+    /// It leads the cluster.
+    pub leader: bool,
+}
+
+/// Makes text safe to show: one line, no control characters and at most [`MESSAGE_LIMIT`] characters.
+pub fn one_line(text: &str) -> String {
+    let words: Vec<_> = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
+    words.join(" ").chars().take(MESSAGE_LIMIT).collect()
+}

@@ -1,0 +1,64 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+
+/// How far the cluster is from the spec.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterConfigStatus {
+    /// The generation of the spec that the conditions describe; -1 until the controller has seen one.
+    pub observed_generation: i64,
+    /// `Ready`, and while it is false one of `Reconciling` and `Stalled`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The revision that the spec asks for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub target_revision: Option<String>,
+    /// The last revision that reached every node. A rollback returns to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub applied_revision: Option<String>,
+    /// Control-plane nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nodes: Option<NodeCounts>,
+    /// The node and step in hand.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub current: Option<CurrentStep>,
+    /// How the last few rollouts ended, newest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: Vec<HistoryEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeCounts {
+    /// All of them.
+    pub total: u32,
+    /// Those that run the target revision.
+    pub updated: u32,
+    /// Both numbers, as `2/3`.
+    pub summary: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CurrentStep {
+    /// The node that is claimed or waited for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node: Option<String>,
+    /// What is being done or waited for.
+    pub step: String,
+    /// When the step is given up or tried again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deadline: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HistoryEntry {
+    /// The revision that was rolled out.
+    pub revision: String,
+    /// `Applied`, or the reason why it stalled.
+    pub outcome: String,
+    /// When that was known.
+    pub time: Time,
+}

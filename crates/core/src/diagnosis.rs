@@ -1,0 +1,76 @@
+//! Finds a component's own words for why it stopped.
+
+use kubeturn_api::one_line;
+use serde_json::Value;
+
+use crate::text;
+
+const QUOTE_LIMIT: usize = 700;
+
+/// The most telling line of a process's output, which is rarely the last: usage text and stack traces follow it.
+pub fn last_error(output: &str) -> Option<String> {
+    let lines: Vec<_> = output.lines().map(readable).filter(|(_, line)| !line.is_empty()).collect();
+    let worst = lines.iter().map(|(severity, _)| *severity).max()?;
+    let (_, line) = lines.into_iter().rfind(|(severity, _)| *severity == worst)?;
+    Some(one_line(&line).chars().take(QUOTE_LIMIT).collect())
+}
+
+/// The same for a container's log, where each line starts with a time, a stream and a tag.
+pub fn last_error_in_container_log(log: &str) -> Option<String> {
+    last_error(&log.lines().filter_map(|line| line.splitn(4, ' ').nth(3)).collect::<Vec<_>>().join("\n"))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Severity {
+    Info,
+    Error,
+    Fatal,
+}
+
+fn readable(line: &str) -> (Severity, String) {
+    if let Ok(entry @ Value::Object(_)) = serde_json::from_str::<Value>(line) {
+        let cause = entry["error"].as_str().or(entry["err"].as_str());
+        let severity = match text(&entry["level"]) {
+            "fatal" | "panic" => Severity::Fatal,
+            _ if cause.is_some() => Severity::Error,
+            _ => Severity::Info,
+        };
+        let message = text(&entry["msg"]);
+        return (severity, cause.map_or_else(|| message.into(), |cause| format!("{message}: {cause}")));
+    }
+    // klog's header: a level, the date, and so on up to a bracket.
+    let has_date = line.get(1..5).is_some_and(|date| date.bytes().all(|byte| byte.is_ascii_digit()));
+    if let Some((_, message)) = line.split_once("] ").filter(|_| has_date) {
+        let severity = match line.as_bytes()[0] {
+            b'F' => Severity::Fatal,
+            b'E' if message.contains("command failed") => Severity::Fatal,
+            b'E' => Severity::Error,
+            _ => Severity::Info,
+        };
+        return (severity, message.trim_start_matches("\"command failed\" err=").into());
+    }
+    let fatal = ["Error: ", "error: ", "panic: ", "fatal error: ", "flag provided but not defined", "invalid "];
+    (
+        if fatal.iter().any(|start| line.starts_with(start)) { Severity::Fatal } else { Severity::Info },
+        line.trim().into(),
+    )
+}
+
+/// The flag that an error line calls unknown.
+pub fn unknown_flag(error: &str) -> Option<&str> {
+    let (_, rest) = error.split_once("unknown flag: ").or_else(|| error.split_once("not defined: "))?;
+    rest.trim_start_matches('-').split([' ', '"']).next()
+}
+
+/// The flag in a program's `--help` that was most likely meant.
+pub fn nearest_flag<'a>(wrong: &str, help: &'a str) -> Option<&'a str> {
+    let flags =
+        help.lines().filter_map(|line| line.split_whitespace().take(2).find_map(|word| word.strip_prefix("--")));
+    nearest(wrong, flags.filter_map(|flag| flag.split(['=', '[', ',']).next()))
+}
+
+/// Suggests nothing if more than about half of the name would have to change.
+pub fn nearest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let (distance, name) = names.map(|name| (strsim::damerau_levenshtein(wrong, name), name)).min()?;
+    (distance <= wrong.len().div_ceil(2)).then_some(name)
+}

@@ -1,0 +1,57 @@
+//! What cannot change on a running cluster.
+
+use std::path::Path;
+
+use kubeturn_api::locked::{self, refusal};
+
+use super::Change;
+use crate::manifest::{Manifest, Mount};
+
+const POD_FIELDS: [&str; 7] = [
+    "/apiVersion",
+    "/kind",
+    "/metadata/name",
+    "/metadata/namespace",
+    "/metadata/labels/component",
+    "/metadata/labels/tier",
+    "/spec/hostNetwork",
+];
+
+pub(super) fn check(change: &mut Change) {
+    let Change { before, after, .. } = *change;
+    for locked in locked::FLAGS.iter().filter(|locked| locked.component == after.component) {
+        for flag in locked.flags {
+            if change.alters(flag) {
+                change.refuse(flag, refusal(locked.reason, locked.instead));
+            }
+        }
+    }
+    for (_, volume) in locked::VOLUMES.iter().filter(|(owner, _)| *owner == after.component) {
+        if before.mounts().iter().any(|mount| mount.name == *volume && displaced(mount, before, after)) {
+            change.refuse(volume, refusal(locked::VOLUME_REASON, locked::VOLUME_INSTEAD));
+        }
+    }
+    if before.container()["image"] != after.container()["image"] || before.program() != after.program() {
+        change.refuse("image", refusal("the image and program set the version", "Use kubeadm upgrade"));
+    }
+    let annotations = before.pod["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys());
+    let kubeadms = annotations.filter(|key| key.starts_with("kubeadm.kubernetes.io/"));
+    let kubeadms = kubeadms.map(|key| format!("/metadata/annotations/{}", key.replace('/', "~1")));
+    for field in POD_FIELDS.map(String::from).into_iter().chain(kubeadms) {
+        if before.pod.pointer(&field) != after.pod.pointer(&field) {
+            let why = refusal("kubeadm and kubeturn find and reach the pod by it", "Leave it out of the patch");
+            change.refuse(&field[1..].replace('/', ".").replace("~1", "/"), why);
+        }
+    }
+}
+
+/// Whether the mount moved, or another now hides something in it that the component uses.
+fn displaced(mount: &Mount, before: &Manifest, after: &Manifest) -> bool {
+    let flags = before.flag_names();
+    let used: Vec<_> = flags.iter().flat_map(|flag| before.values(flag)).collect();
+    let mut used = used.iter().map(Path::new).filter(|path| path.starts_with(&mount.path));
+    let covers_data = |new: &Mount| new.path.starts_with(&mount.path) && !before.mounts().contains(new);
+    after.mount_of(&mount.path).is_none_or(|now| now.host_path != mount.host_path || now.read_only != mount.read_only)
+        || used.any(|path| before.host_path(path) != after.host_path(path))
+        || (mount.name == "etcd-data" && after.mounts().iter().any(covers_data))
+}

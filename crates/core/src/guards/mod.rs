@@ -1,0 +1,128 @@
+//! Judges a change by comparing the manifest before and after it, so that every route to a value is covered:
+//! an argument, a removal, a variable, a volume or a patch.
+
+mod access;
+mod agent;
+mod defaults;
+mod locked;
+mod network;
+mod storage;
+
+use std::fmt;
+use std::path::Path;
+
+use kubeturn_api::{AcceptedRisk, Guard};
+
+use crate::manifest::{Manifest, Plan};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// `None` if it cannot be waived.
+    pub guard: Option<Guard>,
+    pub field: String,
+    /// Completes a sentence that starts with the field, then says what to do instead.
+    pub problem: String,
+}
+
+impl Finding {
+    fn waiver(&self) -> Option<AcceptedRisk> {
+        self.guard.map(|guard| AcceptedRisk { guard, field: self.field.clone() })
+    }
+
+    pub fn is_waived(&self, risks: &[AcceptedRisk]) -> bool {
+        self.waiver().is_some_and(|waiver| risks.contains(&waiver))
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}.", self.field, self.problem)?;
+        self.waiver().map_or(Ok(()), |waiver| write!(f, " To go ahead anyway, add to acceptRisks: {waiver}"))
+    }
+}
+
+/// What the guards need to know beyond the manifests.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    pub etcd_database_bytes: Option<u64>,
+}
+
+/// Findings that cannot be waived come first.
+pub fn check(plan: &Plan, facts: Facts) -> Vec<Finding> {
+    let mut findings = judge(&plan.before, &plan.after, facts);
+    if plan.unpatched != plan.after {
+        let needs_patch = needs_patch(plan, &findings, facts);
+        findings.extend(needs_patch);
+    }
+    findings.sort_by_key(|finding| finding.guard.is_some());
+    findings
+}
+
+fn judge(before: &Manifest, after: &Manifest, facts: Facts) -> Vec<Finding> {
+    let mut change = Change { before, after, facts, findings: Vec::new() };
+    for rules in [locked::check, agent::check, access::check, network::check, defaults::check, storage::check] {
+        rules(&mut change);
+    }
+    change.findings
+}
+
+/// Flags that are sound only together with a patch, which `kubeadm upgrade` and `kubeadm join` leave out.
+fn needs_patch(plan: &Plan, anyway: &[Finding], facts: Facts) -> Vec<Finding> {
+    let Plan { before, unpatched, after, .. } = plan;
+    let harmful_alone = judge(before, unpatched, facts);
+    let needs = |flag: &String| {
+        let field = after.field(flag);
+        let names = |findings: &[Finding]| findings.iter().any(|finding| finding.field == field);
+        let unmounted =
+            |path: &String| after.mount_of(Path::new(path)).is_some() && unpatched.mount_of(Path::new(path)).is_none();
+        unpatched.values(flag) != before.values(flag)
+            && ((names(&harmful_alone) && !names(anyway)) || unpatched.values(flag).iter().any(unmounted))
+    };
+    let finding = |flag: String| Finding {
+        guard: Some(Guard::NeedsPatch),
+        field: after.field(&flag),
+        problem:
+            "works only with a patch, and kubeadm upgrade and join drop patches. Use extraVolumes for a mount, or \
+                  set the flag in the patch too. If waived, the flag is left out of kubeadm-config"
+                .into(),
+    };
+    unpatched.flag_names().into_iter().filter(needs).map(finding).collect()
+}
+
+struct Change<'a> {
+    before: &'a Manifest,
+    after: &'a Manifest,
+    facts: Facts,
+    findings: Vec<Finding>,
+}
+
+impl Change<'_> {
+    fn alters(&self, flag: &str) -> bool {
+        self.before.values(flag) != self.after.values(flag)
+    }
+
+    /// A fault that the node already has is not this change's doing.
+    fn introduces(&self, fault: impl Fn(&Manifest) -> bool) -> bool {
+        fault(self.after) && !fault(self.before)
+    }
+
+    fn refuse(&mut self, name: &str, problem: impl Into<String>) {
+        self.findings.push(Finding { guard: None, field: self.after.field(name), problem: problem.into() });
+    }
+
+    fn warn(&mut self, guard: Guard, name: &str, problem: impl Into<String>) {
+        self.findings.push(Finding { guard: Some(guard), field: self.after.field(name), problem: problem.into() });
+    }
+}
+
+fn lists(manifest: &Manifest, flag: &str, element: &str) -> bool {
+    manifest.elements(flag).iter().any(|listed| listed == element)
+}
+
+/// The last setting of `key` in a flag such as `feature-gates=A=true,B=false`.
+fn switch(manifest: &Manifest, flag: &str, key: &str) -> Option<bool> {
+    manifest.elements(flag).iter().rev().find_map(|element| {
+        let (name, value) = element.split_once('=').unwrap_or((element, "true"));
+        (name.trim() == key).then(|| !["false", "f", "0"].contains(&value.trim().to_lowercase().as_str()))
+    })
+}

@@ -1,0 +1,118 @@
+//! Works out one component's new manifest.
+
+use kubeturn_api::ComponentSpec;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Manifest, Slot, patch};
+
+/// A slot that kubeturn has set, and what to return it to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owned {
+    pub slot: Slot,
+    pub original: Original,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Original {
+    /// Whatever kubeadm renders when the slot is given back, which may be after an upgrade.
+    Default,
+    Absent,
+    Value(Value),
+}
+
+/// What the node's own kubeadm writes for three configurations.
+#[derive(Clone, Debug)]
+pub struct Renders {
+    /// Without anything from kubeturn.
+    pub found: Manifest,
+    /// With what kubeturn published. Only for a node that may have joined with it and has no record yet.
+    pub inherited: Option<Manifest>,
+    /// With the new settings.
+    pub wanted: Manifest,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub before: Manifest,
+    /// What kubeadm would leave after an upgrade.
+    pub unpatched: Manifest,
+    pub after: Manifest,
+    pub owned: Vec<Owned>,
+}
+
+impl Plan {
+    pub fn restarts(&self) -> bool {
+        !self.before.differences(&self.after).is_empty()
+    }
+}
+
+/// The error names the patch at fault.
+pub fn plan(live: &Manifest, owned: &[Owned], renders: &Renders, spec: &ComponentSpec) -> Result<Plan, String> {
+    let unowned = give_back(live, owned, renders);
+
+    let mut unpatched = unowned.clone();
+    // The difference also brings what kubeadm derives from a flag, such as a probe's address.
+    let mut slots = renders.found.differences(&renders.wanted);
+    slots.extend(named_slots(live, spec));
+    for slot in &slots {
+        unpatched.set(slot, renders.wanted.get(slot));
+    }
+    // kubeadm sorts repeated flags and drops authorization modes that it does not know. The spec has the last word.
+    for arg in &spec.extra_args {
+        let same = spec.extra_args.iter().filter(|other| other.name == arg.name);
+        let words: Vec<_> = same.map(|arg| format!("--{}={}", arg.name, arg.value)).collect();
+        unpatched.set(&Slot::Flag(arg.name.clone()), Some(json!(words)));
+    }
+
+    let mut after = unpatched.clone();
+    for (index, patch) in spec.patches.iter().enumerate() {
+        let blame = |why| format!("{}: {why}", live.field(&format!("patches[{index}]")));
+        patch::apply(&mut after.pod, patch).map_err(blame)?;
+        after = Manifest::new(live.component, after.pod).map_err(blame)?;
+    }
+
+    slots.extend(unowned.differences(&after));
+    let mut owned: Vec<Owned> = Vec::new();
+    for slot in slots {
+        if owned.iter().all(|known| known.slot != slot) {
+            let original = match unowned.get(&slot) {
+                value if value == renders.found.get(&slot) => Original::Default,
+                Some(value) => Original::Value(value),
+                None => Original::Absent,
+            };
+            owned.push(Owned { slot, original });
+        }
+    }
+    Ok(Plan { before: live.clone(), unpatched, after, owned })
+}
+
+/// The live manifest as it would be had kubeturn never touched it.
+fn give_back(live: &Manifest, owned: &[Owned], renders: &Renders) -> Manifest {
+    let mut manifest = live.clone();
+    if let Some(inherited) = &renders.inherited {
+        for slot in renders.found.differences(inherited).iter().filter(|slot| live.get(slot) == inherited.get(slot)) {
+            manifest.set(slot, renders.found.get(slot));
+        }
+    }
+    for Owned { slot, original } in owned {
+        let value = match original {
+            Original::Default => renders.found.get(slot),
+            Original::Absent => None,
+            Original::Value(value) => Some(value.clone()),
+        };
+        manifest.set(slot, value);
+    }
+    manifest
+}
+
+/// These are enforced even where the renders agree, since the live file may not.
+fn named_slots(live: &Manifest, spec: &ComponentSpec) -> Vec<Slot> {
+    let flags = spec.extra_args.iter().map(|arg| &arg.name).chain(&spec.remove_args).cloned().map(Slot::Flag);
+    let variables = spec.extra_envs.iter().map(|env| live.container_slot("env", &env.name));
+    let volumes = spec.extra_volumes.iter().flat_map(|volume| {
+        [Manifest::volume_slot(&volume.name), live.container_slot("volumeMounts", &volume.mount_path)]
+    });
+    flags.chain(variables).chain(volumes).collect()
+}

@@ -1,0 +1,103 @@
+//! Freezes a spec into a revision: checked, in one spelling, and named by its hash.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use kubeturn_api::{ClusterConfigSpec, Component, ComponentSpec, PatchType, Settings, flag_name};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::yaml;
+
+/// The ledger holds two revisions in one ConfigMap, and an order holds one, with kubeadm's configuration
+/// twice, in a pod annotation of at most 256 KiB.
+pub const SIZE_LIMIT: usize = 48 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    pub id: String,
+    pub settings: Settings,
+}
+
+/// The cluster as it was found.
+impl Default for Revision {
+    fn default() -> Self {
+        Self::of(Settings::default())
+    }
+}
+
+impl Revision {
+    /// The error names the field at fault.
+    pub fn freeze(spec: &ClusterConfigSpec) -> Result<Self, String> {
+        let mut settings = Settings::default();
+        for component in Component::ALL {
+            let section = tidy(spec.component(component)).map_err(|why| format!("{}.{why}", component.section()))?;
+            if section != ComponentSpec::default() {
+                settings.control_plane.insert(component, section);
+            }
+        }
+        match json!(settings).to_string().len() {
+            size if size > SIZE_LIMIT => {
+                Err(format!("the components' settings take {size} bytes; the limit is {SIZE_LIMIT}"))
+            }
+            _ => Ok(Self::of(settings)),
+        }
+    }
+
+    fn of(settings: Settings) -> Self {
+        let mut canonical = json!(settings);
+        canonical.sort_all_objects();
+        Self { id: short_hash(canonical.to_string().as_bytes()), settings }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.settings == Settings::default()
+    }
+}
+
+pub fn short_hash(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)[..6].iter().fold(String::new(), |mut hex, byte| {
+        let _ = write!(hex, "{byte:02x}");
+        hex
+    })
+}
+
+fn tidy(mut section: ComponentSpec) -> Result<ComponentSpec, String> {
+    for arg in &mut section.extra_args {
+        arg.name = flag_name(&arg.name);
+    }
+    let removed: BTreeSet<_> = section.remove_args.iter().map(|name| flag_name(name)).collect();
+    if let Some(arg) = section.extra_args.iter().find(|arg| removed.contains(&arg.name)) {
+        return Err(format!("removeArgs names {}, which extraArgs sets; keep one of them", arg.name));
+    }
+    section.remove_args = removed.into_iter().collect();
+
+    once("extraEnvs", section.extra_envs.iter().map(|env| &env.name))?;
+    once("extraVolumes", section.extra_volumes.iter().map(|volume| &volume.name))?;
+    once("extraVolumes", section.extra_volumes.iter().map(|volume| &volume.mount_path))?;
+    for env in &section.extra_envs {
+        if let Some(from) = &env.value_from
+            && (!env.value.is_empty() || from.field_ref.is_some() == from.resource_field_ref.is_some())
+        {
+            return Err(format!("extraEnvs: {} needs exactly one of value, fieldRef and resourceFieldRef", env.name));
+        }
+    }
+    for (index, patch) in section.patches.iter_mut().enumerate() {
+        if let Value::String(text) = &patch.patch {
+            patch.patch = yaml::parse(text).map_err(|error| format!("patches[{index}] is {error}"))?;
+        }
+        if patch.kind == PatchType::Json {
+            serde_json::from_value::<json_patch::Patch>(patch.patch.clone())
+                .map_err(|error| format!("patches[{index}] is not a list of JSON patch operations: {error}"))?;
+        } else if !patch.patch.is_object() {
+            return Err(format!("patches[{index}] must be part of a Pod; a list of operations needs type: json"));
+        }
+    }
+    Ok(section)
+}
+
+fn once<'a>(field: &str, mut names: impl Iterator<Item = &'a String>) -> Result<(), String> {
+    let mut seen = BTreeSet::new();
+    names.find(|name| !seen.insert(*name)).map_or(Ok(()), |name| Err(format!("{field} has {name} twice")))
+}

@@ -1,0 +1,218 @@
+//! The controller's whole memory: the claim, the rollout and what kubeadm's configuration was before.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use kubeturn_api::{AcceptedRisk, Component, EtcdView, Task};
+use serde::{Deserialize, Serialize};
+
+use super::{Config, Node, Policy};
+use crate::kubeadm::Entries;
+use crate::revision::Revision;
+
+pub const LEDGER_FORMAT: u32 = 1;
+const HISTORY_LENGTH: usize = 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ledger {
+    pub format: u32,
+    /// The last attempt number given out.
+    pub attempt: u64,
+    /// Some node has been claimed. Until then an empty spec needs no Job.
+    pub touched: bool,
+    /// The last revision that reached every node.
+    pub applied: Revision,
+    /// What `kubeadm-config` held wherever kubeturn has published.
+    pub originals: Vec<Entries>,
+    pub publishing: Option<Publication>,
+    pub rollout: Rollout,
+    pub nodes: BTreeMap<String, NodeRecord>,
+    pub claim: Option<Claim>,
+    /// Read-only orders that are out, by node.
+    pub errands: BTreeMap<String, Errand>,
+    pub etcd: Option<EtcdSighting>,
+    pub history: Vec<Ending>,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self {
+            format: LEDGER_FORMAT,
+            attempt: 0,
+            touched: false,
+            applied: Revision::default(),
+            originals: Vec::new(),
+            publishing: None,
+            rollout: Rollout::default(),
+            nodes: BTreeMap::new(),
+            claim: None,
+            errands: BTreeMap::new(),
+            etcd: None,
+            history: Vec::new(),
+        }
+    }
+}
+
+impl Ledger {
+    /// Whether an order still stands. A Job that starts late asks this before it does anything.
+    pub fn wants(&self, node: &str, attempt: u64) -> bool {
+        let claimed =
+            |claim: &Claim| claim.step == ClaimStep::Applying && claim.node == node && claim.attempt == attempt;
+        self.claim.as_ref().is_some_and(claimed)
+            || self.errands.get(node).is_some_and(|errand| errand.attempt == attempt)
+    }
+
+    /// Whether this Node, and not an earlier one of its name, has confirmed the revision.
+    pub fn runs(&self, node: &Node, revision: &Revision) -> bool {
+        match self.nodes.get(&node.name) {
+            Some(record) => record.uid == node.uid && record.revision.as_ref() == Some(&revision.id),
+            None => revision.is_empty() && !self.touched,
+        }
+    }
+
+    /// Never below the clock, so that numbers keep rising after the ledger is lost or restored from a backup.
+    pub(super) fn next_attempt(&mut self, now: Timestamp) -> u64 {
+        self.attempt = (self.attempt + 1).max(now.as_second().unsigned_abs());
+        self.attempt
+    }
+
+    pub(super) fn record_ending(&mut self, outcome: &str, time: Timestamp) {
+        self.history.insert(0, Ending { revision: self.rollout.revision.id.clone(), outcome: outcome.into(), time });
+        self.history.truncate(HISTORY_LENGTH);
+    }
+}
+
+/// One try at one revision.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    pub revision: Revision,
+    pub accept_risks: Vec<AcceptedRisk>,
+    pub retry: Option<String>,
+    pub rehearsed: BTreeMap<String, Rehearsed>,
+    /// Orders in a row that came to nothing.
+    pub setbacks: u32,
+    pub delay: Option<Delay>,
+    pub failure: Option<Failure>,
+}
+
+impl Rollout {
+    pub(super) fn new(revision: Revision, config: &Config) -> Self {
+        Self {
+            revision,
+            accept_risks: config.spec.accept_risks.clone(),
+            retry: config.retry.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// A tool that drops the `retry` annotation does not ask for another try.
+    pub(super) fn answers(&self, revision: &Revision, config: &Config) -> bool {
+        self.revision.id == revision.id
+            && self.accept_risks == config.spec.accept_risks
+            && (config.retry.is_none() || self.retry == config.retry)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rehearsed {
+    pub uid: String,
+    pub restarts: BTreeSet<Component>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delay {
+    pub node: String,
+    pub reason: String,
+    pub message: String,
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    pub node: String,
+    pub reason: String,
+    pub message: String,
+    /// Why putting the other nodes back stopped.
+    pub undo_failed: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    pub uid: String,
+    /// `None` after a claim was given up without a report.
+    pub revision: Option<String>,
+    /// What has restarted since the applied revision, and so what an undo restarts.
+    pub restarted: BTreeSet<Component>,
+}
+
+/// The right to disturb one node. There is at most one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Claim {
+    pub node: String,
+    pub uid: String,
+    /// To recognise its etcd member once the Node is gone.
+    pub addresses: Vec<String>,
+    pub attempt: u64,
+    pub task: Task,
+    pub restarts: BTreeSet<Component>,
+    pub down_before: BTreeSet<Component>,
+    pub drains: bool,
+    /// Frozen, since the resource may be deleted while the node is in hand.
+    pub policy: Policy,
+    /// The annotation's value when the claim was made.
+    pub release_claim: Option<String>,
+    pub step: ClaimStep,
+    pub since: Timestamp,
+}
+
+impl Claim {
+    pub fn needs_survey(&self) -> bool {
+        self.drains && matches!(self.step, ClaimStep::Checking | ClaimStep::Draining)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ClaimStep {
+    /// Evictions as a dry run.
+    Checking,
+    /// Cordon, then evict.
+    Draining,
+    Applying,
+    /// The node has finished; the cluster has yet to see it healthy.
+    Settling,
+    /// Uncordon.
+    Releasing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Errand {
+    pub attempt: u64,
+    pub task: Task,
+    pub uid: String,
+    pub since: Timestamp,
+}
+
+/// The controller has no etcd certificate, so it knows etcd from agents' reports.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EtcdSighting {
+    pub by: String,
+    pub view: Option<EtcdView>,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Publication {
+    pub attempt: u64,
+    pub edits: Vec<Entries>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub revision: String,
+    pub outcome: String,
+    pub time: Timestamp,
+}

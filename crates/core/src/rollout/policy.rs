@@ -1,0 +1,64 @@
+//! `spec.rollout` with its defaults filled in.
+
+use jiff::SignedDuration;
+use kubeturn_api::{DrainMode, DrainSpec, Duration, OnFailure, RolloutSpec};
+use serde::{Deserialize, Serialize};
+
+/// The kubelet alone can take 30 s to stop a pod, so a shorter deadline would undo every good change.
+const LEAST_TIME_TO_START: SignedDuration = SignedDuration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Policy {
+    pub on_failure: OnFailure,
+    pub node_timeout: SignedDuration,
+    pub min_ready: SignedDuration,
+    pub drain_mode: DrainMode,
+    pub drain_timeout: SignedDuration,
+    pub drain: DrainSpec,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            on_failure: OnFailure::default(),
+            node_timeout: SignedDuration::from_mins(5),
+            min_ready: SignedDuration::from_secs(10),
+            drain_mode: DrainMode::default(),
+            drain_timeout: SignedDuration::from_mins(10),
+            drain: DrainSpec::default(),
+        }
+    }
+}
+
+impl Policy {
+    pub fn new(spec: &RolloutSpec) -> Result<Self, String> {
+        let defaults = Self::default();
+        let read = |field: &str, given: &Option<Duration>, default, least| {
+            let Some(given) = given else { return Ok(default) };
+            match given.parse() {
+                Some(duration) if duration >= least => Ok(duration),
+                Some(_) => Err(format!("rollout.{field} is {}; the least is {least:#}", given.0)),
+                None => Err(format!("rollout.{field} is '{}', which is not a duration such as 90s or 5m", given.0)),
+            }
+        };
+        Ok(Self {
+            on_failure: spec.on_failure,
+            node_timeout: read("nodeTimeout", &spec.node_timeout, defaults.node_timeout, LEAST_TIME_TO_START)?,
+            min_ready: read("minReady", &spec.min_ready, defaults.min_ready, SignedDuration::ZERO)?,
+            drain_mode: spec.control_plane.drain,
+            drain_timeout: read(
+                "drain.timeout",
+                &spec.drain.timeout,
+                defaults.drain_timeout,
+                SignedDuration::from_secs(1),
+            )?,
+            drain: spec.drain.clone(),
+        })
+    }
+
+    /// A node may need its full time for the change and again for the restore, plus time to start and take a snapshot.
+    pub(super) fn report_timeout(&self) -> SignedDuration {
+        (self.node_timeout + self.min_ready) * 2 + SignedDuration::from_mins(2)
+    }
+}

@@ -1,0 +1,98 @@
+//! The way forward: rehearse everywhere, then claim one node after another.
+
+use std::collections::BTreeSet;
+
+use kubeturn_api::{Component, DrainMode, Task};
+
+use super::gate::{self, Purpose};
+use super::{Claim, ClaimStep, Decision, Node, Pass, Policy, Progress, sequence};
+use crate::list;
+
+impl Pass<'_> {
+    pub(super) fn roll(&mut self, policy: &Policy) -> Decision {
+        let target = &self.ledger.rollout.revision;
+        let pending: Vec<_> = self.seen.control_plane().filter(|node| !self.ledger.runs(node, target)).collect();
+        if pending.is_empty() {
+            return self.finish();
+        }
+        if let Some(wait) = self.delayed().or_else(|| self.upgrade_in_progress()) {
+            return wait.into();
+        }
+        if let Some(decision) = self.rehearse(&pending, policy) {
+            return decision;
+        }
+
+        let rehearsed = |node: &Node| self.ledger.rollout.rehearsed.get(&node.name).filter(|r| r.uid == node.uid);
+        let work: Vec<_> = pending.iter().filter_map(|node| Some((*node, rehearsed(node)?.restarts.clone()))).collect();
+        let unrehearsed = pending.iter().find(|node| rehearsed(node).is_none());
+        match (sequence::first(self.seen, &self.ledger, work), unrehearsed) {
+            (Some((node, restarts)), None) => self.take(node, restarts, Task::Apply, policy),
+            // Only a repair may go before every node has rehearsed.
+            (Some((node, restarts)), _) if gate::repairs(self.seen, node, &restarts) => {
+                self.take(node, restarts, Task::Apply, policy)
+            }
+            (_, down) => gate::node_down(down.unwrap_or(&pending[0])).into(),
+        }
+    }
+
+    /// Claims a node, if the gate allows.
+    pub(super) fn take(&mut self, node: &Node, restarts: BTreeSet<Component>, task: Task, policy: &Policy) -> Decision {
+        let purpose = Purpose::of(self.seen, node, &restarts, task);
+        if let Some(wait) = gate::nodes(self.seen, node, &restarts, purpose) {
+            return wait.into();
+        }
+        if gate::needs_etcd(self.seen, &restarts, purpose)
+            && let Some(wait) = self.await_etcd(policy, |view, seen| gate::etcd(seen, view, node, purpose))
+        {
+            return wait;
+        }
+        self.ledger.errands.clear();
+        self.ledger.touched = true;
+        self.ledger.claim = Some(Claim {
+            node: node.name.clone(),
+            uid: node.uid.clone(),
+            addresses: node.addresses.clone(),
+            attempt: self.ledger.next_attempt(self.seen.now),
+            task,
+            // A repair does not drain: with a component down, evicted pods may never come back.
+            drains: purpose == Purpose::Change && !restarts.is_empty() && policy.drain_mode == DrainMode::Always,
+            step: if restarts.is_empty() { ClaimStep::Applying } else { ClaimStep::Checking },
+            restarts,
+            down_before: self.seen.down(node),
+            policy: policy.clone(),
+            release_claim: self.seen.config.as_ref().and_then(|config| config.release_claim.clone()),
+            since: self.seen.now,
+        });
+        self.drive_claim().unwrap_or_else(|| Progress::working("Planning", "choosing the next node").into())
+    }
+
+    pub(super) fn delayed(&mut self) -> Option<Progress> {
+        self.ledger.rollout.delay.take_if(|delay| delay.until <= self.seen.now);
+        let delay = self.ledger.rollout.delay.as_ref()?;
+        Some(Progress::working(&delay.reason, &delay.message).on(&delay.node).until(delay.until))
+    }
+
+    fn upgrade_in_progress(&self) -> Option<Progress> {
+        let versions: BTreeSet<_> = self.seen.control_plane().flat_map(|node| &node.versions).collect();
+        let nodes = self.seen.control_plane().map(|node| format!("{} has {}", node.name, list(&node.versions)));
+        let message =
+            || format!("control-plane versions disagree, so a kubeadm upgrade is unfinished: {}", list(nodes));
+        (versions.len() > 1).then(|| Progress::working("UpgradeInProgress", message()))
+    }
+
+    fn finish(&mut self) -> Decision {
+        let (seen, ledger) = (self.seen, &mut self.ledger);
+        ledger.errands.clear();
+        ledger.rollout.rehearsed.clear();
+        ledger.rollout.delay = None;
+        ledger.nodes.retain(|name, _| seen.node(name).is_some());
+        ledger.nodes.values_mut().for_each(|record| record.restarted.clear());
+        if ledger.applied != ledger.rollout.revision {
+            ledger.applied = ledger.rollout.revision.clone();
+            ledger.record_ending("Applied", seen.now);
+            self.announce_publication();
+        }
+        let message = format!("every control-plane node runs revision {}", self.ledger.applied.id);
+        self.publish().unwrap_or_else(|| Progress::ready(message).into())
+    }
+}

@@ -1,0 +1,123 @@
+//! What one pass knows about the cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use kubeturn_api::{ClusterConfigSpec, Component, Report};
+use serde_json::Value;
+
+use super::Ledger;
+use crate::{drain, kubeadm};
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub now: Timestamp,
+    pub config: Option<Config>,
+    pub ledger: Ledger,
+    /// Or why it cannot be used. Read after the ledger, so it is never the older of the two.
+    pub kubeadm: Result<KubeadmConfig, String>,
+    /// The control-plane nodes, and the claimed node even if it has lost that label.
+    pub nodes: Vec<Node>,
+    /// By node name.
+    pub reports: BTreeMap<String, Report>,
+    pub jobs: Vec<Job>,
+    /// The claimed node's pods, when [`Claim::needs_survey`](super::Claim::needs_survey) asks for them.
+    pub survey: Option<Survey>,
+    /// The node that this controller runs on.
+    pub own_node: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub spec: ClusterConfigSpec,
+    /// The values of the annotations.
+    pub retry: Option<String>,
+    pub release_claim: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KubeadmConfig {
+    pub config: Value,
+    /// The attempt that last published to it, or 0.
+    pub published: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub is_control_plane: bool,
+    pub zone: String,
+    pub addresses: Vec<String>,
+    /// `None` while it is not Ready.
+    pub ready_since: Option<Timestamp>,
+    pub unschedulable: bool,
+    /// The attempts in the annotations of these names.
+    pub cordoned_for: Option<u64>,
+    pub released: u64,
+    /// Components that are known to be healthy. Unknown counts as unhealthy.
+    pub healthy: BTreeSet<Component>,
+    /// Its API server's `host:port`.
+    pub endpoint: Option<String>,
+    /// The Kubernetes versions in its static pods' images.
+    pub versions: BTreeSet<String>,
+}
+
+impl Node {
+    pub fn is_ready(&self) -> bool {
+        self.ready_since.is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub name: String,
+    pub attempt: u64,
+    pub state: JobState,
+    /// Why its pod is not running, if Kubernetes says.
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobState {
+    Active,
+    Ended,
+    Deleting,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    pub pods: Vec<drain::Pod>,
+    /// Another node is Ready and schedulable.
+    pub has_room: bool,
+}
+
+impl Snapshot {
+    pub fn control_plane(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.is_control_plane)
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// A report counts only from the node that got the order.
+    pub fn report(&self, node: &str, attempt: u64) -> Option<&Report> {
+        self.reports.get(node).filter(|report| report.attempt == attempt)
+    }
+
+    pub(super) fn job(&self, attempt: u64) -> Option<&Job> {
+        self.jobs.iter().find(|job| job.attempt == attempt)
+    }
+
+    pub(super) fn has_stacked_etcd(&self) -> bool {
+        self.kubeadm.as_ref().map_or(true, |stored| kubeadm::has_stacked_etcd(&stored.config))
+    }
+
+    /// The components that a node should run and that are not known to be healthy.
+    pub(super) fn down(&self, node: &Node) -> BTreeSet<Component> {
+        let expected = Component::ALL.into_iter().filter(|c| *c != Component::Etcd || self.has_stacked_etcd());
+        expected.filter(|component| !node.is_ready() || !node.healthy.contains(component)).collect()
+    }
+}

@@ -1,0 +1,68 @@
+//! YAML as Kubernetes reads it, and edits that leave the other lines of a file alone.
+
+use serde_json::Value;
+use similar::{Algorithm, DiffTag, capture_diff_slices};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("not valid YAML: {0}")]
+    Read(Box<serde_saphyr::Error>),
+    #[error("cannot be written as YAML: {0}")]
+    Write(#[from] serde_saphyr::SerializeError),
+}
+
+pub fn parse(text: &str) -> Result<Value, Error> {
+    let mut options = serde_saphyr::Options::default();
+    // Kubernetes reads YAML 1.1, where `0644` is octal.
+    options.legacy_octal_numbers = true;
+    // A snippet would copy the file's content into status.
+    options.with_snippet = false;
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| Error::Read(Box::new(error)))
+}
+
+pub fn emit(value: &Value) -> Result<String, Error> {
+    let mut options = serde_saphyr::SerializerOptions::default();
+    // One line a value, as kubeadm writes it.
+    options.folded_wrap_chars = usize::MAX;
+    Ok(serde_saphyr::to_string_with_options(value, options)?)
+}
+
+/// Returns `text` changed to mean `wanted`, with its comments and untouched lines kept.
+/// A file whose layout is too far from kubeadm's is written afresh.
+pub fn rewrite(text: &str, wanted: &Value) -> Result<String, Error> {
+    let (from, to) = (emit(&parse(text)?)?, emit(wanted)?);
+    let spliced = splice(text, &from, &to).filter(|spliced| parse(spliced).is_ok_and(|value| value == *wanted));
+    Ok(spliced.unwrap_or(to))
+}
+
+/// Carries the line changes between `from` and `to` over to `text`, which is `from` in another spelling.
+fn splice(text: &str, from: &str, to: &str) -> Option<String> {
+    let [lines, from, to] = [text, from, to].map(|text| text.lines().collect::<Vec<_>>());
+    let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let mut position = vec![None; from.len()];
+    for op in capture_diff_slices(Algorithm::Myers, &bare(&from), &bare(&lines)) {
+        if op.tag() == DiffTag::Equal {
+            op.old_range().zip(op.new_range()).for_each(|(old, new)| position[old] = Some(new));
+        }
+    }
+    // Slot n + 1 holds line n and whatever is inserted after it.
+    let mut slots: Vec<Vec<&str>> = [vec![]].into_iter().chain(lines.iter().map(|line| vec![*line])).collect();
+    for op in capture_diff_slices(Algorithm::Myers, &from, &to).iter().filter(|op| op.tag() != DiffTag::Equal) {
+        let old = op.old_range();
+        for line in old.clone() {
+            slots[position[line]? + 1].remove(0);
+        }
+        let anchor = if old.is_empty() { old.start.checked_sub(1) } else { Some(old.start) };
+        let slot = match anchor {
+            Some(line) => position[line]? + 1,
+            None => 0,
+        };
+        slots[slot].extend(&to[op.new_range()]);
+    }
+    Some(slots.concat().join(newline) + newline)
+}
+
+/// Lines without the quoting and comments that differ between writers.
+fn bare(lines: &[&str]) -> Vec<String> {
+    lines.iter().map(|line| line.split(" #").next().unwrap_or(line).trim_end().replace(['"', '\''], "")).collect()
+}
