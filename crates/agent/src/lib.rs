@@ -1,0 +1,23 @@
+//! What runs on a node.
+//!
+//! The Job is only a [`courier`]: it hands the order to the host and relays reports. A systemd unit does the
+//! work and needs no API. It [prepares](prepare) a change, then runs it as a [`transaction`] that ends all old
+//! or all new.
+
+pub mod commands;
+mod delivery;
+mod errand;
+mod host;
+mod layout;
+mod preflight;
+mod prepare;
+mod rehearsal;
+mod render;
+pub mod transaction;
+mod verify;
+
+pub use delivery::courier::courier;
+pub use delivery::receive::receive;
+pub use errand::errand;
+pub use host::enter;
+pub use rehearsal::stage::stage;

@@ -49,14 +49,14 @@ fn tokens(change: &mut Change) {
         .map(|value| (issuer, value))
         .or_else(|| lost(audiences(before), audiences(after)).map(|value| ("api-audiences", value)))
         .or_else(|| lost(before.values(keys), after.values(keys)).map(|value| (keys, value)));
-    if let Some((flag, value)) = dropped {
-        change.warn(
-            Guard::ServiceAccountTokens,
-            flag,
-            format!(
-                "drops {value}, so existing service account tokens, kubeturn's too, would get 401. List the new value \
-                 first and the old one after it, and drop the old one once its tokens have expired"
-            ),
-        );
-    }
+    let signer = after.values(issuer).into_iter().next().filter(|signer| !before.values(issuer).contains(signer));
+    let (flag, harm) = match (dropped, signer) {
+        (Some((flag, value)), _) => {
+            (flag, format!("drops {value}, so existing service account tokens, kubeturn's too, would get 401"))
+        }
+        (None, Some(signer)) => (issuer, format!("signs with {signer} before the other API servers accept it")),
+        (None, None) => return,
+    };
+    let advice = "Take three rollouts: add the new value after the old, then put it first, then drop the old one once its tokens have expired";
+    change.warn(Guard::ServiceAccountTokens, flag, format!("{harm}. {advice}"));
 }

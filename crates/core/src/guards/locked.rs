@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use kubeturn_api::locked::{self, refusal};
+use serde_json::Value;
 
 use super::Change;
+use crate::items;
 use crate::manifest::{Manifest, Mount};
 
 const POD_FIELDS: [&str; 7] = [
@@ -34,6 +36,12 @@ pub(super) fn check(change: &mut Change) {
     if before.container()["image"] != after.container()["image"] || before.program() != after.program() {
         change.refuse("image", refusal("the image and program set the version", "Use kubeadm upgrade"));
     }
+    if change.introduces(uses_api_objects) {
+        change.refuse(
+            "patches",
+            "refer to a Secret, ConfigMap, claim or service account, which a static pod cannot use. Mount a host path",
+        );
+    }
     let annotations = before.pod["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys());
     let kubeadms = annotations.filter(|key| key.starts_with("kubeadm.kubernetes.io/"));
     let kubeadms = kubeadms.map(|key| format!("/metadata/annotations/{}", key.replace('/', "~1")));
@@ -54,4 +62,20 @@ fn displaced(mount: &Mount, before: &Manifest, after: &Manifest) -> bool {
     after.mount_of(&mount.path).is_none_or(|now| now.host_path != mount.host_path || now.read_only != mount.read_only)
         || used.any(|path| before.host_path(path) != after.host_path(path))
         || (mount.name == "etcd-data" && after.mounts().iter().any(covers_data))
+}
+
+fn uses_api_objects(manifest: &Manifest) -> bool {
+    let spec = &manifest.pod["spec"];
+    let has = |value: &Value, keys: &[&str]| keys.iter().any(|key| !value[key].is_null());
+    let mut containers = items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));
+    has(spec, &["serviceAccountName", "imagePullSecrets"])
+        || items(&spec["volumes"])
+            .iter()
+            .any(|volume| has(volume, &["secret", "configMap", "projected", "persistentVolumeClaim"]))
+        || containers.any(|container| {
+            has(container, &["envFrom"])
+                || items(&container["env"])
+                    .iter()
+                    .any(|env| has(&env["valueFrom"], &["secretKeyRef", "configMapKeyRef"]))
+        })
 }

@@ -43,7 +43,7 @@ impl Manifest {
         containers.iter().find(|container| container["name"] == self.component.name()).unwrap_or(&Value::Null)
     }
 
-    fn container_mut(&mut self) -> Option<&mut Value> {
+    pub fn container_mut(&mut self) -> Option<&mut Value> {
         let name = self.component.name();
         self.pod.pointer_mut("/spec/containers")?.as_array_mut()?.iter_mut().find(|container| container["name"] == name)
     }

@@ -1,0 +1,35 @@
+{{- define "kubeturn.labels" -}}
+app.kubernetes.io/name: kubeturn
+{{- end }}
+
+{{- define "kubeturn.image" -}}
+{{ required "set image.repository to where you pushed the kubeturn image" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion | toString }}
+{{- end }}
+
+{{/* A role and its binding to one service account. Takes root, name, account, rules and, for a Role, namespace. */}}
+{{- define "kubeturn.grant" -}}
+{{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- include "kubeturn.grant.metadata" . | nindent 2 }}
+rules:
+{{ .rules | trim }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- include "kubeturn.grant.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+subjects:
+- {kind: ServiceAccount, name: {{ .account }}, namespace: {{ .root.Release.Namespace }}}
+{{- end }}
+
+{{- define "kubeturn.grant.metadata" -}}
+name: {{ .name }}
+{{- with .namespace }}
+namespace: {{ . }}
+{{- end }}
+labels:
+  {{- include "kubeturn.labels" . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,33 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kubeturn-controller
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "kubeturn.labels" . | nindent 4 }}
+---
+{{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller" "account" "kubeturn-controller" "rules" `
+- {apiGroups: [kubeturn.dev], resources: [clusterconfigs], verbs: [get, list, watch]}
+- {apiGroups: [kubeturn.dev], resources: [clusterconfigs/status], verbs: [update]}
+- {apiGroups: [kubeturn.dev], resources: [nodestates], verbs: [list, watch, create, delete]}
+- {apiGroups: [kubeturn.dev], resources: [nodestates/status], verbs: [patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+`) }}
+---
+{{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-jobs" "namespace" .Release.Namespace "account" "kubeturn-controller" "rules" `
+- {apiGroups: [batch], resources: [jobs], verbs: [list, create, delete]}
+- {apiGroups: [""], resources: [events], verbs: [list]}
+`) }}
+---
+{{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-config" "namespace" "kube-system" "account" "kubeturn-controller" "rules" `
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [get, update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeturn-ledger], verbs: [get, create, patch, update]}
+- {apiGroups: [""], resources: [pods], verbs: [watch]}
+`) }}
+---
+# Events about a cluster-scoped object go to the default namespace.
+{{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-events" "namespace" "default" "account" "kubeturn-controller" "rules" `
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+`) }}

@@ -1,0 +1,135 @@
+//! The host's half: installs the agent, starts a unit and follows it.
+
+use std::io::{Read, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use kubeturn_api::{ORDER_FORMAT, Order, Outcome, Report};
+use kubeturn_core::rollout::HOST_BINARY;
+use kubeturn_core::stored;
+
+use super::install;
+use crate::transaction::{Disk, Journal, RealDisk, Setback};
+use crate::{host, layout, preflight};
+
+const POLL: Duration = Duration::from_millis(100);
+/// How often the order is renewed and the unit started again, in case it was stopped.
+const NUDGE: Duration = Duration::from_secs(5);
+/// Far longer than preparing takes, an etcd snapshot included.
+const START_TIMEOUT: Duration = Duration::from_mins(10);
+
+pub async fn receive() -> Result<()> {
+    let mut json = Vec::new();
+    std::io::stdin().read_to_end(&mut json)?;
+    let order: Order = stored::decode(&json, ORDER_FORMAT)?;
+    let program = std::fs::File::open("/proc/self/exe")?;
+    // The pod shares the host's PID namespace, so process 1 is the host's.
+    std::os::unix::fs::chroot("/proc/1/root").context("cannot enter the host; the pod must be privileged")?;
+    std::env::set_current_dir("/")?;
+
+    let report =
+        if order.task.writes() { change(&order, &json, program).await } else { errand(&order, &json, program).await };
+    say(&report.unwrap_or_else(|error| Setback::from(error).report(order.attempt)))
+}
+
+fn say(report: &Report) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(report)?)?)
+}
+
+fn journal() -> Result<Journal> {
+    Journal::load(&RealDisk, Path::new(layout::STATE))
+}
+
+/// Fails only while the order has not been taken and cannot be. After that, the journal alone says how it ends.
+async fn change(order: &Order, json: &[u8], program: std::fs::File) -> Result<Report> {
+    if journal()?.attempt() < order.attempt && !host::is_active(layout::CHANGE_UNIT).await {
+        install::program(program)?;
+        install::units().await?;
+    }
+    let started = Instant::now();
+    let (mut said, mut nudged) = (None, None::<Instant>);
+    loop {
+        let journal = journal();
+        match journal.as_ref().ok().and_then(|journal| journal.report.as_ref()) {
+            Some(report) if report.attempt > order.attempt => {
+                let why = format!("the node has already taken the later attempt {}", report.attempt);
+                return Ok(Report::new(order.attempt, Outcome::Interrupted, &why));
+            }
+            Some(report) if report.attempt == order.attempt && report.outcome.is_final() => return Ok(report.clone()),
+            Some(report) if report.attempt == order.attempt && said.as_ref() != Some(report) => {
+                say(report)?;
+                said = Some(report.clone());
+            }
+            _ => {}
+        }
+        if nudged.is_none_or(|nudged| nudged.elapsed() > NUDGE) {
+            if said.is_none()
+                && journal.is_ok_and(|journal| journal.open.is_none())
+                && !host::is_active(layout::CHANGE_UNIT).await
+            {
+                give_up_if_hopeless(order, started)?;
+            }
+            if let Err(error) = nudge(json).await {
+                tracing::warn!("{error:#}");
+            }
+            nudged = Some(Instant::now());
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// A unit that cannot write its journal cannot say so there.
+fn give_up_if_hopeless(order: &Order, started: Instant) -> Result<()> {
+    let hope = preflight::has_room(Path::new(layout::STATE), 0).and_then(|()| {
+        anyhow::ensure!(
+            started.elapsed() < START_TIMEOUT,
+            "the host unit does not start; see journalctl -u {}",
+            layout::CHANGE_UNIT
+        );
+        Ok(())
+    });
+    if hope.is_err() {
+        RealDisk.remove(&layout::inbox())?;
+    }
+    if journal()?.attempt() == order.attempt { Ok(()) } else { hope }
+}
+
+async fn nudge(order: &[u8]) -> Result<()> {
+    host::private_folder(layout::RUN)?;
+    RealDisk.replace(&layout::inbox(), order, 0o600)?;
+    host::systemctl(&["start", "--no-block", layout::CHANGE_UNIT]).await.map(drop)
+}
+
+async fn errand(order: &Order, json: &[u8], program: std::fs::File) -> Result<Report> {
+    let answer = || {
+        let report = serde_json::from_slice::<Report>(&std::fs::read(layout::errand_report()).ok()?).ok()?;
+        (report.attempt == order.attempt).then_some(report)
+    };
+    if let Some(report) = answer() {
+        return Ok(report);
+    }
+    install::program(program)?;
+    // One that is still running has been withdrawn, or has lost its courier.
+    let _ = host::systemctl(&["stop", layout::ERRAND_UNIT]).await;
+    RealDisk.replace(&layout::errand_order(), json, 0o600)?;
+    let mut unit = host::command("systemd-run");
+    unit.args(["--quiet", "--collect", "--unit", layout::ERRAND_UNIT, HOST_BINARY, "node", "errand"]);
+    host::output(&mut unit).await?;
+
+    let mut checked = Instant::now();
+    loop {
+        let ended = checked.elapsed() > NUDGE && {
+            checked = Instant::now();
+            !host::is_active(layout::ERRAND_UNIT).await
+        };
+        match answer() {
+            Some(report) => return Ok(report),
+            None if ended => {
+                let why = format!("the host unit ended without a result; see journalctl -u {}", layout::ERRAND_UNIT);
+                return Ok(Report::new(order.attempt, Outcome::Interrupted, &why));
+            }
+            None => tokio::time::sleep(POLL).await,
+        }
+    }
+}

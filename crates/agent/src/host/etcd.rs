@@ -1,0 +1,128 @@
+//! The local etcd member, through its JSON gateway.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http_body_util::BodyExt;
+use kube::Config;
+use kubeturn_api::{EtcdMember, EtcdView};
+use kubeturn_core::manifest::Manifest;
+use kubeturn_core::{items, text};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::http::Http;
+
+const STATUS_TIMEOUT: Duration = Duration::from_secs(4);
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
+const CHECKSUM_BYTES: usize = 32;
+
+pub struct Etcd {
+    url: String,
+    /// kubeadm's `certificatesDir`.
+    pki: PathBuf,
+}
+
+pub struct Cluster {
+    pub view: EtcdView,
+    /// The local member's place in the view.
+    pub own: Option<usize>,
+    pub database_bytes: u64,
+    ids: Vec<String>,
+}
+
+impl Etcd {
+    pub fn new(manifest: &Manifest, pki: &Path) -> Option<Self> {
+        Some(Self { url: manifest.elements("advertise-client-urls").into_iter().next()?, pki: pki.join("etcd") })
+    }
+
+    fn client(&self, url: &str) -> Result<Http> {
+        let file = |name: &str| Some(self.pki.join(name).display().to_string());
+        let mut config = Config::new(url.parse()?);
+        config.root_cert_file = Some(self.pki.join("ca.crt"));
+        config.auth_info.client_certificate = file("healthcheck-client.crt");
+        config.auth_info.client_key = file("healthcheck-client.key");
+        Http::new(config)
+    }
+
+    async fn call(&self, url: &str, path: &str, body: Value) -> Result<Value> {
+        let answer = self.client(url)?.post(path, &body).await.with_context(|| format!("etcd at {url} fails"))?;
+        ensure!(answer.is_ok(), "etcd at {url} answers {}", answer.complaint());
+        Ok(answer.json())
+    }
+
+    async fn status(&self, url: &str) -> Result<Value> {
+        let status = tokio::time::timeout(STATUS_TIMEOUT, self.call(url, "/v3/maintenance/status", json!({}))).await;
+        status.with_context(|| format!("etcd at {url} does not answer"))?
+    }
+
+    pub async fn cluster(&self) -> Result<Cluster> {
+        let own = self.status(&self.url).await?;
+        let list = self.call(&self.url, "/v3/cluster/member/list", json!({})).await?;
+        let members = items(&list["members"]);
+        let describe = async |member: &Value| {
+            let status = self.status(text(&member["clientURLs"][0])).await;
+            let peer = text(&member["peerURLs"][0]).parse::<http::Uri>().ok();
+            let address = peer.as_ref().and_then(http::Uri::host).unwrap_or_default().trim_matches(['[', ']']);
+            EtcdMember {
+                // A member that was added and has not started has no name yet.
+                name: member["name"].as_str().unwrap_or(address).into(),
+                address: address.into(),
+                healthy: member["isLearner"] != true && status.is_ok_and(|status| status["leader"].is_string()),
+                leader: member["ID"] == own["leader"],
+            }
+        };
+        // Alarms are read from the status, since /readyz ignores NOSPACE and the alarm call needs a quorum.
+        let alarms = items(&own["errors"]).iter().filter_map(|error| text(error).split_once("alarm:"));
+        let mut alarms: Vec<_> = alarms.map(|(_, alarm)| alarm.trim().to_owned()).collect();
+        alarms.sort();
+        alarms.dedup();
+        Ok(Cluster {
+            view: EtcdView { members: futures::future::join_all(members.iter().map(describe)).await, alarms },
+            own: members.iter().position(|member| member["ID"] == own["header"]["member_id"]),
+            database_bytes: text(&own["dbSize"]).parse().unwrap_or(0),
+            ids: members.iter().map(|member| text(&member["ID"]).into()).collect(),
+        })
+    }
+
+    /// Spares the cluster an election. Does nothing on a follower or a lone member.
+    pub async fn hand_over(&self) -> Result<()> {
+        let Cluster { view, own, ids, .. } = self.cluster().await?;
+        let leads = own.is_some_and(|own| view.members[own].leader);
+        if let Some(heir) = view.members.iter().position(|member| leads && member.healthy && !member.leader) {
+            self.call(&self.url, "/v3/maintenance/transfer-leadership", json!({"targetID": ids[heir]})).await?;
+            tracing::info!("handed etcd's leadership to {}", view.members[heir].name);
+        }
+        Ok(())
+    }
+
+    /// Writes the format of `etcdctl snapshot save`: the database, then its SHA-256.
+    pub async fn snapshot(&self, path: &Path) -> Result<()> {
+        let folder = path.parent().context("a snapshot needs a folder")?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        let response = self.client(&self.url)?.stream("/v3/maintenance/snapshot", &json!({})).await?;
+        ensure!(response.status().is_success(), "etcd answers {}", response.status());
+        let mut body = response.into_body();
+        let (mut unparsed, mut last, mut hash) = (Vec::new(), Vec::new(), Sha256::new());
+        while let Some(frame) =
+            tokio::time::timeout(CHUNK_TIMEOUT, body.frame()).await.context("etcd stopped sending")?
+        {
+            unparsed.extend(frame?.into_data().unwrap_or_default());
+            while let Some(end) = unparsed.iter().position(|byte| *byte == b'\n') {
+                let message: Value = serde_json::from_slice(unparsed.drain(..=end).as_slice())?;
+                hash.update(&last);
+                last = BASE64_STANDARD.decode(text(&message["result"]["blob"]))?;
+                file.write_all(&last)?;
+            }
+        }
+        ensure!(last.len() == CHECKSUM_BYTES && hash.finalize()[..] == last, "the snapshot's checksum is wrong");
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(fs::File::open(folder)?.sync_all()?)
+    }
+}

@@ -1,0 +1,117 @@
+//! Small HTTP clients for the API server, etcd and probes. kube's client serves for all three.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use http::{Request, Response};
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::Value;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Http(Client);
+
+pub struct Answer {
+    pub status: u16,
+    pub body: String,
+}
+
+impl Answer {
+    pub fn is_ok(&self) -> bool {
+        (200..400).contains(&self.status)
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_default()
+    }
+
+    /// The status, with an API error's message or the failed lines of a health check.
+    pub fn complaint(&self) -> String {
+        let failed: Vec<_> = self.body.lines().filter(|line| line.starts_with("[-]")).take(3).collect();
+        let words = match self.json()["message"].as_str() {
+            Some(message) => message.into(),
+            None if failed.is_empty() => self.body.chars().take(200).collect(),
+            None => failed.join(" "),
+        };
+        format!("{} {}", self.status, words.trim())
+    }
+}
+
+/// `host:port`, with brackets around an IPv6 address.
+pub fn authority(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+pub async fn kubeconfig(path: impl AsRef<Path>) -> Result<Config> {
+    let path = path.as_ref();
+    let read =
+        async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await };
+    read.await.with_context(|| format!("cannot use {}", path.display()))
+}
+
+impl Http {
+    pub fn new(mut config: Config) -> Result<Self> {
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.default_retry = false;
+        config.proxy_url = None;
+        Ok(Self(Client::try_from(config)?))
+    }
+
+    /// The same credentials, for one API server instead of whichever the load balancer picks.
+    pub fn direct(mut config: Config, endpoint: &str) -> Result<Self> {
+        config.cluster_url = format!("https://{endpoint}").parse()?;
+        config.tls_server_name = Some("kubernetes.default.svc".into());
+        Self::new(config)
+    }
+
+    /// As the kubelet probes: no credentials, and any certificate.
+    pub fn unverified(url: &str) -> Result<Self> {
+        let mut config = Config::new(url.parse()?);
+        config.accept_invalid_certs = true;
+        config.root_cert = Some(Vec::new());
+        Self::new(config)
+    }
+
+    pub async fn get(&self, path: &str, headers: &[(String, String)]) -> Result<Answer> {
+        let request = headers.iter().fold(Request::get(path), |request, (name, value)| request.header(name, value));
+        self.answer(request.body(Body::from(Vec::new()))?).await
+    }
+
+    pub async fn post(&self, path: &str, body: &Value) -> Result<Answer> {
+        self.answer(json_post(path, body)?).await
+    }
+
+    /// For an answer that is too large to hold in memory.
+    pub async fn stream(&self, path: &str, body: &Value) -> Result<Response<Body>> {
+        Ok(tokio::time::timeout(ANSWER_TIMEOUT, self.0.send(json_post(path, body)?)).await.context("no answer")??)
+    }
+
+    async fn answer(&self, request: Request<Body>) -> Result<Answer> {
+        let exchange = async {
+            let (head, body) = self.0.send(request).await.map_err(root_cause)?.into_parts();
+            Ok(Answer {
+                status: head.status.as_u16(),
+                body: String::from_utf8_lossy(&body.collect_bytes().await?).into(),
+            })
+        };
+        tokio::time::timeout(ANSWER_TIMEOUT, exchange).await.context("no answer")?
+    }
+}
+
+fn json_post(path: &str, body: &Value) -> Result<Request<Body>> {
+    Ok(Request::post(path).header("content-type", "application/json").body(body.to_string().into_bytes().into())?)
+}
+
+/// "Connection refused" says more than the four layers around it.
+fn root_cause(error: kube::Error) -> anyhow::Error {
+    anyhow::anyhow!("{}", anyhow::Error::from(error).root_cause())
+}
+
+pub async fn accepts_connections(authority: &str) -> bool {
+    matches!(tokio::time::timeout(CONNECT_TIMEOUT, tokio::net::TcpStream::connect(authority)).await, Ok(Ok(_)))
+}

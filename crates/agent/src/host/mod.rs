@@ -1,0 +1,104 @@
+//! The node's own programs and services.
+
+pub mod cri;
+pub mod etcd;
+pub mod http;
+pub mod node;
+pub mod probe;
+
+use std::convert::Infallible;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use kubeturn_core::diagnosis;
+use tokio::process::Command;
+
+use crate::layout;
+
+const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
+
+/// With a clean environment: proxy variables would leak into kubeadm's output.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", layout::PATH).stdin(Stdio::null()).kill_on_drop(true);
+    command
+}
+
+/// Returns the standard output, or fails with the program's own words.
+pub async fn output(command: &mut Command) -> Result<String> {
+    let program = command.as_std().get_program().display().to_string();
+    let output = tokio::time::timeout(COMMAND_TIMEOUT, command.output()).await;
+    let output = output
+        .with_context(|| format!("{program} did not finish"))?
+        .with_context(|| format!("cannot run {program}"))?;
+    if !output.status.success() {
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let words: Vec<_> = stderr.lines().filter(|line| !line.starts_with("To see the stack trace")).collect();
+        bail!("{program}: {}", diagnosis::last_error(&words.join("\n")).unwrap_or_else(|| output.status.to_string()));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+pub async fn systemctl(args: &[&str]) -> Result<String> {
+    output(command("systemctl").args(args)).await
+}
+
+pub async fn is_active(unit: &str) -> bool {
+    systemctl(&["is-active", "--quiet", unit]).await.is_ok()
+}
+
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    std::env::split_paths(layout::PATH).map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
+pub fn command_line(pid: u32) -> Option<Vec<String>> {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    Some(String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect())
+}
+
+/// The command lines of the processes with this name.
+pub fn processes(name: &str) -> Vec<Vec<String>> {
+    let pids =
+        fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let is_named = |pid: &u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim() == name);
+    pids.filter(is_named).filter_map(command_line).collect()
+}
+
+pub fn private_folder(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(|| format!("cannot make {}", path.display()))
+}
+
+pub fn free_bytes(path: &Path) -> Result<u64> {
+    let stats = rustix::fs::statvfs(path).with_context(|| format!("cannot inspect {}", path.display()))?;
+    Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+}
+
+/// Deletes all but the last `keep` files of a folder, by name.
+pub fn prune(folder: &Path, keep: usize) {
+    let mut files: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    files.sort();
+    for old in files.iter().rev().skip(keep) {
+        if let Err(error) = fs::remove_file(old) {
+            tracing::warn!("cannot delete {}: {error}", old.display());
+        }
+    }
+}
+
+/// Becomes `command`, with `root` as its root folder.
+pub fn enter(root: &Path, user: u32, group: u32, command: &[String]) -> Result<Infallible> {
+    let (program, args) = command.split_first().context("no program to run")?;
+    std::os::unix::fs::chroot(root).with_context(|| format!("cannot enter {}", root.display()))?;
+    let error = std::process::Command::new(program).args(args).current_dir("/").uid(user).gid(group).exec();
+    Err(error).with_context(|| format!("cannot run {program}"))
+}

@@ -1,0 +1,88 @@
+//! A control-plane node as the agent finds it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use kubeturn_api::{Component, Order};
+use kubeturn_core::kubeadm;
+use kubeturn_core::manifest::Manifest;
+
+use super::cri::{Container, Runtime};
+use super::etcd::Etcd;
+use super::probe;
+use crate::layout;
+
+const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
+
+pub struct Node {
+    pub runtime: Runtime,
+    /// Its API server's.
+    pub endpoint: SocketAddr,
+    /// Without etcd where that is external.
+    pub components: Vec<Component>,
+    pub etcd: Option<Etcd>,
+}
+
+/// A manifest and the text that it was read from.
+pub fn read_manifest(component: Component) -> Result<(Manifest, String)> {
+    let path = layout::manifest(component);
+    let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok((Manifest::parse(component, &text).map_err(|why| anyhow!("{}: {why}", path.display()))?, text))
+}
+
+impl Node {
+    pub fn find(order: &Order) -> Result<Self> {
+        let (api_server, _) = read_manifest(Component::ApiServer)?;
+        let endpoint = api_server.pod["metadata"]["annotations"][ENDPOINT].as_str().and_then(|text| text.parse().ok());
+        let endpoint =
+            endpoint.with_context(|| format!("the API server's manifest lacks kubeadm's annotation {ENDPOINT}"))?;
+        let stacked = kubeadm::has_stacked_etcd(&order.kubeadm.stored);
+        let pki = Path::new(order.kubeadm.stored["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki"));
+        Ok(Self {
+            runtime: Runtime::new(&order.node)?,
+            endpoint,
+            components: Component::ALL
+                .into_iter()
+                .filter(|component| stacked || *component != Component::Etcd)
+                .collect(),
+            etcd: if stacked { Etcd::new(&read_manifest(Component::Etcd)?.0, pki) } else { None },
+        })
+    }
+
+    pub async fn running(&self, component: Component) -> Result<Option<Container>> {
+        Ok(self.runtime.containers(component).await?.into_iter().find(Container::is_running))
+    }
+
+    pub async fn probe(&self, manifest: &Manifest, container: &Container) -> Result<(), probe::Failed> {
+        probe::run(manifest, &self.endpoint.ip().to_string(), Some((&self.runtime, &container.id))).await
+    }
+
+    pub async fn healthy(&self) -> Result<BTreeSet<Component>> {
+        let mut healthy = BTreeSet::new();
+        for &component in &self.components {
+            if let (Ok((manifest, _)), Some(container)) = (read_manifest(component), self.running(component).await?)
+                && self.probe(&manifest, &container).await.is_ok()
+            {
+                healthy.insert(component);
+            }
+        }
+        Ok(healthy)
+    }
+
+    pub async fn pod_uids(&self) -> Result<BTreeMap<Component, String>> {
+        let mut uids = BTreeMap::new();
+        for &component in &self.components {
+            uids.extend(
+                self.runtime.containers(component).await?.first().map(|newest| (component, newest.pod_uid().into())),
+            );
+        }
+        Ok(uids)
+    }
+
+    pub async fn etcd_cluster(&self) -> Option<super::etcd::Cluster> {
+        self.etcd.as_ref()?.cluster().await.inspect_err(|error| tracing::warn!("{error:#}")).ok()
+    }
+}

@@ -1,0 +1,103 @@
+//! Reasons not to touch this host at all.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use kubeturn_api::{Component, Outcome};
+use kubeturn_core::yaml;
+
+use crate::transaction::Setback;
+use crate::{host, layout};
+
+/// The journal and manifests need far less, but a disk this full is about to fail the components too.
+const LEAST_FREE_BYTES: u64 = 16 << 20;
+
+pub async fn host() -> Result<(), Setback> {
+    // A dry run, such as another agent's, changes nothing.
+    if host::processes("kubeadm").iter().any(|words| !words.iter().any(|word| word == "--dry-run")) {
+        return Err(Setback::new(Outcome::Deferred, "kubeadm is running, perhaps for an upgrade"));
+    }
+    if !host::is_active("kubelet.service").await {
+        return Err(Setback::new(Outcome::Deferred, "kubelet.service is not running"));
+    }
+    Ok(is_supported()?)
+}
+
+fn is_supported() -> Result<()> {
+    ensure!(host::find_program("kubeadm").is_some(), "kubeadm is not installed in {}", layout::PATH);
+    ensure!(
+        Path::new(layout::ADMIN_KUBECONFIG).is_file(),
+        "{} is missing; changes are verified with it",
+        layout::ADMIN_KUBECONFIG
+    );
+    let kubelet = fs::read_to_string(Path::new(layout::KUBELET).join("config.yaml"))
+        .ok()
+        .and_then(|text| yaml::parse(&text).ok());
+    if let Some(folder) = kubelet.as_ref().and_then(|config| config["staticPodPath"].as_str()) {
+        ensure!(
+            Path::new(folder) == Path::new(layout::MANIFESTS),
+            "the kubelet's staticPodPath is {folder}, not kubeadm's {}",
+            layout::MANIFESTS
+        );
+    }
+    for folder in [layout::MANIFESTS, layout::STATE] {
+        has_room(Path::new(folder), 0)?;
+    }
+    Ok(())
+}
+
+pub fn has_room(folder: &Path, bytes: u64) -> Result<()> {
+    let (free, needed) = (host::free_bytes(folder)?, bytes + LEAST_FREE_BYTES);
+    ensure!(
+        free >= needed,
+        "the disk of {} is full: {} MiB are free and {} are needed",
+        folder.display(),
+        free >> 20,
+        needed >> 20
+    );
+    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)
+        .with_context(|| format!("cannot write in {}", folder.display()))
+}
+
+/// The kubelet runs every file in the folder, so a backup copy can override the real manifest.
+pub fn manifest_is_alone(folder: &Path, component: Component) -> Result<()> {
+    let real = folder.join(format!("{component}.yaml"));
+    ensure!(!real.is_symlink(), "{} is a symbolic link, which something else probably manages", real.display());
+    for entry in fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))? {
+        let path = entry?.path();
+        if path == real || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
+            continue;
+        }
+        let pod = fs::read_to_string(&path).ok().and_then(|text| yaml::parse(&text).ok()).unwrap_or_default();
+        if pod["metadata"]["name"] == component.name() && pod["metadata"]["namespace"] == "kube-system" {
+            bail!(
+                "{} is a second manifest for {component}, and the kubelet may run it instead. Move it out of the folder",
+                path.display()
+            );
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_visible_copy_of_the_same_pod_is_a_rival() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |file: &str, pod: &str| {
+            fs::write(folder.path().join(file), format!("metadata: {{name: {pod}, namespace: kube-system}}")).unwrap();
+        };
+        write("etcd.yaml", "etcd");
+        write(".etcd.yaml.swp", "etcd");
+        write("kube-vip.yaml", "kube-vip");
+        fs::create_dir(folder.path().join("backups")).unwrap();
+        manifest_is_alone(folder.path(), Component::Etcd).unwrap();
+
+        write("etcd.yaml.bak", "etcd");
+        let error = manifest_is_alone(folder.path(), Component::Etcd).unwrap_err().to_string();
+        assert!(error.contains("etcd.yaml.bak is a second manifest for etcd"), "{error}");
+    }
+}

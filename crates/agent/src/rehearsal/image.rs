@@ -1,0 +1,73 @@
+//! Finds a component's image as a folder on the host.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kubeturn_core::manifest::Manifest;
+use kubeturn_core::text;
+
+use crate::host::node::Node;
+use crate::{host, layout};
+
+pub struct Image {
+    pub path: PathBuf,
+    /// containerd's socket, if it was mounted for the occasion.
+    mounted_by: Option<String>,
+}
+
+pub async fn open(node: &Node, manifest: &Manifest) -> Result<Image> {
+    if let Some(container) = node.running(manifest.component).await?
+        && let Some(path) = node.runtime.pid(&container.id).await.ok().and_then(root_of)
+    {
+        return Ok(Image { path, mounted_by: None });
+    }
+    // A crashed component has no process, and CRI has no call that mounts an image.
+    let path = Path::new(layout::RUN).join(format!("image-{}", manifest.component));
+    let socket = node.runtime.socket.trim_start_matches("unix://");
+    unmount(socket, &path);
+    host::private_folder(&path)?;
+    let mut ctr = host::command("ctr");
+    ctr.args([
+        "--address",
+        socket,
+        "--namespace",
+        "k8s.io",
+        "images",
+        "mount",
+        "--",
+        text(&manifest.container()["image"]),
+    ]);
+    let mounted = host::output(ctr.arg(&path)).await;
+    mounted.with_context(|| format!("{} is not running and its image cannot be mounted", manifest.component))?;
+    Ok(Image { path, mounted_by: Some(socket.into()) })
+}
+
+/// The runtime mounts a container's root on the host too. That mount has none of the pod's volumes in it.
+fn root_of(pid: u32) -> Option<PathBuf> {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let root = identity(Path::new(&format!("/proc/{pid}/root")))?;
+    let mounts = fs::read_to_string("/proc/self/mounts").ok()?;
+    // Other mounts are not touched: a dead NFS server would hang the look.
+    let points = mounts.lines().filter_map(|line| line.split(' ').nth(1)).map(Path::new);
+    points
+        .filter(|point| point.ends_with("rootfs") || point.ends_with("merged"))
+        .find(|point| identity(point) == Some(root))
+        .map(PathBuf::from)
+}
+
+fn unmount(socket: &str, path: &Path) {
+    let mut ctr = std::process::Command::new("ctr");
+    ctr.env("PATH", layout::PATH).args(["--address", socket, "--namespace", "k8s.io", "images", "unmount", "--rm"]);
+    let _ = ctr.arg(path).output();
+    let _ = fs::remove_dir(path);
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        if let Some(socket) = &self.mounted_by {
+            unmount(socket, &self.path);
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Tries a change on a throw-away copy of the node's control plane, made of the real binaries.
+//!
+//! This half runs on the host: it finds the images and starts the [`stage`] in empty namespaces under a memory cap.
+
+mod image;
+mod process;
+mod root;
+pub mod stage;
+
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use kubeturn_api::{AcceptedRisk, Component, Guard, Order, Outcome};
+use kubeturn_core::guards::Finding;
+use kubeturn_core::manifest::{Manifest, Plan};
+use kubeturn_core::rollout::HOST_BINARY;
+use kubeturn_core::{items, text};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+
+use crate::host::http::{self, Http};
+use crate::host::node::{Node, read_manifest};
+use crate::transaction::Setback;
+use crate::{host, layout};
+
+/// An empty control plane needs about 500 MiB.
+const LEAST_MEMORY: u64 = 600 << 20;
+const MOST_MEMORY: u64 = 2 << 30;
+
+#[derive(Serialize, Deserialize)]
+struct Script {
+    node: String,
+    /// The node's main address.
+    address: String,
+    /// All of them, so that the components can bind what they really could, and nothing else.
+    addresses: Vec<String>,
+    /// In the order in which they start.
+    players: Vec<Player>,
+    accept_risks: Vec<AcceptedRisk>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Player {
+    component: Component,
+    /// Its image's files, or why they cannot be had.
+    image: Result<PathBuf, String>,
+    present: Value,
+    /// `None` for a component that is only there for the others.
+    changed: Option<Value>,
+}
+
+pub async fn rehearse(node: &Node, order: &Order, plans: &[Plan]) -> Result<(), Setback> {
+    let judge = |component, guard, problem| verdict(component, guard, problem, &order.accept_risks);
+    for plan in plans {
+        match pod_objection(node, plan).await {
+            Ok(None) => {}
+            Ok(Some(why)) => judge(plan.after.component, Guard::RehearsalFailed, format!("is not a valid pod: {why}"))?,
+            Err(error) => {
+                judge(plan.after.component, Guard::RehearsalInconclusive, format!("cannot be validated: {error:#}"))?;
+            }
+        }
+    }
+    if plans.is_empty() {
+        return Ok(());
+    }
+    Box::pin(perform(node, order, plans)).await.unwrap_or_else(|error| {
+        let why = format!("cannot be rehearsed: {error:#}");
+        plans.iter().try_for_each(|plan| judge(plan.after.component, Guard::RehearsalInconclusive, why.clone()))
+    })
+}
+
+/// `problem` completes a sentence about the component. `Ok` if the user has waived it.
+fn verdict(component: Component, guard: Guard, problem: String, risks: &[AcceptedRisk]) -> Result<(), Setback> {
+    let finding = Finding { guard: Some(guard), field: component.section().into(), problem };
+    if finding.is_waived(risks) {
+        tracing::warn!("waived: {} {}", finding.field, finding.problem);
+        return Ok(());
+    }
+    let outcome =
+        if guard == Guard::RehearsalFailed { Outcome::RehearsalFailed } else { Outcome::RehearsalInconclusive };
+    Err(Setback::new(outcome, finding.to_string()))
+}
+
+/// The kubelet stops a pod whose manifest is invalid and ignores a misspelt field. A dry run shows both.
+async fn pod_objection(node: &Node, plan: &Plan) -> Result<Option<String>> {
+    let admin = http::kubeconfig(layout::ADMIN_KUBECONFIG).await?;
+    let servers = [Http::direct(admin.clone(), &node.endpoint.to_string())?, Http::new(admin)?];
+    let objection = async |manifest: &Manifest| {
+        let path = "/api/v1/namespaces/kube-system/pods?dryRun=All&fieldValidation=Strict";
+        let answer = match servers[0].post(path, &manifest.pod).await {
+            Ok(answer) if answer.status < 500 => answer,
+            _ => servers[1].post(path, &manifest.pod).await?,
+        };
+        // Admission's opinion does not count: it never sees a static pod.
+        let message = text(&answer.json()["message"]).to_owned();
+        let invalid = message.contains("cannot be handled as a Pod") || message.contains("\" is invalid: ");
+        ensure!(invalid || answer.is_ok() || matches!(answer.status, 400 | 403 | 409 | 422), "{}", answer.complaint());
+        Ok(invalid.then_some(message))
+    };
+    match objection(&plan.after).await? {
+        Some(why) if objection(&plan.before).await?.as_ref() != Some(&why) => Ok(Some(why)),
+        _ => Ok(None),
+    }
+}
+
+async fn perform(node: &Node, order: &Order, plans: &[Plan]) -> Result<Result<(), Setback>> {
+    let cap = memory_cap()?;
+    let (mut players, mut images) = (Vec::new(), Vec::new());
+    for &component in &node.components {
+        let plan = plans.iter().find(|plan| plan.after.component == component);
+        let supports = component <= Component::ApiServer && plans.iter().any(|plan| plan.after.component > component);
+        if plan.is_some() || supports {
+            let (present, _) = read_manifest(component)?;
+            let image = image::open(node, &present).await.map_err(|error| format!("{error:#}"));
+            let path = image.as_ref().map(|image| image.path.clone()).map_err(Clone::clone);
+            players.push(Player {
+                component,
+                image: path,
+                present: present.pod,
+                changed: plan.map(|plan| plan.after.pod.clone()),
+            });
+            images.push(image);
+        }
+    }
+    let interfaces: Value = serde_json::from_str(&host::output(host::command("ip").args(["-json", "address"])).await?)?;
+    let addresses = items(&interfaces).iter().flat_map(|interface| items(&interface["addr_info"]));
+    let addresses =
+        addresses.filter(|address| address["scope"] == "global").map(|address| text(&address["local"]).into());
+    let script = Script {
+        node: order.node.clone(),
+        address: node.endpoint.ip().to_string(),
+        addresses: addresses.collect(),
+        players,
+        accept_risks: order.accept_risks.clone(),
+    };
+
+    let mut command = host::command("systemd-run");
+    command.args(["--quiet", "--collect", "--scope", &format!("--property=MemoryMax={cap}"), "unshare"]);
+    command.args([
+        "--net",
+        "--mount",
+        "--ipc",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+        HOST_BINARY,
+        "node",
+        "stage",
+    ]);
+    let mut stage = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    // The stage ends when this pipe closes, so it cannot outlive the errand.
+    let mut lifeline = stage.stdin.take().context("no pipe")?;
+    lifeline.write_all(format!("{}\n", json!(script)).as_bytes()).await?;
+    let output = stage.wait_with_output().await?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    stderr.lines().for_each(|line| tracing::info!("stage: {line}"));
+    let last = stderr.lines().last().unwrap_or_default();
+    ensure!(output.status.success(), "the sandbox, capped at {} MiB, ended with {}: {last}", cap >> 20, output.status);
+    Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+/// Half of what is free, so that a rehearsal cannot starve the node.
+fn memory_cap() -> Result<u64> {
+    let info = std::fs::read_to_string("/proc/meminfo")?;
+    let kib = info
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:")?.split_whitespace().next()?.parse::<u64>().ok());
+    let available = kib.context("/proc/meminfo has no MemAvailable")? << 10;
+    ensure!(available >= LEAST_MEMORY + (200 << 20), "only {} MiB of memory are free", available >> 20);
+    Ok((available / 2).clamp(LEAST_MEMORY, MOST_MEMORY))
+}

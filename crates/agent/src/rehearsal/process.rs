@@ -1,0 +1,124 @@
+//! One component running on the stage.
+
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use kubeturn_api::Component;
+use kubeturn_core::diagnosis;
+use kubeturn_core::manifest::{Manifest, Probe};
+use kubeturn_core::rollout::HOST_BINARY;
+use tokio::process::{Child, Command};
+use tokio::time::Instant;
+
+use crate::host::http::{self, Http};
+use crate::host::{self, probe};
+
+const POLL: Duration = Duration::from_millis(200);
+/// An empty API server takes 5 s on an idle node.
+pub const START_TIMEOUT: Duration = Duration::from_secs(75);
+/// With nothing to load, a refusal that lasts this long is for good.
+const DENIED_TIMEOUT: Duration = Duration::from_secs(20);
+const CONTROLLERS_TIMEOUT: Duration = Duration::from_secs(20);
+const SIGKILL: i32 = 9;
+
+pub enum Ending {
+    Ready,
+    Exited { after: Duration, words: String },
+    NotReady(String),
+}
+
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+    manifest: Manifest,
+    started: Instant,
+}
+
+/// The component's command line and environment, in `root` and as the pod's user.
+pub fn command(root: &Path, manifest: &Manifest) -> Command {
+    let id = |field: &str| {
+        let contexts = [&manifest.container()["securityContext"], &manifest.pod["spec"]["securityContext"]];
+        contexts.into_iter().find_map(|context| context[field].as_u64()).unwrap_or(0).to_string()
+    };
+    let mut command = host::command(HOST_BINARY);
+    command
+        .envs(manifest.environment())
+        .args(["node", "enter"])
+        .arg(root)
+        .args([id("runAsUser"), id("runAsGroup")])
+        .arg("--");
+    command
+}
+
+pub fn words(manifest: &Manifest) -> Vec<String> {
+    manifest.command_line().iter().map(|word| manifest.expand(word)).collect()
+}
+
+impl Process {
+    pub fn start(root: &Path, manifest: Manifest) -> Result<Self> {
+        let log = root.with_file_name("log");
+        let file = File::create(&log)?;
+        let child = command(root, &manifest).args(words(&manifest)).stdout(file.try_clone()?).stderr(file).spawn()?;
+        Ok(Self { child, log, manifest, started: Instant::now() })
+    }
+
+    pub async fn stop(mut self) -> Result<()> {
+        Ok(self.child.kill().await?)
+    }
+
+    /// Waits until it is ready, has exited or has run for `limit`.
+    pub async fn ending(&mut self, address: &str, limit: Duration) -> Result<Ending> {
+        let (mut denied_since, mut ready_since) = (None, None);
+        loop {
+            let probed = probe::run(&self.manifest, address, None).await;
+            if let Some(status) = self.child.try_wait()? {
+                if status.signal() == Some(SIGKILL) {
+                    bail!("{} was killed, probably by the rehearsal's memory cap", self.manifest.component);
+                }
+                let words = diagnosis::last_error(&String::from_utf8_lossy(&fs::read(&self.log)?));
+                return Ok(Ending::Exited {
+                    after: self.started.elapsed(),
+                    words: words.unwrap_or_else(|| status.to_string()),
+                });
+            }
+            match probed {
+                Ok(()) => {
+                    let since: &mut Instant = ready_since.get_or_insert_with(Instant::now);
+                    if self.has_settled(address, since.elapsed()).await {
+                        return Ok(Ending::Ready);
+                    }
+                }
+                Err(failed) => {
+                    denied_since = matches!(failed.status, Some(401 | 403 | 404))
+                        .then(|| denied_since.unwrap_or_else(Instant::now));
+                    if self.started.elapsed() > limit
+                        || denied_since.is_some_and(|since| since.elapsed() > DENIED_TIMEOUT)
+                    {
+                        return Ok(Ending::NotReady(failed.why));
+                    }
+                }
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// The controller manager is "healthy" before it reads most of its files. It lists its controllers in
+    /// `/healthz` once they have all started.
+    async fn has_settled(&self, address: &str, ready_for: Duration) -> bool {
+        match (self.manifest.component, self.manifest.probes().first()) {
+            (Component::ControllerManager, Some(Probe::Http { scheme, host, port, .. })) => {
+                let url =
+                    format!("{scheme}://{}", http::authority(if host.is_empty() { address } else { host }, *port));
+                let health = async { Http::unverified(&url)?.get("/healthz?verbose", &[]).await }.await;
+                ready_for > CONTROLLERS_TIMEOUT || health.is_ok_and(|health| health.body.contains("job-controller"))
+            }
+            // With no probe that can run here, staying up is all there is to see.
+            (_, None | Some(Probe::Exec(_))) => ready_for > Duration::from_secs(10),
+            (Component::Scheduler, _) => ready_for > Duration::from_secs(1),
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The inside of a rehearsal: process 1 of empty network, mount and PID namespaces.
+//!
+//! The components start one after another with their real flags, and so find each other at their real addresses.
+//! When a changed one fails, its present configuration is tried too: if that also fails, nothing was learnt.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kubeturn_api::{Component, Guard};
+use kubeturn_core::manifest::Manifest;
+use kubeturn_core::{diagnosis, items, text};
+use rustix::mount::{MountFlags, mount};
+use serde_json::{Value, json};
+
+use super::process::{self, Ending, Process, START_TIMEOUT};
+use super::{Player, Script, root, verdict};
+use crate::transaction::Setback;
+use crate::{host, layout};
+
+/// Flags and files are read well within this time.
+const EARLY: Duration = Duration::from_secs(3);
+
+type Problem = (Guard, String);
+
+pub async fn stage() -> Result<()> {
+    ensure!(std::process::id() == 1, "the stage runs only in namespaces of its own");
+    let mut line = String::new();
+    std::io::stdin().read_line(&mut line)?;
+    let script: Script = serde_json::from_str(&line)?;
+    std::thread::spawn(|| {
+        let _ = std::io::stdin().read_line(&mut String::new());
+        std::process::exit(1);
+    });
+
+    let scratch = Path::new(layout::RUN).join("stage");
+    host::private_folder(&scratch)?;
+    mount("tmpfs", &scratch, "tmpfs", MountFlags::empty(), c"mode=755").context("cannot mount a scratch folder")?;
+    host::output(host::command("ip").args(["link", "set", "lo", "up"])).await?;
+    for address in &script.addresses {
+        host::output(host::command("ip").args(["address", "replace", address, "dev", "lo"])).await?;
+    }
+    let mut stage = Stage { script: &script, scratch, roots: 0, running: Vec::new(), lacking: None };
+    if script.players.iter().all(|player| player.component != Component::Etcd) {
+        stage.lacking = Some("etcd is external, so this node has no etcd to start a throw-away API server on".into());
+    }
+    println!("{}", json!(stage.play().await));
+    Ok(())
+}
+
+struct Stage<'a> {
+    script: &'a Script,
+    scratch: PathBuf,
+    roots: usize,
+    /// Kept for the components that follow.
+    running: Vec<Process>,
+    /// Why there is no etcd or no API server for them.
+    lacking: Option<String>,
+}
+
+impl Stage<'_> {
+    async fn play(&mut self) -> Result<(), Setback> {
+        let script = self.script;
+        let judge = |player: &Player, result: Result<Option<Problem>>| {
+            let problem = result.unwrap_or_else(|error| {
+                Some((Guard::RehearsalInconclusive, format!("cannot be rehearsed: {error:#}")))
+            });
+            let passed = problem.is_none();
+            problem
+                .map_or(Ok(()), |(guard, why)| verdict(player.component, guard, why, &script.accept_risks))
+                .map(|()| passed)
+        };
+        // Most mistakes show in a second, with no other component running.
+        let mut parses = Vec::new();
+        for player in &script.players {
+            parses.push(judge(player, self.read_flags(player).await)?);
+        }
+        for (index, (player, parses)) in script.players.iter().zip(parses).enumerate() {
+            let is_running = player.changed.is_some() && parses && judge(player, self.rehearse(player).await)?;
+            let is_needed = player.component <= Component::ApiServer && index + 1 < script.players.len();
+            if !is_running && is_needed && self.lacking.is_none() {
+                self.lacking = self.support(player).await.err().map(|error| format!("{error:#}"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_flags(&mut self, player: &Player) -> Result<Option<Problem>> {
+        let Some(changed) = &player.changed else { return Ok(None) };
+        let changed = self.cast(player, changed);
+        if let Some(why) = root::missing_volume(&changed) {
+            return Ok(Some((Guard::RehearsalFailed, format!("would not start: {why}"))));
+        }
+        let root = self.root(player, &changed)?;
+        let Err(error) = run(&root, &changed, &[process::words(&changed), vec!["--version".into()]].concat()).await?
+        else {
+            return Ok(None);
+        };
+        let mut words = diagnosis::last_error(&error).unwrap_or_default();
+        if let Some(unknown) = diagnosis::unknown_flag(&words) {
+            let help = run(&root, &changed, &[changed.program(), vec!["--help".into()]].concat())
+                .await?
+                .unwrap_or_else(|text| text);
+            if let Some(meant) = diagnosis::nearest_flag(unknown, &help) {
+                words = format!("{words} (did you mean {meant}?)");
+            }
+        }
+        Ok(Some((Guard::RehearsalFailed, format!("fails in rehearsal: {words}"))))
+    }
+
+    /// On success the process keeps running.
+    async fn rehearse(&mut self, player: &Player) -> Result<Option<Problem>> {
+        let changed = player.changed.as_ref().context("nothing has changed")?;
+        if let Some(lacking) = self.lacking.as_ref().filter(|_| player.component > Component::ApiServer) {
+            return Err(anyhow!("its flags parse, but {lacking}"));
+        }
+        let limit = if self.lacking.is_some() { EARLY } else { START_TIMEOUT };
+        let mut process = self.start(player, self.cast(player, changed))?;
+        let (words, outlast) = match process.ending(&self.script.address, limit).await? {
+            Ending::Ready => {
+                self.running.push(process);
+                return Ok(None);
+            }
+            Ending::Exited { after, words } => (words, Some((after * 2).max(EARLY))),
+            Ending::NotReady(why) => (why, None),
+        };
+        process.stop().await?;
+        if let (Some(lacking), None) = (&self.lacking, outlast) {
+            return Err(anyhow!("it accepts its flags and files, but {lacking}"));
+        }
+
+        let mut present = self.cast(player, &player.present);
+        if player.component > Component::ApiServer {
+            // The failed one may have left its lease behind, and a standby hides its faults.
+            present.set_flag("leader-elect", &["--leader-elect=false".into()]);
+        }
+        let mut process = self.start(player, present)?;
+        let ending = process.ending(&self.script.address, outlast.unwrap_or(START_TIMEOUT)).await?;
+        process.stop().await?;
+        Ok(Some(match (ending, outlast) {
+            (Ending::Ready, _) | (Ending::NotReady(_), Some(_)) => {
+                (Guard::RehearsalFailed, format!("fails in rehearsal: {words}"))
+            }
+            (Ending::Exited { words: also, .. } | Ending::NotReady(also), _) => (
+                Guard::RehearsalInconclusive,
+                format!(
+                    "fails in rehearsal ({words}), but so does its present configuration ({also}), which may need the network or a plugin"
+                ),
+            ),
+        }))
+    }
+
+    /// Starts a component as it is now, for those that need it.
+    async fn support(&mut self, player: &Player) -> Result<()> {
+        let mut process = self.start(player, self.cast(player, &player.present))?;
+        match process.ending(&self.script.address, START_TIMEOUT).await? {
+            Ending::Ready => {
+                self.running.push(process);
+                Ok(())
+            }
+            Ending::Exited { words, .. } | Ending::NotReady(words) => {
+                Err(anyhow!("the throw-away {} does not start: {words}", player.component))
+            }
+        }
+    }
+
+    fn start(&mut self, player: &Player, manifest: Manifest) -> Result<Process> {
+        Process::start(&self.root(player, &manifest)?, manifest)
+    }
+
+    fn root(&mut self, player: &Player, manifest: &Manifest) -> Result<PathBuf> {
+        self.roots += 1;
+        let image = player.image.as_ref().map_err(|why| anyhow!("{why}"))?;
+        root::build(&self.scratch.join(self.roots.to_string()), image, manifest)
+    }
+
+    /// The manifest with the few changes that a control plane of one empty member needs.
+    fn cast(&self, player: &Player, pod: &Value) -> Manifest {
+        let mut manifest = Manifest { component: player.component, pod: pod.clone() };
+        self.resolve_variables(&mut manifest);
+        let set =
+            |manifest: &mut Manifest, flag: &str, value: &str| manifest.set_flag(flag, &[format!("--{flag}={value}")]);
+        if player.component == Component::Etcd {
+            let name = manifest.value("name").unwrap_or_default();
+            let alone: Vec<_> =
+                manifest.elements("initial-advertise-peer-urls").iter().map(|url| format!("{name}={url}")).collect();
+            set(&mut manifest, "initial-cluster", &alone.join(","));
+            set(&mut manifest, "initial-cluster-state", "new");
+        } else if let (Component::ApiServer, Some(etcd)) =
+            (player.component, self.script.players.first().filter(|p| p.component == Component::Etcd))
+        {
+            let etcd = Manifest { component: Component::Etcd, pod: etcd.present.clone() };
+            set(&mut manifest, "etcd-servers", &etcd.elements("advertise-client-urls").join(","));
+            manifest.set_flag("etcd-servers-overrides", &[]);
+        }
+        manifest
+    }
+
+    /// Fills in what the kubelet would take from the pod. A resource's value is left unset.
+    fn resolve_variables(&self, manifest: &mut Manifest) {
+        let resolve = |env: &Value| {
+            let value = match text(&env["valueFrom"]["fieldRef"]["fieldPath"]) {
+                _ if env["valueFrom"].is_null() => return Some(env.clone()),
+                "" => return None,
+                "status.hostIP" | "status.hostIPs" | "status.podIP" | "status.podIPs" => self.script.address.clone(),
+                "metadata.namespace" => "kube-system".into(),
+                "metadata.name" => format!("{}-{}", manifest.component, self.script.node),
+                _ => self.script.node.clone(),
+            };
+            Some(json!({"name": env["name"], "value": value}))
+        };
+        let resolved = items(&manifest.container()["env"]).iter().filter_map(resolve).collect();
+        if let Some(container) = manifest.container_mut() {
+            container["env"] = resolved;
+        }
+    }
+}
+
+/// Runs the component's program to its end. Either way the text is all that it printed.
+async fn run(root: &Path, manifest: &Manifest, words: &[String]) -> Result<Result<String, String>> {
+    let output = tokio::time::timeout(START_TIMEOUT, process::command(root, manifest).args(words).output()).await;
+    let output = output.context("it does not answer --version")??;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    Ok(if output.status.success() { Ok(text) } else { Err(text) })
+}

@@ -1,0 +1,71 @@
+//! The few file operations that the transaction is built from, so that a test can interrupt each one.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+pub trait Disk {
+    /// `None` if there is no such file.
+    fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>>;
+    fn write(&self, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()>;
+    /// Makes a file's content, or a folder's names, survive a power cut.
+    fn sync(&self, path: &Path) -> io::Result<()>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// A missing file is no error.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// Whoever looks, and whenever the power fails, finds the old content or the new.
+    fn replace(&self, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+        let draft = hidden(path, "new");
+        let written =
+            self.write(&draft, bytes, mode).and_then(|()| self.sync(&draft)).and_then(|()| self.put(&draft, path));
+        if written.is_err() {
+            let _ = self.remove(&draft);
+        }
+        written
+    }
+
+    /// Renames a synced file into place.
+    fn put(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.rename(from, to)?;
+        self.sync(to.parent().unwrap_or(to))
+    }
+}
+
+/// A name beside `path`. The kubelet runs every file in the manifests folder that does not start with a dot.
+pub fn hidden(path: &Path, purpose: &str) -> PathBuf {
+    path.with_file_name(format!(".{}.kubeturn-{purpose}", path.file_name().unwrap_or_default().display()))
+}
+
+pub struct RealDisk;
+
+impl Disk for RealDisk {
+    fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
+        match fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    fn write(&self, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+        let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.write_all(bytes)
+    }
+
+    fn sync(&self, path: &Path) -> io::Result<()> {
+        File::open(path)?.sync_all()
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        match fs::remove_file(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The node's one record. A single rename commits a change, its ownership record and its report together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use kubeturn_api::{Component, Order, Outcome, Report};
+use kubeturn_core::manifest::Owned;
+use kubeturn_core::stored;
+use serde::{Deserialize, Serialize};
+
+use super::Disk;
+
+pub const JOURNAL_FORMAT: u32 = 1;
+const FILE: &str = "journal.json";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Journal {
+    pub format: u32,
+    pub committed: Record,
+    /// The answer to the last order that was taken.
+    pub report: Option<Report>,
+    /// A change that has begun and is neither committed nor undone.
+    pub open: Option<Change>,
+}
+
+/// What the node runs, and what kubeturn owns in its manifests.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub node_uid: String,
+    pub revision: String,
+    pub owned: BTreeMap<Component, Vec<Owned>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub order: Order,
+    pub files: Vec<FileChange>,
+    /// These must be healthy again afterwards, whichever way it ends.
+    pub healthy_before: BTreeSet<Component>,
+    /// The UID of each component's pod before the change.
+    pub old_pods: BTreeMap<Component, String>,
+    /// Set when the undo begins.
+    pub undo: Option<Undo>,
+}
+
+impl Change {
+    pub fn components(&self) -> BTreeSet<Component> {
+        self.files.iter().map(|file| file.component).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileChange {
+    pub component: Component,
+    pub path: PathBuf,
+    pub mode: u32,
+    pub old: String,
+    pub new: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undo {
+    pub cause: Setback,
+    pub began: Timestamp,
+}
+
+/// Why an order did not succeed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setback {
+    pub outcome: Outcome,
+    pub message: String,
+}
+
+impl Setback {
+    pub fn new(outcome: Outcome, message: impl Into<String>) -> Self {
+        Self { outcome, message: message.into() }
+    }
+
+    pub fn report(&self, attempt: u64) -> Report {
+        Report::new(attempt, self.outcome, &self.message)
+    }
+}
+
+/// Whatever goes wrong with the host's own files and programs.
+impl From<anyhow::Error> for Setback {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(Outcome::HostUnfit, format!("{error:#}"))
+    }
+}
+
+impl Journal {
+    pub fn load(disk: &impl Disk, folder: &Path) -> Result<Self> {
+        let path = folder.join(FILE);
+        let load = || match disk.read(&path)? {
+            Some(bytes) => Ok(stored::decode(&bytes, JOURNAL_FORMAT)?),
+            None => anyhow::Ok(Self { format: JOURNAL_FORMAT, committed: Record::default(), report: None, open: None }),
+        };
+        load().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub(super) fn save(&self, disk: &impl Disk, folder: &Path) -> Result<()> {
+        let path = folder.join(FILE);
+        disk.replace(&path, &serde_json::to_vec_pretty(self)?, 0o600)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn attempt(&self) -> u64 {
+        self.report.as_ref().map_or(0, |report| report.attempt)
+    }
+
+    pub fn restore_failed(&self) -> bool {
+        self.report.as_ref().is_some_and(|report| report.outcome == Outcome::RestoreFailed)
+    }
+}

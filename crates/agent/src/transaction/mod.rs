@@ -1,0 +1,193 @@
+//! Changes a node's files so that, whatever fails and whenever, they end all old or all new.
+//!
+//! The old bytes are in the journal before the first write. A journal with an open change means that it was never
+//! committed, so whoever finds one undoes it: the same unit after a failure, its successor after a kill, or the boot
+//! unit after a power cut.
+
+mod disk;
+mod journal;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use kubeturn_api::{Component, EtcdView, Outcome, Report};
+use kubeturn_core::list;
+
+pub use disk::{Disk, RealDisk};
+pub use journal::{Change, FileChange, JOURNAL_FORMAT, Journal, Record, Setback, Undo};
+
+/// The scheduler and controller manager exit if they start while the API server is down, so they go second.
+const WAVES: [[Component; 2]; 2] =
+    [[Component::Etcd, Component::ApiServer], [Component::ControllerManager, Component::Scheduler]];
+
+/// The processes behind the files.
+#[expect(async_fn_in_trait, reason = "the transaction runs on one thread")]
+pub trait Machine {
+    /// Waits until these components run from the files that were written at `written`.
+    async fn await_restart(
+        &mut self,
+        change: &Change,
+        components: &BTreeSet<Component>,
+        written: Timestamp,
+    ) -> Result<(), Setback>;
+    /// Checks that the whole node works and stays up.
+    async fn confirm(&mut self, change: &Change) -> Result<(), Setback>;
+    /// The same after an undo, for the files that are there now.
+    async fn confirm_restored(&mut self, change: &Change, restored: Timestamp) -> Result<(), String>;
+    async fn etcd(&mut self) -> Option<EtcdView>;
+}
+
+pub struct Transaction<'a, D> {
+    disk: &'a D,
+    folder: &'a Path,
+    pub journal: Journal,
+}
+
+impl<'a, D: Disk> Transaction<'a, D> {
+    pub fn load(disk: &'a D, folder: &'a Path) -> Result<Self> {
+        Ok(Self { disk, folder, journal: Journal::load(disk, folder)? })
+    }
+
+    /// Records a report and changes nothing else.
+    pub fn report(&mut self, report: Report) -> Result<()> {
+        self.save(Journal { report: Some(report), ..self.journal.clone() })
+    }
+
+    /// Only what has reached the disk is remembered.
+    fn save(&mut self, journal: Journal) -> Result<()> {
+        if let Some(report) = &journal.report {
+            tracing::info!("attempt {}: {:?} {}", report.attempt, report.outcome, report.message);
+        }
+        journal.save(self.disk, self.folder)?;
+        self.journal = journal;
+        Ok(())
+    }
+
+    /// An error means that the journal could not be written. The outcome is in the journal.
+    pub async fn run(&mut self, machine: &mut impl Machine, change: Change, record: Record) -> Result<()> {
+        let attempt = change.order.attempt;
+        let report = Some(Report::new(attempt, Outcome::Working, "writing"));
+        self.save(Journal { report, open: Some(change.clone()), ..self.journal.clone() })?;
+        let changed = async {
+            self.change(machine, &change).await?;
+            let message = if change.files.is_empty() { "nothing had to restart" } else { "verified" };
+            let report = Report::new(attempt, Outcome::Succeeded, message);
+            Ok(self.close(machine, &change, record, report).await?)
+        };
+        match changed.await {
+            Ok(()) => Ok(()),
+            Err(cause) => self.undo(machine, cause).await,
+        }
+    }
+
+    async fn change(&mut self, machine: &mut impl Machine, change: &Change) -> Result<(), Setback> {
+        let working = |step: &str| Report::new(change.order.attempt, Outcome::Working, step);
+        // With the old bytes ready beside each file, a restore is a rename and works on a full disk.
+        for file in &change.files {
+            let spare = disk::hidden(&file.path, "old");
+            let staged = self.disk.write(&spare, file.old.as_bytes(), file.mode).and_then(|()| self.disk.sync(&spare));
+            staged.with_context(|| format!("cannot write {}", spare.display()))?;
+        }
+        for wave in WAVES {
+            let components = &change.components() & &wave.into();
+            if components.is_empty() {
+                continue;
+            }
+            self.report(working(&format!("restarting {}", list(&components))))?;
+            let written = Timestamp::now();
+            for file in change.files.iter().filter(|file| components.contains(&file.component)) {
+                if !self.holds(&file.path, &file.old)? {
+                    return Err(Setback::new(
+                        Outcome::Interrupted,
+                        format!("someone else changed {}", file.path.display()),
+                    ));
+                }
+                let replaced = self.disk.replace(&file.path, file.new.as_bytes(), file.mode);
+                replaced.with_context(|| format!("cannot write {}", file.path.display()))?;
+            }
+            machine.await_restart(change, &components, written).await?;
+        }
+        self.report(working("verifying"))?;
+        machine.confirm(change).await
+    }
+
+    async fn close(
+        &mut self,
+        machine: &mut impl Machine,
+        change: &Change,
+        committed: Record,
+        report: Report,
+    ) -> Result<()> {
+        let report = Report { restarts: change.components(), etcd: machine.etcd().await, ..report };
+        self.save(Journal { committed, report: Some(report), open: None, format: JOURNAL_FORMAT })?;
+        for file in &change.files {
+            for purpose in ["old", "new"] {
+                let _ = self.disk.remove(&disk::hidden(&file.path, purpose));
+            }
+        }
+        Ok(())
+    }
+
+    /// Undoes the open change, if there is one. `cause` counts only if the journal does not have one yet.
+    pub async fn undo(&mut self, machine: &mut impl Machine, cause: Setback) -> Result<()> {
+        let restored = self.restore_files(cause);
+        let Some(change @ Change { undo: Some(undo), .. }) = &self.journal.open.clone() else { return Ok(()) };
+        let verified = match restored {
+            Ok(()) => machine.confirm_restored(change, undo.began).await,
+            Err(error) => Err(format!("{error:#}")),
+        };
+        let (attempt, cause) = (change.order.attempt, undo.cause.message.trim_end_matches('.'));
+        if let Err(why) = verified {
+            return self.report(Report::new(
+                attempt,
+                Outcome::RestoreFailed,
+                &format!("{cause}. After the undo, {why}"),
+            ));
+        }
+        let is_foreign = |file: &&FileChange| !self.holds(&file.path, &file.old).unwrap_or(false);
+        let sequel = match list(change.files.iter().filter(is_foreign).map(|file| file.path.display())) {
+            _ if change.files.is_empty() => String::new(),
+            none if none.is_empty() => ". The node is back on its previous configuration.".into(),
+            foreign => format!(". The node is healthy; someone else's edit of {foreign} was left in place."),
+        };
+        let report = Report::new(attempt, undo.cause.outcome, &format!("{cause}{sequel}"));
+        self.close(machine, change, self.journal.committed.clone(), report).await
+    }
+
+    /// The part of an undo that needs no running process, which is all that the boot unit does.
+    pub fn restore_files(&mut self, cause: Setback) -> Result<()> {
+        let Some(mut change) = self.journal.open.clone() else { return Ok(()) };
+        if change.undo.is_none() {
+            let report = Report::new(change.order.attempt, Outcome::Working, &format!("undoing: {}", cause.message));
+            change.undo = Some(Undo { cause, began: Timestamp::now() });
+            self.journal.open = Some(change.clone());
+            // The files matter more than the reason, so a full disk does not stop this.
+            if let Err(error) = self.report(report) {
+                tracing::warn!("{error:#}");
+            }
+        }
+        let results: Vec<_> = change.files.iter().map(|file| self.restore(file)).collect();
+        results.into_iter().collect()
+    }
+
+    /// Only over bytes that kubeturn wrote: anything else is a person's repair or kubeadm's upgrade.
+    fn restore(&self, file: &FileChange) -> Result<()> {
+        let spare = disk::hidden(&file.path, "old");
+        let restored = if !self.holds(&file.path, &file.new)? {
+            // An earlier try may have renamed it and been killed before the sync.
+            self.disk.sync(file.path.parent().unwrap_or(&file.path))
+        } else if self.holds(&spare, &file.old)? {
+            self.disk.put(&spare, &file.path)
+        } else {
+            self.disk.replace(&file.path, file.old.as_bytes(), file.mode)
+        };
+        restored.with_context(|| format!("cannot restore {}", file.path.display()))
+    }
+
+    fn holds(&self, path: &Path, content: &str) -> Result<bool> {
+        let bytes = self.disk.read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(bytes.as_deref() == Some(content.as_bytes()))
+    }
+}

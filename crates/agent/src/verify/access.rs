@@ -1,0 +1,217 @@
+//! Checks that a healthy-looking API server still serves the cluster's own parts, and kubeturn's undo.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use kube::config::AuthInfo;
+use kubeturn_api::{Component, Order, Task};
+use kubeturn_core::manifest::{Manifest, Plan};
+use kubeturn_core::{items, text, yaml};
+use serde_json::{Value, json};
+
+use super::target::{Look, Streak};
+use crate::host::http::{self, Answer, Http};
+use crate::host::node::Node;
+use crate::layout;
+
+/// The server is ready by now, so only a cache or a webhook can still be catching up.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// Outlasts any change. It is for an account with no rights and is never written down.
+const TOKEN_SECONDS: u32 = 24 * 3600;
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+
+enum Check {
+    Credentials {
+        who: &'static str,
+        file: &'static str,
+        path: String,
+    },
+    OldToken(String),
+    NewToken,
+    Admitted {
+        path: String,
+        object: Value,
+    },
+    /// The path of a resource that was encrypted.
+    Readable(String),
+}
+
+#[derive(Default)]
+pub struct Access {
+    endpoint: String,
+    /// Those that passed before the change and have yet to pass after it.
+    pending: Vec<Check>,
+    failing: Streak,
+}
+
+impl Access {
+    pub async fn baseline(node: &Node, order: &Order, plans: &[Plan]) -> Self {
+        let mut access = Self { endpoint: node.endpoint.to_string(), ..Self::default() };
+        let credentials = |who, file, path| Check::Credentials { who, file, path };
+        let mut checks = vec![
+            credentials("the kubelet", "kubelet.conf", format!("/api/v1/nodes/{}", order.node)),
+            credentials("the scheduler", "scheduler.conf", format!("{LEASES}/kube-scheduler")),
+            credentials(
+                "the controller manager",
+                "controller-manager.conf",
+                format!("{LEASES}/kube-controller-manager"),
+            ),
+        ];
+        // A token from the revision that is being undone may rightly stop working.
+        if order.task != Task::Undo {
+            checks.extend(access.mint().await.map(Check::OldToken));
+        }
+        checks.push(Check::NewToken);
+        checks.extend(admissions(&order.agent_job));
+        for plan in plans.iter().filter(|plan| plan.after.component == Component::ApiServer) {
+            checks.extend(access.encrypted(plan).await.unwrap_or_default().into_iter().map(Check::Readable));
+        }
+        for check in checks {
+            match access.run(&check).await {
+                Ok(()) => access.pending.push(check),
+                Err(error) => tracing::warn!("not required of this change, since the API server already {error:#}"),
+            }
+        }
+        access
+    }
+
+    /// `None` once all have passed.
+    pub async fn check(&mut self) -> Option<Look> {
+        while let Some(check) = self.pending.first() {
+            if let Err(error) = self.run(check).await {
+                let why = format!("{error:#}");
+                return Some(if self.failing.lasts(true, PATIENCE) { Look::Failed(why) } else { Look::Waiting(why) });
+            }
+            self.pending.remove(0);
+            self.failing = Streak::default();
+        }
+        None
+    }
+
+    async fn client(&self, file: &str) -> Result<Http> {
+        Http::direct(http::kubeconfig(Path::new(layout::KUBERNETES).join(file)).await?, &self.endpoint)
+    }
+
+    async fn admin(&self) -> Result<Http> {
+        self.client("admin.conf").await
+    }
+
+    /// The error completes a sentence about the API server.
+    async fn run(&self, check: &Check) -> Result<()> {
+        match check {
+            Check::Credentials { who, file, path } => {
+                let read = async {
+                    let answer = self.client(file).await?.get(path, &[]).await?;
+                    // Only a request that was allowed learns that the object is missing.
+                    if answer.status == 404 { Ok(()) } else { granted(&answer).map(drop) }
+                };
+                read.await.with_context(|| format!("refuses {who}"))
+            }
+            Check::OldToken(token) => {
+                self.present(token).await.context("refuses a token that was issued before the change")
+            }
+            Check::NewToken => {
+                async { self.present(&self.mint().await?).await }.await.context("does not issue tokens that it accepts")
+            }
+            Check::Admitted { path, object } => {
+                let answer = async { self.admin().await?.post(&format!("{path}?dryRun=All"), object).await }.await;
+                let answer = answer.context("does not answer a dry run")?;
+                let uninstalled = ["is being terminated", "error looking up service account", "namespaces \\\""];
+                let admitted = answer.is_ok() || uninstalled.iter().any(|words| answer.body.contains(words));
+                ensure!(admitted, "would not admit kubeturn's agent, which an undo needs: {}", answer.complaint());
+                Ok(())
+            }
+            Check::Readable(path) => {
+                self.read_all(path).await.with_context(|| format!("cannot read the stored {path}"))
+            }
+        }
+    }
+
+    async fn mint(&self) -> Result<String> {
+        let request = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
+        let answer =
+            self.admin().await?.post("/api/v1/namespaces/kube-system/serviceaccounts/default/token", &request).await?;
+        Ok(text(&granted(&answer)?["status"]["token"]).into())
+    }
+
+    async fn present(&self, token: &str) -> Result<()> {
+        let mut config = http::kubeconfig(layout::ADMIN_KUBECONFIG).await?;
+        config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
+        let answer = Http::direct(config, &self.endpoint)?.get("/version", &[]).await?;
+        ensure!(answer.status != 401, "{}", answer.complaint());
+        Ok(())
+    }
+
+    /// The resources that the old encryption configuration covers, if the change replaces it. `/readyz` notices
+    /// unreadable Secrets, but no other resource.
+    async fn encrypted(&self, plan: &Plan) -> Result<Vec<String>> {
+        let file = |manifest: &Manifest| manifest.host_path(Path::new(&manifest.value("encryption-provider-config")?));
+        let Some(old) = file(&plan.before).filter(|old| Some(old) != file(&plan.after).as_ref()) else {
+            return Ok(Vec::new());
+        };
+        let config = yaml::parse(&std::fs::read_to_string(old)?)?;
+        let patterns: Vec<_> =
+            items(&config["resources"]).iter().flat_map(|entry| items(&entry["resources"])).map(text).collect();
+        let covered = |name: &str, group: &str| {
+            let parts = patterns.iter().map(|pattern| pattern.split_once('.').unwrap_or((pattern, "")));
+            parts.into_iter().any(|(n, g)| (n == "*" || n == name) && (g == "*" || g == group))
+        };
+
+        let admin = self.admin().await?;
+        let groups = granted(&admin.get("/apis", &[]).await?)?;
+        let versions = items(&groups["groups"])
+            .iter()
+            .map(|g| (text(&g["name"]), format!("/apis/{}", text(&g["preferredVersion"]["groupVersion"]))));
+        let mut paths = Vec::new();
+        for (group, base) in versions.chain([("", "/api/v1".into())]) {
+            let resources = admin.get(&base, &[]).await?.json();
+            let listable = items(&resources["resources"])
+                .iter()
+                .filter(|resource| items(&resource["verbs"]).contains(&"list".into()));
+            paths.extend(
+                listable
+                    .map(|r| text(&r["name"]))
+                    .filter(|name| covered(name, group))
+                    .map(|name| format!("{base}/{name}")),
+            );
+        }
+        Ok(paths)
+    }
+
+    /// Asks for metadata only, so that no Secret passes through here.
+    async fn read_all(&self, path: &str) -> Result<()> {
+        let admin = self.admin().await?;
+        let accept = [("accept".into(), "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1".into())];
+        let mut next = String::new();
+        loop {
+            let page = granted(&admin.get(&format!("{path}?limit=500&continue={next}"), &accept).await?)?;
+            next = text(&page["metadata"]["continue"]).into();
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn granted(answer: &Answer) -> Result<Value> {
+    ensure!(answer.is_ok(), "{}", answer.complaint());
+    Ok(answer.json())
+}
+
+/// The agent's Job, and the pod that it would make.
+fn admissions(job: &Value) -> [Check; 2] {
+    let namespace = text(&job["metadata"]["namespace"]);
+    let metadata = json!({"generateName": "kubeturn-dry-run-", "labels": job["metadata"]["labels"]});
+    let object = |api: &str, kind: &str, spec: &Value| json!({"apiVersion": api, "kind": kind, "metadata": metadata, "spec": spec});
+    [
+        Check::Admitted {
+            path: format!("/apis/batch/v1/namespaces/{namespace}/jobs"),
+            object: object("batch/v1", "Job", &job["spec"]),
+        },
+        Check::Admitted {
+            path: format!("/api/v1/namespaces/{namespace}/pods"),
+            object: object("v1", "Pod", &job["spec"]["template"]["spec"]),
+        },
+    ]
+}

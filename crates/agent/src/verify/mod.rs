@@ -1,0 +1,181 @@
+//! Verifies the processes behind a change: not the files, and not the mirror pods.
+//!
+//! Components are looked at in the order in which they depend on each other, and a look ends at the first that is
+//! not healthy. So a crash is blamed on a component only if what it needs was healthy when it started.
+
+mod access;
+mod target;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kubeturn_api::{Component, EtcdView, Order, Outcome};
+use kubeturn_core::manifest::Plan;
+use tokio::time::Instant;
+
+use crate::host::node::Node;
+use crate::host::{self, http};
+use crate::transaction::{Change, Machine, Setback};
+use access::Access;
+use target::{Look, Pod, Target};
+
+const POLL: Duration = Duration::from_millis(250);
+/// With nothing restarted, a process that is not there soon has another problem.
+const UNCHANGED_PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Verifier {
+    node: Node,
+    node_timeout: Duration,
+    min_ready: Duration,
+    /// Set by the first restart, and shared by all that follow.
+    deadline: Option<Instant>,
+    /// The components that have been restarted so far.
+    restarted: Vec<Target>,
+    access: Access,
+}
+
+impl Verifier {
+    pub fn new(node: Node, order: &Order) -> Self {
+        let (node_timeout, min_ready) = (order.node_timeout.unsigned_abs(), order.min_ready.unsigned_abs());
+        Self { node, node_timeout, min_ready, deadline: None, restarted: Vec::new(), access: Access::default() }
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Notes what works before the change. Only that is required of it.
+    pub async fn take_baseline(&mut self, order: &Order, plans: &[Plan]) {
+        if plans.iter().any(|plan| plan.after.component <= Component::ApiServer) {
+            self.access = Access::baseline(&self.node, order, plans).await;
+        }
+    }
+
+    /// Waits for the restarted components, and for those up to `last` that were healthy before.
+    async fn await_node(&mut self, change: &Change, last: Component, hold: Duration) -> Result<(), Setback> {
+        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + self.node_timeout);
+        let mut targets = self.restarted.clone();
+        for &component in change.healthy_before.iter().filter(|component| **component <= last) {
+            if !change.components().contains(&component) {
+                targets.push(Target::live(component, Pod::Any)?);
+            }
+        }
+        targets.sort_by_key(Target::component);
+        match self.watch(&mut targets, deadline, hold).await {
+            Ok(()) => {
+                targets.retain(|target| change.components().contains(&target.component()));
+                self.restarted = targets;
+                Ok(())
+            }
+            Err(why) => Err(blame(change, why).await),
+        }
+    }
+
+    /// Returns once every target has been healthy, with the same process, for `hold`.
+    async fn watch(&mut self, targets: &mut [Target], deadline: Instant, hold: Duration) -> Result<(), String> {
+        let mut steady: Option<(Vec<String>, Instant)> = None;
+        loop {
+            match self.look(targets).await? {
+                Ok(containers) => {
+                    let (_, since) = steady.insert(
+                        steady.clone().filter(|(old, _)| *old == containers).unwrap_or((containers, Instant::now())),
+                    );
+                    if since.elapsed() >= hold {
+                        return Ok(());
+                    }
+                }
+                Err(why) if Instant::now() >= deadline => return Err(format!("{why}, and time ran out")),
+                Err(_) => steady = None,
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// The outer error is final. The inner one is what to wait for.
+    async fn look(&mut self, targets: &mut [Target]) -> Result<Result<Vec<String>, String>, String> {
+        for target in targets.iter_mut() {
+            target.hasten(&self.node).await;
+        }
+        let mut containers = Vec::new();
+        for index in 0..targets.len() {
+            let component = targets[index].component();
+            let mut look = targets[index].look(&self.node).await;
+            if component == Component::ApiServer && matches!(look, Look::Healthy(_)) {
+                look = self.access.check().await.unwrap_or(look);
+            }
+            match look {
+                Look::Healthy(container) => containers.push(container),
+                Look::Failed(why) => return Err(format!("{component} {why}")),
+                Look::Waiting(why) => {
+                    if component <= Component::ApiServer {
+                        targets[index + 1..].iter_mut().for_each(Target::excuse);
+                    }
+                    return Ok(Err(format!("{component} {why}")));
+                }
+            }
+        }
+        Ok(Ok(containers))
+    }
+}
+
+/// Tells a failure of the change from a failure of its surroundings, which is worth another try.
+async fn blame(change: &Change, why: String) -> Setback {
+    let peers = &change.order.peers;
+    let reached = futures::future::join_all(peers.iter().map(|peer| http::accepts_connections(peer))).await;
+    if !host::is_active("kubelet.service").await {
+        Setback::new(Outcome::Interrupted, format!("kubelet.service stopped in mid-change: {why}"))
+    } else if !peers.is_empty() && !reached.contains(&true) {
+        Setback::new(Outcome::Interrupted, format!("the node could not reach any other control-plane node: {why}"))
+    } else {
+        Setback::new(Outcome::RolledBack, why)
+    }
+}
+
+impl Machine for Verifier {
+    async fn await_restart(
+        &mut self,
+        change: &Change,
+        components: &BTreeSet<Component>,
+        written: Timestamp,
+    ) -> Result<(), Setback> {
+        for &component in components {
+            let old = change.old_pods.get(&component).cloned();
+            self.restarted.push(Target::live(component, Pod::New { old, written })?);
+        }
+        self.await_node(change, Component::ApiServer, Duration::ZERO).await
+    }
+
+    async fn confirm(&mut self, change: &Change) -> Result<(), Setback> {
+        if !change.files.is_empty() {
+            self.await_node(change, Component::Scheduler, self.min_ready).await?;
+        }
+        // A manifest that was right already proves nothing about its process.
+        let unchanged =
+            change.order.settings.control_plane.keys().filter(|component| !change.components().contains(component));
+        let mut targets =
+            unchanged.map(|component| Target::live(*component, Pod::Any)).collect::<Result<Vec<_>, _>>()?;
+        let running = self.watch(&mut targets, Instant::now() + UNCHANGED_PATIENCE, Duration::ZERO).await;
+        running.map_err(|why| {
+            Setback::new(if change.files.is_empty() { Outcome::Deferred } else { Outcome::Interrupted }, why)
+        })
+    }
+
+    async fn confirm_restored(&mut self, change: &Change, restored: Timestamp) -> Result<(), String> {
+        if change.files.is_empty() {
+            return Ok(());
+        }
+        self.access = Access::default();
+        let mut targets = Vec::new();
+        for &component in &change.healthy_before {
+            let old = change.old_pods.get(&component).cloned();
+            let pod = if change.components().contains(&component) { Pod::Restored { old, restored } } else { Pod::Any };
+            targets.push(Target::live(component, pod).map_err(|error| format!("{error:#}"))?);
+        }
+        self.watch(&mut targets, Instant::now() + self.node_timeout, self.min_ready).await
+    }
+
+    async fn etcd(&mut self) -> Option<EtcdView> {
+        Some(self.node.etcd_cluster().await?.view)
+    }
+}

@@ -1,0 +1,69 @@
+//! Performs what the core decided.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
+use kubeturn_api::names;
+use kubeturn_core::rollout::{self, Effect};
+use kubeturn_core::yaml;
+use serde_json::{Value, json};
+
+use crate::error::Action;
+use crate::observe::{CLUSTER_CONFIGURATION, KUBEADM_CONFIG, Observed, cluster_configuration};
+use crate::{Controller, Error, drain, jobs, ledger};
+
+impl Controller {
+    pub(crate) async fn perform(&self, effect: &Effect, observed: &Observed) -> Result<(), Error> {
+        let client = &self.connection.client();
+        let seen = &observed.snapshot;
+        match effect {
+            Effect::SaveLedger(ledger) => ledger::write(client, ledger, observed.ledger.as_ref()).await?,
+            Effect::Cordon { node, attempt } => {
+                let annotations = json!({names::CORDONED_FOR: attempt.to_string()});
+                self.patch_node(seen.node(node), annotations, json!({"unschedulable": true})).await?;
+            }
+            Effect::Release { node, attempt } => {
+                let node = seen.node(node);
+                let annotations = json!({names::CORDONED_FOR: null, names::RELEASED: attempt.to_string()});
+                let is_ours = node.is_some_and(|node| node.cordoned_for.is_some());
+                self.patch_node(node, annotations, if is_ours { json!({"unschedulable": null}) } else { json!({}) })
+                    .await?;
+            }
+            Effect::Evict(pods) => {
+                for pod in pods {
+                    // A refusal shows in the next survey.
+                    if drain::evict(client, pod, false).await?.is_none() {
+                        tracing::info!("evicted the pod {}/{}", pod.namespace, pod.name);
+                    }
+                }
+            }
+            Effect::StartJobs(orders) => {
+                for order in orders {
+                    self.ensure_node_state(&order.node, observed).await?;
+                    let endpoint = seen.node(&order.node).and_then(|node| node.endpoint.as_ref());
+                    self.agent.start(client, order, endpoint).await?;
+                }
+            }
+            Effect::DeleteJob(name) => jobs::delete(client, name).await?,
+            Effect::Publish { config, attempt } => {
+                let mut object = observed.kubeadm.clone().unwrap_or_default();
+                let text = yaml::rewrite(cluster_configuration(&object).map_or("", String::as_str), config)?;
+                object.data.get_or_insert_default().insert(CLUSTER_CONFIGURATION.into(), text);
+                object.annotations_mut().insert(names::PUBLISHED.into(), attempt.to_string());
+                let written =
+                    ledger::config_maps(client).replace(KUBEADM_CONFIG, &PostParams::default(), &object).await;
+                written.action("update kubeadm-config")?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn patch_node(&self, node: Option<&rollout::Node>, annotations: Value, spec: Value) -> Result<(), Error> {
+        let Some(node) = node else { return Ok(()) };
+        let patch =
+            json!({"metadata": {"resourceVersion": node.resource_version, "annotations": annotations}, "spec": spec});
+        let nodes = Api::<Node>::all(self.connection.client());
+        let patched = nodes.patch(&node.name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        patched.map(drop).action(format!("cordon or uncordon {}", node.name))
+    }
+}

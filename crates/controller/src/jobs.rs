@@ -1,0 +1,128 @@
+//! The agent Jobs: what they look like, and how they are doing.
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::{Api, Client, ResourceExt};
+use kubeturn_api::{Order, names};
+use kubeturn_core::rollout::{self, JobState};
+use serde_json::{Value, json};
+
+use crate::Error;
+use crate::error::Action;
+
+/// Time to read a finished Job's log.
+const KEEP_SECONDS: u32 = 600;
+
+#[derive(Clone, Debug)]
+pub struct AgentTemplate {
+    pub image: String,
+    pub pull_policy: String,
+    pub service_account: String,
+}
+
+impl AgentTemplate {
+    fn job(&self, order: &Order, namespace: &str, endpoints: &[String]) -> Value {
+        let labels = json!({
+            "app.kubernetes.io/name": "kubeturn",
+            "app.kubernetes.io/component": "agent",
+            names::ATTEMPT: order.attempt.to_string(),
+        });
+        let container = json!({
+            "name": "agent",
+            "image": self.image,
+            "imagePullPolicy": self.pull_policy,
+            "args": ["courier", "--order=/order/order.json", format!("--api-servers={}", endpoints.join(","))],
+            "securityContext": {"privileged": true, "runAsUser": 0, "readOnlyRootFilesystem": true},
+            "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [{"name": "order", "mountPath": "/order", "readOnly": true}],
+        });
+        let order_file = json!({"path": "order.json", "fieldRef": {"fieldPath": format!("metadata.annotations['{}']", names::ORDER)}});
+        let pod = json!({
+            // With these it starts while the scheduler, the network plugin or DNS is broken.
+            "nodeName": order.node,
+            "hostNetwork": true,
+            "dnsPolicy": "Default",
+            "tolerations": [{"operator": "Exists"}],
+            "priorityClassName": "system-node-critical",
+            "hostPID": true,
+            "restartPolicy": "OnFailure",
+            "terminationGracePeriodSeconds": 1,
+            "enableServiceLinks": false,
+            "serviceAccountName": self.service_account,
+            "containers": [container],
+            "volumes": [{"name": "order", "downwardAPI": {"items": [order_file]}}],
+        });
+        json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": rollout::job_name(order.task, order.attempt), "namespace": namespace, "labels": labels},
+            "spec": {
+                "backoffLimit": 3,
+                "ttlSecondsAfterFinished": KEEP_SECONDS,
+                "template": {"metadata": {"labels": labels}, "spec": pod},
+            },
+        })
+    }
+
+    /// `own_endpoint` comes last, since that is the API server which the order may restart.
+    pub(crate) async fn start(
+        &self,
+        client: &Client,
+        order: &Order,
+        own_endpoint: Option<&String>,
+    ) -> Result<(), Error> {
+        let endpoints: Vec<_> = order.peers.iter().chain(own_endpoint).cloned().collect();
+        let mut job = self.job(order, client.default_namespace(), &endpoints);
+        let order = Order { agent_job: job.clone(), ..order.clone() };
+        job["spec"]["template"]["metadata"]["annotations"] = json!({names::ORDER: json!(order).to_string()});
+
+        let action = format!("start the agent on {}", order.node);
+        let job: Job = serde_json::from_value(job).map_err(kube::Error::SerdeError).action(&action)?;
+        Api::default_namespaced(client.clone()).create(&PostParams::default(), &job).await.action_unless(409, action)
+    }
+}
+
+pub(crate) async fn delete(client: &Client, name: &str) -> Result<(), Error> {
+    let jobs = Api::<Job>::default_namespaced(client.clone());
+    jobs.delete(name, &DeleteParams::background()).await.action_unless(404, format!("delete the Job {name}"))
+}
+
+pub(crate) async fn read(client: &Client) -> Result<Vec<rollout::Job>, Error> {
+    let ours = ListParams::default().labels(names::ATTEMPT);
+    let jobs = Api::<Job>::default_namespaced(client.clone()).list(&ours).await.action("list the agent Jobs")?;
+    let mut described = Vec::new();
+    for job in jobs {
+        let Some(attempt) = job.labels().get(names::ATTEMPT).and_then(|attempt| attempt.parse().ok()) else { continue };
+        let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let ended = conditions.any(|c| c.status == "True" && ["Complete", "Failed"].contains(&c.type_.as_str()));
+        let state = match (&job.metadata.deletion_timestamp, ended) {
+            (Some(_), _) => JobState::Deleting,
+            (None, true) => JobState::Ended,
+            (None, false) => JobState::Active,
+        };
+        let trouble = if state == JobState::Active { trouble(client, &job).await? } else { None };
+        described.push(rollout::Job { name: job.name_any(), attempt, state, trouble });
+    }
+    Ok(described)
+}
+
+/// Kubernetes' own words for why a Job has no running pod.
+async fn trouble(client: &Client, job: &Job) -> Result<Option<String>, Error> {
+    let uid = job.uid().unwrap_or_default();
+    let its_pods = ListParams::default().labels(&format!("batch.kubernetes.io/controller-uid={uid}"));
+    let pods = Api::<Pod>::default_namespaced(client.clone()).list(&its_pods).await.action("list the agent pods")?;
+    let Some(pod) = pods.iter().max_by_key(|pod| pod.creation_timestamp()) else {
+        let warnings = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
+        let events =
+            Api::<Event>::default_namespaced(client.clone()).list(&warnings).await.action("list a Job's Events")?;
+        return Ok(events.into_iter().find_map(|event| event.message));
+    };
+    let container = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()?.first());
+    Ok(container.and_then(|container| {
+        let waiting = container.state.as_ref()?.waiting.as_ref()?;
+        let last_words = container.last_state.as_ref().and_then(|state| state.terminated.as_ref()?.message.as_ref());
+        Some(format!("{}: {}", waiting.reason.as_ref()?, last_words.or(waiting.message.as_ref())?))
+    }))
+}

@@ -1,0 +1,90 @@
+//! Reads the control-plane nodes and their health.
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use kubeturn_api::{Component, names};
+use kubeturn_core::rollout;
+
+use crate::error::Action;
+use crate::{Connection, Error};
+
+pub(crate) const CONTROL_PLANE_NODES: &str = "node-role.kubernetes.io/control-plane";
+pub(crate) const STATIC_PODS: &str = "tier=control-plane";
+pub(crate) const MIRROR: &str = "kubernetes.io/config.mirror";
+const ZONE: &str = "topology.kubernetes.io/zone";
+const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
+
+pub(crate) async fn read(connection: &Connection, claimed: Option<&str>) -> Result<Vec<rollout::Node>, Error> {
+    let nodes = Api::<Node>::all(connection.client());
+    let mut all = nodes.list(&ListParams::default().labels(CONTROL_PLANE_NODES)).await.action("list the nodes")?.items;
+    if let Some(claimed) = claimed.filter(|claimed| all.iter().all(|node| node.name_any() != *claimed)) {
+        all.extend(nodes.get_opt(claimed).await.action(format!("read the Node {claimed}"))?);
+    }
+    let pods = Api::<Pod>::namespaced(connection.client(), names::KUBE_SYSTEM);
+    let pods = pods.list(&ListParams::default().labels(STATIC_PODS)).await.action("list the static pods")?.items;
+
+    let check = async |node: &Node| {
+        let mut node = describe(node, &pods);
+        // A mirror pod can be half a minute out of date, so the server itself is asked too.
+        if let Some(endpoint) = &node.endpoint
+            && node.is_ready()
+            && !connection.is_ready(endpoint).await
+        {
+            node.healthy.remove(&Component::ApiServer);
+        }
+        node
+    };
+    let nodes = futures::future::join_all(all.iter().map(check)).await;
+    let safe = nodes
+        .iter()
+        .filter(|n| n.is_ready() && n.healthy.contains(&Component::ApiServer) && Some(n.name.as_str()) != claimed);
+    connection.prefer(&safe.filter_map(|node| node.endpoint.as_ref()).collect::<Vec<_>>());
+    Ok(nodes)
+}
+
+pub(crate) fn ready_since(node: &Node) -> Option<jiff::Timestamp> {
+    let conditions = node.status.as_ref()?.conditions.as_ref()?;
+    let ready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status == "True")?;
+    Some(ready.last_transition_time.as_ref().map_or(jiff::Timestamp::UNIX_EPOCH, |time| time.0))
+}
+
+fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
+    let name = node.name_any();
+    let attempt = |key: &str| node.annotations().get(key).and_then(|value| value.parse().ok());
+    let mirror = |component: Component| {
+        let is_here = |pod: &Pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.as_ref() == Some(&name));
+        pods.iter().find(|pod| {
+            pod.name_any() == format!("{component}-{name}") && is_here(pod) && pod.annotations().contains_key(MIRROR)
+        })
+    };
+    let versioned = Component::ALL.into_iter().filter(|component| *component != Component::Etcd);
+    let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+    rollout::Node {
+        uid: node.uid().unwrap_or_default(),
+        resource_version: node.resource_version().unwrap_or_default(),
+        is_control_plane: node.labels().contains_key(CONTROL_PLANE_NODES),
+        zone: node.labels().get(ZONE).cloned().unwrap_or_default(),
+        addresses: addresses.map(|address| address.address.clone()).collect(),
+        ready_since: ready_since(node),
+        unschedulable: node.spec.as_ref().and_then(|spec| spec.unschedulable).unwrap_or(false),
+        cordoned_for: attempt(names::CORDONED_FOR),
+        released: attempt(names::RELEASED).unwrap_or(0),
+        healthy: Component::ALL.into_iter().filter(|component| mirror(*component).is_some_and(is_ready)).collect(),
+        endpoint: mirror(Component::ApiServer).and_then(|pod| pod.annotations().get(ENDPOINT).cloned()),
+        versions: versioned.filter_map(|component| version(mirror(component)?, component)).collect(),
+        name: name.clone(),
+    }
+}
+
+fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// The image's tag, if it is a version. A vendor's suffix does not count.
+fn version(pod: &Pod, component: Component) -> Option<String> {
+    let container = pod.spec.as_ref()?.containers.iter().find(|container| container.name == component.name())?;
+    let (_, tag) = container.image.as_ref()?.split('@').next()?.rsplit_once(":v")?;
+    Some(format!("v{}", tag.split(['-', '_']).next()?))
+}

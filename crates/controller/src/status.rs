@@ -1,0 +1,128 @@
+//! Writes status and Events. Nothing is written that has not changed.
+
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::runtime::events::{Event, EventType, Recorder};
+use kube::{Api, Resource, ResourceExt};
+use kubeturn_api::{ClusterConfig, ClusterConfigStatus, NodeState, NodeStateSpec, NodeStateStatus, names};
+use kubeturn_core::rollout::{Ledger, Progress, State};
+use kubeturn_core::status;
+use serde_json::json;
+
+use crate::error::Action;
+use crate::observe::Observed;
+use crate::{Controller, Error};
+
+/// The API's limit for an Event's text, in bytes.
+const NOTE_LIMIT: usize = 1024;
+
+impl Controller {
+    pub(crate) async fn write_status(
+        &self,
+        observed: &Observed,
+        ledger: &Ledger,
+        progress: &Progress,
+    ) -> Result<(), Error> {
+        // First, so that whoever waits for Ready finds them current.
+        let node_states = self.write_node_states(observed, ledger, progress).await;
+        if let Some(config) = &observed.config {
+            let previous = config.status.as_ref().map_or(&[][..], |status| &status.conditions);
+            let generation = config.metadata.generation.unwrap_or(0);
+            let status = status::cluster(&observed.snapshot, ledger, progress, generation, previous);
+            self.write_config_status(config, status, progress).await?;
+        }
+        node_states
+    }
+
+    /// Says so in status if the cluster cannot be observed for a reason that will not pass, as with missing rights.
+    pub(crate) async fn report_blindness(&self, error: &Error) {
+        let progress = match error {
+            Error::Ledger(_) => Progress::stalled("LedgerUnreadable", error.to_string()),
+            Error::Api { source, .. } if matches!(crate::error::code(source), Some(403 | 404)) => {
+                Progress::working("Retrying", error.to_string())
+            }
+            _ => return,
+        };
+        let Ok(Some(config)) = self.read_config().await else { return };
+        let mut status = config.status.clone().unwrap_or_default();
+        status.observed_generation = config.metadata.generation.unwrap_or(0);
+        status.conditions =
+            status::conditions(&progress, status.observed_generation, &status.conditions, jiff::Timestamp::now());
+        if let Err(error) = self.write_config_status(&config, status, &progress).await {
+            tracing::warn!("{error}");
+        }
+    }
+
+    async fn write_config_status(
+        &self,
+        config: &ClusterConfig,
+        status: ClusterConfigStatus,
+        progress: &Progress,
+    ) -> Result<(), Error> {
+        if config.status.as_ref() == Some(&status) {
+            return Ok(());
+        }
+        let ready = config.status.as_ref().and_then(|status| status.conditions.first());
+        let is_news = ready.is_none_or(|ready| ready.message != progress.message);
+        // The resourceVersion keeps a slow controller from overwriting a newer status.
+        let updated = ClusterConfig { status: Some(status), ..config.clone() };
+        let api = Api::<ClusterConfig>::all(self.connection.client());
+        let written = api.replace_status(names::CLUSTER, &PostParams::default(), &updated).await;
+        if written.is_ok() && is_news {
+            self.announce(config, progress).await;
+        }
+        written.action_unless(409, "write the ClusterConfig's status")
+    }
+
+    async fn announce(&self, config: &ClusterConfig, progress: &Progress) {
+        tracing::info!(reason = %progress.reason, "{}", progress.message);
+        let routine = ["Rehearsing", "CheckingEtcd", "Draining", "Applying", "Settling", "Releasing", "Publishing"];
+        let normal = progress.state == State::Ready || routine.contains(&progress.reason.as_str());
+        let event = Event {
+            type_: if normal { EventType::Normal } else { EventType::Warning },
+            reason: progress.reason.clone(),
+            note: Some(progress.message[..progress.message.floor_char_boundary(NOTE_LIMIT)].into()),
+            action: "Reconcile".into(),
+            secondary: None,
+        };
+        // A new recorder each time, since one that is kept folds Events that differ only in their text.
+        let recorder = Recorder::new(self.connection.client(), "kubeturn".into());
+        if let Err(error) = recorder.publish(&event, &config.object_ref(&())).await {
+            tracing::warn!("cannot record an Event: {error}");
+        }
+    }
+
+    /// Agents may not create their record, so it has to exist before their Job does.
+    pub(crate) async fn ensure_node_state(&self, node: &str, observed: &Observed) -> Result<(), Error> {
+        if observed.node_states.iter().any(|state| state.name_any() == node) {
+            return Ok(());
+        }
+        let api = Api::<NodeState>::all(self.connection.client());
+        let created = api.create(&PostParams::default(), &NodeState::new(node, NodeStateSpec {})).await;
+        created.action_unless(409, format!("create the NodeState {node}"))
+    }
+
+    async fn write_node_states(&self, observed: &Observed, ledger: &Ledger, progress: &Progress) -> Result<(), Error> {
+        let api = Api::<NodeState>::all(self.connection.client());
+        let seen = &observed.snapshot;
+        for node in &seen.nodes {
+            let existing = observed.node_states.iter().find(|state| state.name_any() == node.name);
+            let old =
+                existing.and_then(|state| state.status.clone()).map(|old| NodeStateStatus { report: None, ..old });
+            let new = status::node(node, ledger, progress);
+            if old.as_ref() != Some(&new) {
+                self.ensure_node_state(&node.name, observed).await?;
+                let patch = json!({"status": {"phase": new.phase, "revision": new.revision, "message": new.message}});
+                let patched = api.patch_status(&node.name, &PatchParams::default(), &Patch::Merge(patch)).await;
+                patched.action(format!("write the NodeState {}", node.name))?;
+            }
+        }
+        let is_claimed = |name: &String| ledger.claim.as_ref().is_some_and(|claim| claim.node == *name);
+        let names = observed.node_states.iter().map(ResourceExt::name_any);
+        for name in names.filter(|name| seen.node(name).is_none() && !is_claimed(name)) {
+            api.delete(&name, &DeleteParams::default())
+                .await
+                .action_unless(404, format!("delete the NodeState {name}"))?;
+        }
+        Ok(())
+    }
+}

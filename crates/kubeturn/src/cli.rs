@@ -1,0 +1,141 @@
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use kubeturn_agent::commands;
+use kubeturn_controller::{AgentTemplate, Connection, Controller};
+use kubeturn_core::yaml;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Changes the configuration of a running kubeadm cluster, one node at a time
+#[derive(Parser)]
+#[command(name = "kubeturn", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the controller, inside the cluster
+    Controller(ControllerArgs),
+    /// Look at or restore this host; needs root and no API server
+    #[command(subcommand)]
+    Node(NodeCommand),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// What an agent Job runs
+    #[command(hide = true)]
+    Courier {
+        #[arg(long)]
+        order: PathBuf,
+        #[arg(long, value_delimiter = ',')]
+        api_servers: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+struct ControllerArgs {
+    /// The image for agent Jobs, normally the controller's own
+    #[arg(long, env = "KUBETURN_AGENT_IMAGE")]
+    agent_image: String,
+    /// When nodes pull that image
+    #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
+    agent_pull_policy: String,
+    /// The service account of agent Jobs
+    #[arg(long, default_value = "kubeturn-agent")]
+    agent_service_account: String,
+    /// The node that this controller runs on, which is changed late
+    #[arg(long, env = "KUBETURN_NODE_NAME")]
+    node_name: Option<String>,
+    /// That node's address, where the first API server is tried
+    #[arg(long, env = "KUBETURN_NODE_ADDRESS")]
+    node_address: Option<IpAddr>,
+    /// That API server's port
+    #[arg(long, default_value_t = 6443)]
+    api_server_port: u16,
+}
+
+#[derive(Subcommand)]
+enum NodeCommand {
+    /// Show the node's revision, its last order and any change that is open
+    Status,
+    /// Undo the open change now and wait until the node is healthy
+    Restore,
+    #[command(hide = true)]
+    Run,
+    #[command(hide = true)]
+    Boot,
+    #[command(hide = true)]
+    Errand,
+    #[command(hide = true)]
+    Receive,
+    #[command(hide = true)]
+    Stage,
+    #[command(hide = true)]
+    Enter {
+        root: PathBuf,
+        user: u32,
+        group: u32,
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+}
+
+impl Cli {
+    pub async fn run(self) -> Result<()> {
+        match self.command {
+            Command::Controller(args) => args.run().await,
+            Command::Node(command) => Box::pin(command.run()).await,
+            Command::Crds => {
+                for crd in kubeturn_api::crds() {
+                    print!("---\n{}", yaml::emit(&crd)?);
+                }
+                Ok(())
+            }
+            Command::Courier { order, mut api_servers } => {
+                api_servers.retain(|endpoint| !endpoint.is_empty());
+                kubeturn_agent::courier(Connection::in_cluster(&api_servers)?.client(), &order).await
+            }
+        }
+    }
+}
+
+impl ControllerArgs {
+    async fn run(self) -> Result<()> {
+        let local = self.node_address.map(|address| SocketAddr::new(address, self.api_server_port).to_string());
+        let controller = Controller {
+            connection: Connection::in_cluster(local.as_slice())?,
+            agent: AgentTemplate {
+                image: self.agent_image,
+                pull_policy: self.agent_pull_policy,
+                service_account: self.agent_service_account,
+            },
+            own_node: self.node_name,
+        };
+        // Process 1 of a container ignores a signal that it does not handle.
+        let mut stop = signal(SignalKind::terminate())?;
+        tokio::select! {
+            () = controller.run() => {}
+            _ = stop.recv() => {}
+        }
+        Ok(())
+    }
+}
+
+impl NodeCommand {
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Status => print!("{}", commands::status()?),
+            Self::Restore => print!("{}", commands::restore().await?),
+            Self::Run => commands::run().await?,
+            Self::Boot => commands::boot()?,
+            Self::Errand => kubeturn_agent::errand().await?,
+            Self::Receive => kubeturn_agent::receive().await?,
+            Self::Stage => kubeturn_agent::stage().await?,
+            Self::Enter { root, user, group, command } => match kubeturn_agent::enter(&root, user, group, &command)? {},
+        }
+        Ok(())
+    }
+}
