@@ -20,7 +20,8 @@ up() {
     die "cluster '$NAME' exists: run 'lab down' first, or set LAB_NAME"
   fi
 
-  trap down EXIT
+  # Disowning keeps bash from reporting the job that `down` kills.
+  trap 'disown -a; down' EXIT
   trap 'exit 129' HUP
   trap 'exit 130' INT
   trap 'exit 143' TERM

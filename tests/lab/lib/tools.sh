@@ -38,7 +38,10 @@ fetch_from_micromamba() {
     esac
   done
   mapfile -t packages < <(printf '%s\n' "${packages[@]}" | sort -u)
-  CONDA_PKGS_DIRS=$LAB/mamba/pkgs XDG_CACHE_HOME=$LAB/mamba/cache MAMBA_REGISTER_ENVS=false \
+  # It would list the environment in the user's home folder. Their mirror settings still count.
+  [[ ! -e ~/.condarc ]] || export CONDARC=${CONDARC:-~/.condarc}
+  [[ ! -e ~/.mambarc ]] || export MAMBARC=${MAMBARC:-~/.mambarc}
+  HOME=$LAB/mamba XDG_CACHE_HOME=$LAB/mamba/cache \
     micromamba create -y -q -r "$LAB/mamba" -p "$SCRATCH/env" --override-channels -c conda-forge "${packages[@]}" </dev/null >&2 ||
     die "micromamba could not install ${packages[*]}: try LAB_SOURCE=releases"
   for program; do mv "$SCRATCH/env/bin/$program" "$TOOLS/bin/"; done
