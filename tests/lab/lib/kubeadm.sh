@@ -38,6 +38,7 @@ build_cluster() {
 
   kube wait --for=condition=Ready nodes --all --timeout=180s >/dev/null
   kube -n kube-system rollout status deployment/coredns --timeout=180s >/dev/null
+  kube -n kube-system rollout status daemonset/kube-proxy --timeout=180s >/dev/null
   # A node turns Ready before its static pods show up, and a test must not take their start for a restart.
   for node in "${planes[@]}"; do
     wait_for 180 kube -n kube-system get pods kube-{apiserver,controller-manager,scheduler}-"$node"
