@@ -5,6 +5,7 @@
 
 pub mod diagnosis;
 pub mod drain;
+pub mod fields;
 pub mod guards;
 pub mod kubeadm;
 pub mod manifest;

@@ -1,0 +1,42 @@
+//! Drives a lab cluster as a user would: with kubectl, helm and a shell on the nodes.
+#![expect(clippy::missing_panics_doc, reason = "a helper fails its test by panicking")]
+
+mod cluster;
+mod config;
+mod monitor;
+mod node;
+
+use std::time::{Duration, Instant};
+
+pub use cluster::Cluster;
+pub use config::{Status, arg, args, with};
+pub use monitor::{Monitor, Record, Writer};
+pub use node::{COMPONENTS, Node};
+
+/// Far above any expected wait, so that only a hang reaches it.
+const PATIENCE: Duration = Duration::from_mins(15);
+
+/// Polls until `check` returns something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(700));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut check: impl FnMut() -> bool) {
+    eventually(what, || check().then_some(()));
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in: {text}");
+    }
+}

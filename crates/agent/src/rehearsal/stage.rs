@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use kubeturn_api::{Component, Guard};
 use kubeturn_core::manifest::Manifest;
-use kubeturn_core::{diagnosis, items, text};
+use kubeturn_core::{diagnosis, fields, items, text};
 use rustix::mount::{MountFlags, mount};
 use serde_json::{Value, json};
 
@@ -66,9 +66,13 @@ impl Stage<'_> {
                 Some((Guard::RehearsalInconclusive, format!("cannot be rehearsed: {error:#}")))
             });
             let passed = problem.is_none();
-            problem
-                .map_or(Ok(()), |(guard, why)| verdict(player.component, guard, why, &script.accept_risks))
-                .map(|()| passed)
+            if let (Some((guard, why)), Some(changed)) = (problem, &player.changed) {
+                let [before, after] =
+                    [&player.present, changed].map(|pod| Manifest { component: player.component, pod: pod.clone() });
+                let why = format!("{why}. {}", fields::blame(&fields::changed(&before, &after)));
+                verdict(player.component, guard, why, &script.accept_risks)?;
+            }
+            Ok::<_, Setback>(passed)
         };
         // Most mistakes show in a second, with no other component running.
         let mut parses = Vec::new();

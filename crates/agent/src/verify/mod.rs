@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubeturn_api::{Component, EtcdView, Order, Outcome};
-use kubeturn_core::manifest::Plan;
+use kubeturn_core::fields;
+use kubeturn_core::manifest::{Manifest, Plan};
 use tokio::time::Instant;
 
 use crate::host::node::Node;
@@ -128,7 +129,11 @@ async fn blame(change: &Change, why: String) -> Setback {
     } else if !peers.is_empty() && !reached.contains(&true) {
         Setback::new(Outcome::Interrupted, format!("the node could not reach any other control-plane node: {why}"))
     } else {
-        Setback::new(Outcome::RolledBack, why)
+        let changed = change.files.iter().filter_map(|file| {
+            let [old, new] = [&file.old, &file.new].map(|text| Manifest::parse(file.component, text).ok());
+            Some(fields::changed(&old?, &new?))
+        });
+        Setback::new(Outcome::RolledBack, format!("{why}. {}", fields::blame(&changed.flatten().collect::<Vec<_>>())))
     }
 }
 

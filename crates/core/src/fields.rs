@@ -1,0 +1,29 @@
+//! Names what a change touches, in the spec's terms, for messages.
+
+use crate::list;
+use crate::manifest::{Manifest, Slot, Step};
+
+const MOST_NAMED: usize = 8;
+
+pub fn changed(before: &Manifest, after: &Manifest) -> Vec<String> {
+    let step = |step: &Step| match step {
+        Step::Key(key) => key.clone(),
+        Step::Item { list, id } => format!("{list}[{}]", id.as_str().map_or_else(|| id.to_string(), String::from)),
+    };
+    let name = |slot: &Slot| match slot {
+        Slot::Flag(flag) => after.field(flag),
+        Slot::Field(path) => {
+            let path = path.iter().map(step).collect::<Vec<_>>().join(".");
+            after.field(path.trim_start_matches(&format!("spec.containers[{}].", after.component)))
+        }
+    };
+    before.differences(after).iter().map(name).collect()
+}
+
+/// A sentence to follow a component's error.
+pub fn blame(fields: &[String]) -> String {
+    match fields.split_at_checked(MOST_NAMED) {
+        Some((named, rest @ [_, ..])) => format!("Changed: {} and {} more", list(named), rest.len()),
+        _ => format!("Changed: {}", list(fields)),
+    }
+}

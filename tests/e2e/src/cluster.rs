@@ -1,0 +1,217 @@
+//! One lab cluster, taken down when its test ends.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::time::Instant;
+
+use serde_json::Value;
+
+use crate::Node;
+
+const IMAGE: &str = "lab.local/kubeturn";
+
+pub struct Cluster {
+    name: String,
+    planes: usize,
+    started: Instant,
+    /// The last progress line that was printed.
+    pub(crate) said: Mutex<String>,
+}
+
+pub(crate) fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+pub(crate) fn lab(name: &str) -> Command {
+    let mut lab = Command::new(root().join("tests/lab/lab"));
+    lab.current_dir(root()).env("LAB_NAME", name);
+    lab
+}
+
+/// Standard output, or standard error if the command fails.
+pub(crate) fn run(command: &mut Command, input: &str) -> Result<String, String> {
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = child.map_err(|error| error.to_string())?;
+    // A command that ends without reading says why on its standard error.
+    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+    let output = child.wait_with_output().map_err(|error| error.to_string())?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stdout) + &text(&output.stderr)) }
+}
+
+impl Cluster {
+    /// Boots a cluster and imports kubeturn's image. With `LAB_KEEP` set, it stays up if the test fails.
+    pub fn up(name: &str, planes: usize, workers: usize) -> Self {
+        Self::up_with(name, planes, workers, "")
+    }
+
+    /// `extra` is YAML for kubeadm's `ClusterConfiguration`.
+    pub fn up_with(name: &str, planes: usize, workers: usize, extra: &str) -> Self {
+        let binary = root().join("target/dist/kubeturn");
+        assert!(binary.is_file(), "run `cargo xtask build` first");
+        let cluster = Self { name: format!("e2e-{name}"), planes, started: Instant::now(), said: Mutex::default() };
+        cluster.lab(&["down"]);
+        let mut up = cluster.command();
+        if std::env::var_os("LAB_KEEP").is_none() {
+            up.env("LAB_OWNER", std::process::id().to_string());
+        }
+        up.env("LAB_KUBEADM_EXTRA", extra).args(["up", &planes.to_string(), &workers.to_string()]);
+        run(&mut up, "").unwrap_or_else(|error| panic!("the lab did not boot: {error}"));
+        cluster.lab(&["load", &format!("{IMAGE}:e2e"), &binary.display().to_string()]);
+        cluster.say("up");
+        cluster
+    }
+
+    pub fn install(&self) {
+        let repository = format!("image.repository={IMAGE}");
+        let chart = ["helm", "install", "kubeturn", "charts/kubeturn", "-n", "kubeturn-system", "--create-namespace"];
+        self.lab(&[&chart[..], &["--set", &repository, "--set", "image.tag=e2e", "--wait"]].concat());
+    }
+
+    /// The kustomize base, through an overlay that names the image.
+    pub fn install_with_kustomize(&self) {
+        let overlay = root().join("target").join(&self.name);
+        let text =
+            format!("resources: [../../config/default]\nimages: [{{name: kubeturn, newName: {IMAGE}, newTag: e2e}}]\n");
+        let written =
+            std::fs::create_dir_all(&overlay).and_then(|()| std::fs::write(overlay.join("kustomization.yaml"), text));
+        written.expect("cannot write the overlay");
+        self.kubectl(&["apply", "-k", &overlay.display().to_string()]);
+        self.kubectl(&["-n", "kubeturn-system", "rollout", "status", "deployment/kubeturn", "--timeout=5m"]);
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn say(&self, news: &str) {
+        println!("[{} {:>4}s] {news}", self.name, self.started.elapsed().as_secs());
+    }
+
+    pub fn command(&self) -> Command {
+        lab(&self.name)
+    }
+
+    pub fn try_lab(&self, args: &[&str], input: &str) -> Result<String, String> {
+        run(self.command().args(args), input)
+    }
+
+    #[track_caller]
+    pub fn lab(&self, args: &[&str]) -> String {
+        self.try_lab(args, "").unwrap_or_else(|error| panic!("lab {}: {error}", args.join(" ")))
+    }
+
+    pub fn try_kubectl(&self, args: &[&str], input: &str) -> Result<String, String> {
+        self.try_lab(&[&["kubectl"], args].concat(), input)
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        self.lab(&[&["kubectl"], args].concat())
+    }
+
+    /// For a command that can be repeated, while an API server may be restarting.
+    #[track_caller]
+    pub fn kubectl_patiently(&self, args: &[&str], input: &str) -> String {
+        let args = [&["--request-timeout=10s"], args].concat();
+        crate::eventually(&args.join(" "), || {
+            self.try_kubectl(&args, input).inspect_err(|error| self.say(error.trim())).ok()
+        })
+    }
+
+    /// Reads one API path through the load balancer. `None` while the API is down or the object is missing.
+    pub fn try_get(&self, path: &str) -> Option<Value> {
+        serde_json::from_str(&self.try_kubectl(&["--request-timeout=3s", "get", "--raw", path], "").ok()?).ok()
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        crate::eventually(path, || self.try_get(path))
+    }
+
+    pub fn create(&self, object: &Value) {
+        self.kubectl_patiently(&["apply", "-f", "-"], &object.to_string());
+    }
+
+    pub fn node(&self, name: &str) -> Node<'_> {
+        Node { cluster: self, name: name.into() }
+    }
+
+    pub fn planes(&self) -> Vec<Node<'_>> {
+        (1..=self.planes).map(|number| self.node(&format!("cp{number}"))).collect()
+    }
+
+    pub fn cordoned(&self) -> Vec<String> {
+        let nodes = self.get("/api/v1/nodes");
+        let cordoned = items(&nodes).iter().filter(|node| node["spec"]["unschedulable"] == true);
+        cordoned.map(|node| text(&node["metadata"]["name"])).collect()
+    }
+
+    pub fn kubeadm_config(&self) -> String {
+        text(&self.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config")["data"]["ClusterConfiguration"])
+    }
+
+    pub fn pods(&self, namespace: &str, labels: &str) -> Vec<Value> {
+        items(&self.get(&format!("/api/v1/namespaces/{namespace}/pods?labelSelector={labels}"))).to_vec()
+    }
+
+    pub fn controller_node(&self) -> String {
+        text(&self.pods("kubeturn-system", "app.kubernetes.io/component=controller")[0]["spec"]["nodeName"])
+    }
+
+    /// The PID of every component on every node. Equal lists mean that nothing restarted.
+    pub fn pids(&self) -> Vec<String> {
+        self.planes().iter().map(Node::pids).collect()
+    }
+
+    pub fn manifests(&self) -> Vec<String> {
+        self.planes().iter().map(Node::manifests).collect()
+    }
+
+    /// Waits until the API shows every node and static pod as Ready.
+    pub fn wait_healthy(&self) {
+        let is_ready = |object: &Value| {
+            let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+            conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+        };
+        crate::until("a healthy cluster", || {
+            let pods = self.pods("kube-system", "tier=control-plane");
+            pods.len() == 4 * self.planes && pods.iter().chain(items(&self.get("/api/v1/nodes"))).all(is_ready)
+        });
+    }
+
+    fn explain(&self) {
+        let kubectl = |args: &[&str]| self.try_kubectl(&[&["--request-timeout=5s"], args].concat(), "");
+        let mut outputs = vec![
+            kubectl(&["get", "clusterconfig,nodestates,nodes"]),
+            kubectl(&["get", "pods", "-A", "-o", "wide"]),
+            kubectl(&["-n", "kubeturn-system", "logs", "deployment/kubeturn", "--tail=40"]),
+        ];
+        outputs.extend(self.planes().iter().map(|node| node.try_sh("journalctl -u 'kubeturn*' --no-pager -n 25")));
+        for output in outputs {
+            println!("{}", output.unwrap_or_else(|error| error));
+        }
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.explain();
+            if std::env::var_os("LAB_KEEP").is_some() {
+                return;
+            }
+        }
+        let _ = self.try_lab(&["down"], "");
+    }
+}
+
+pub(crate) fn items(list: &Value) -> &[Value] {
+    list["items"].as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(crate) fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}

@@ -1,0 +1,137 @@
+//! Applies a `ClusterConfig` and follows its status.
+
+use serde_json::{Value, json};
+
+use crate::Cluster;
+use crate::cluster::text;
+
+const PATH: &str = "/apis/kubeturn.dev/v1alpha1/clusterconfigs/cluster";
+
+/// One flag of one section.
+pub fn arg(section: &str, name: &str, value: &str) -> Value {
+    args(section, &[(name, value)])
+}
+
+pub fn args(section: &str, flags: &[(&str, &str)]) -> Value {
+    let flags: Vec<_> = flags.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+    section.rsplit('.').fold(json!({"extraArgs": flags}), |inner, key| json!({key: inner}))
+}
+
+/// Merges two parts of a spec. Lists are joined.
+pub fn with(mut spec: Value, more: Value) -> Value {
+    match (&mut spec, more) {
+        (Value::Object(fields), Value::Object(more)) => {
+            for (key, value) in more {
+                let merged = with(fields.remove(&key).unwrap_or_default(), value);
+                fields.insert(key, merged);
+            }
+        }
+        (Value::Array(list), Value::Array(more)) => list.extend(more),
+        (spec, more) => *spec = more,
+    }
+    spec
+}
+
+#[derive(Debug)]
+pub struct Status {
+    /// `Ready`, `Reconciling` or `Stalled`.
+    pub state: String,
+    pub reason: String,
+    pub message: String,
+    pub node: String,
+    pub whole: Value,
+}
+
+impl Status {
+    /// `None` until the controller has seen the current spec. Every status that a test reads is held to Flux's rules.
+    fn of(config: &Value) -> Option<Self> {
+        let status = &config["status"];
+        assert!(status["observedGeneration"].is_i64(), "no observedGeneration in {config}");
+        if status["observedGeneration"] != config["metadata"]["generation"] {
+            return None;
+        }
+        let conditions = status["conditions"].as_array().expect("no conditions");
+        let true_ones: Vec<_> = conditions.iter().filter(|condition| condition["status"] == "True").collect();
+        let ready = conditions.iter().find(|condition| condition["type"] == "Ready").expect("no Ready condition");
+        assert_eq!(true_ones.len(), 1, "exactly one of Ready, Reconciling and Stalled is true: {status}");
+        assert!(
+            conditions.iter().all(|c| c["observedGeneration"] == status["observedGeneration"] && c["message"] != "")
+        );
+        Some(Self {
+            state: text(&true_ones[0]["type"]),
+            reason: text(&ready["reason"]),
+            message: text(&ready["message"]),
+            node: text(&status["current"]["node"]),
+            whole: status.clone(),
+        })
+    }
+}
+
+fn resource(spec: &Value) -> Value {
+    json!({"apiVersion": "kubeturn.dev/v1alpha1", "kind": "ClusterConfig", "metadata": {"name": "cluster"}, "spec": spec})
+}
+
+impl Cluster {
+    pub fn try_apply(&self, spec: &Value) -> Result<String, String> {
+        self.try_kubectl(&["apply", "-f", "-"], &resource(spec).to_string())
+    }
+
+    pub fn apply(&self, spec: &Value) {
+        self.say(&format!("apply {:.300}", spec.to_string()));
+        self.create(&resource(spec));
+    }
+
+    /// Sets a `kubeturn.dev` annotation.
+    pub fn annotate(&self, name: &str, value: &str) {
+        let annotation = format!("kubeturn.dev/{name}={value}");
+        self.kubectl_patiently(&["annotate", "--overwrite", "clusterconfig", "cluster", &annotation], "");
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        let status = Status::of(&self.try_get(PATH)?)?;
+        let line = format!("{} {}: {}", status.state, status.reason, status.message);
+        let mut said = self.said.lock().expect("another thread failed");
+        if *said != line {
+            self.say(&line);
+            *said = line;
+        }
+        Some(status)
+    }
+
+    /// Fails at once if the rollout ends in any other way.
+    #[track_caller]
+    pub fn wait_for(&self, what: &str, wanted: impl Fn(&Status) -> bool) -> Status {
+        let status =
+            crate::eventually(what, || self.status().filter(|status| wanted(status) || status.state != "Reconciling"));
+        assert!(wanted(&status), "expected {what}, but got {} {}: {}", status.state, status.reason, status.message);
+        status
+    }
+
+    #[track_caller]
+    pub fn wait_ready(&self) -> Status {
+        self.wait_for("Ready", |status| status.state == "Ready")
+    }
+
+    #[track_caller]
+    pub fn wait_stalled(&self) -> Status {
+        self.wait_for("Stalled", |status| status.state == "Stalled")
+    }
+
+    /// After an annotation or a repair, which leave the generation as it is.
+    #[track_caller]
+    pub fn wait_past(&self, state: &str) {
+        crate::until(&format!("the end of {state}"), || self.status().is_some_and(|status| status.state != state));
+    }
+
+    #[track_caller]
+    pub fn roll(&self, spec: &Value) -> Status {
+        self.apply(spec);
+        self.wait_ready()
+    }
+
+    #[track_caller]
+    pub fn stall(&self, spec: &Value) -> Status {
+        self.apply(spec);
+        self.wait_stalled()
+    }
+}

@@ -1,0 +1,90 @@
+//! A shell on one lab node.
+
+use crate::Cluster;
+
+pub const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+const ETCDCTL: &str = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/etcd/server.crt \
+                       --key /etc/kubernetes/pki/etcd/server.key";
+
+pub struct Node<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub name: String,
+}
+
+/// Prints the PID of a component's real process. A rehearsal's copy is in another network namespace.
+fn find(component: &str) -> String {
+    format!("pgrep --ns 1 --nslist net -f '^{component} '")
+}
+
+impl Node<'_> {
+    pub fn try_sh(&self, script: &str) -> Result<String, String> {
+        self.cluster.try_lab(&["exec", &self.name, "sh", "-ec", script], "")
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.try_sh(script).unwrap_or_else(|error| panic!("{}: {script}: {error}", self.name))
+    }
+
+    pub fn write(&self, path: &str, content: &str) {
+        let script = format!("mkdir -p \"$(dirname {path})\"; cat >{path}");
+        self.cluster.try_lab(&["exec", &self.name, "sh", "-ec", &script], content).expect("cannot write on the node");
+    }
+
+    pub fn address(&self) -> String {
+        format!("10.77.0.1{}", self.name.trim_start_matches("cp"))
+    }
+
+    /// Empty if the component is not running.
+    fn proc_file(&self, component: &str, file: &str) -> Vec<String> {
+        let content = self.try_sh(&format!("cat /proc/$({})/{file}", find(component))).unwrap_or_default();
+        content.split_terminator('\0').map(String::from).collect()
+    }
+
+    /// Whether the running process has this argument.
+    pub fn runs(&self, component: &str, argument: &str) -> bool {
+        self.proc_file(component, "cmdline").iter().any(|word| word == argument)
+    }
+
+    pub fn environment(&self, component: &str) -> Vec<String> {
+        self.proc_file(component, "environ")
+    }
+
+    /// Where the component's own view of a path is.
+    pub fn inside(&self, component: &str, path: &str) -> String {
+        format!("/proc/{}/root{path}", self.pid(component))
+    }
+
+    pub fn pid(&self, component: &str) -> String {
+        self.sh(&find(component)).trim().into()
+    }
+
+    pub fn pids(&self) -> String {
+        self.sh(&COMPONENTS.map(find).join("; "))
+    }
+
+    /// Every file in the folder, hidden ones too.
+    pub fn manifests(&self) -> String {
+        self.sh("cd /etc/kubernetes/manifests; ls -A; cat ./*")
+    }
+
+    /// As an administrator would, with a comment.
+    pub fn add_flag_by_hand(&self, component: &str, flag: &str) {
+        let edit = format!("s|^    - {component}$|&\\n    # by hand\\n    - {flag}|");
+        self.sh(&format!("cd /etc/kubernetes/manifests; sed '{edit}' {component}.yaml >.edit; chmod 600 .edit; mv .edit {component}.yaml"));
+    }
+
+    pub fn etcdctl(&self, args: &str) -> String {
+        self.sh(&format!("{ETCDCTL} {args}"))
+    }
+
+    pub fn leads_etcd(&self) -> bool {
+        self.sh("curl -s 127.0.0.1:2381/metrics").contains("etcd_server_is_leader 1")
+    }
+
+    /// Listens on a loopback port, so that a component cannot.
+    pub fn occupy(&self, port: u16) {
+        self.sh(&format!("systemd-run --quiet --unit occupy-{port} busybox httpd -f -p 127.0.0.1:{port} -h /srv"));
+    }
+}

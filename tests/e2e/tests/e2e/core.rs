@@ -1,0 +1,149 @@
+//! The spine: what must work before anything else matters.
+
+use kubeturn_e2e::{Cluster, Monitor, Writer, arg, assert_mentions, until, with};
+use serde_json::{Value, json};
+
+use crate::workload;
+
+const FLAGS: [(&str, &str, &str, &str); 4] = [
+    ("etcd.local", "etcd", "snapshot-count", "9000"),
+    ("apiServer", "kube-apiserver", "event-ttl", "2h"),
+    ("controllerManager", "kube-controller-manager", "terminated-pod-gc-threshold", "100"),
+    ("scheduler", "kube-scheduler", "profiling", "false"),
+];
+
+fn all_four() -> Value {
+    FLAGS.iter().fold(json!({}), |spec, (section, _, name, value)| with(spec, arg(section, name, value)))
+}
+
+/// Returns the order of the nodes, and who led etcd when the first was chosen.
+fn roll_watched(cluster: &Cluster, spec: &Value) -> (Vec<String>, String) {
+    let (monitor, client) = (Monitor::start(cluster), Writer::start(cluster));
+    cluster.apply(spec);
+    cluster.wait_for("the first node", |status| ["Draining", "Applying"].contains(&status.reason.as_str()));
+    let leader = cluster.planes().into_iter().find(kubeturn_e2e::Node::leads_etcd).expect("no etcd leader").name;
+    cluster.wait_ready();
+
+    let (record, writes) = (monitor.finish(), client.finish());
+    cluster.say(&format!("order {:?}, writes {writes}", record.order));
+    assert!(record.least_available.unwrap() >= 2, "the workload fell to {:?}", record.least_available);
+    assert!(writes["longest_gap_s"].as_f64().unwrap() < 10.0, "{writes}");
+    (record.order, leader)
+}
+
+#[test]
+#[ignore = "boots a cluster"]
+fn three_nodes_take_a_change_and_give_it_back() {
+    let cluster = Cluster::up("roll", 3, 1);
+    cluster.node("cp2").add_flag_by_hand("kube-scheduler", "--v=1");
+    cluster.install();
+    workload::deploy(&cluster, 3, 2);
+    // Against the order of the names, so that the zones have to decide.
+    for (node, zone) in [("cp1", "c"), ("cp2", "b"), ("cp3", "a")] {
+        cluster.kubectl(&["label", "node", node, &format!("topology.kubernetes.io/zone={zone}")]);
+    }
+    until("the hand edit", || cluster.node("cp2").runs("kube-scheduler", "--v=1"));
+    let (manifests, stored) = (cluster.manifests(), cluster.kubeadm_config());
+    let pods = workload::uids(&cluster, "default", "app=workload");
+    let proxies = workload::uids(&cluster, "kube-system", "k8s-app=kube-proxy");
+    let own = cluster.controller_node();
+    let expected = |leader: &str| {
+        let mut nodes = ["cp3", "cp2", "cp1"];
+        nodes.sort_by_key(|node| (*node == leader, *node == own));
+        nodes
+    };
+
+    let (order, leader) = roll_watched(&cluster, &all_four());
+    assert_eq!(order, expected(&leader), "the controller is on {own}");
+    for node in cluster.planes() {
+        for (_, component, name, value) in FLAGS {
+            assert!(node.runs(component, &format!("--{name}={value}")), "{component} on {}", node.name);
+        }
+        node.etcdctl("snapshot status /var/lib/kubeturn/snapshots/etcd-*.db");
+    }
+    assert_mentions(&cluster.node(&leader).sh("journalctl -u kubeturn-change"), &["handed etcd's leadership"]);
+    assert!(cluster.node("cp2").runs("kube-scheduler", "--v=1"));
+    assert_mentions(&cluster.kubeadm_config(), &FLAGS.map(|(_, _, name, _)| name));
+    assert!(
+        workload::uids(&cluster, "default", "app=workload").iter().all(|uid| !pods.contains(uid)),
+        "not all were evicted"
+    );
+    assert_eq!(workload::uids(&cluster, "kube-system", "k8s-app=kube-proxy"), proxies);
+    assert!(cluster.cordoned().is_empty());
+    assert_eq!(cluster.kubectl(&["get", "nodestates"]).matches("UpToDate").count(), 3);
+    assert_mentions(&cluster.kubectl(&["get", "clusterconfig"]), &["True", "3/3"]);
+    let events = cluster.kubectl(&["get", "events", "--field-selector=involvedObject.kind=ClusterConfig"]);
+    assert_mentions(&events, &["Rehearsing", "cp1: ", "cp2: ", "cp3: ", "UpToDate"]);
+
+    cluster.kubectl(&["cordon", "cp2"]);
+    let (order, leader) = roll_watched(&cluster, &json!({}));
+    assert_eq!(order, expected(&leader), "the controller is on {own}");
+    assert_eq!(cluster.manifests(), manifests);
+    assert_eq!(cluster.kubeadm_config(), stored);
+    assert!(cluster.node("cp2").runs("kube-scheduler", "--v=1"));
+    assert!(cluster.planes().iter().all(|node| !node.runs("kube-apiserver", "--event-ttl=2h")));
+    assert_eq!(cluster.cordoned(), ["cp2"]);
+}
+
+#[test]
+#[ignore = "boots a cluster"]
+fn one_node_undoes_a_crash_and_restarts_only_when_it_must() {
+    let cluster = Cluster::up("single", 1, 0);
+    let node = cluster.node("cp1");
+    cluster.wait_healthy();
+    let (pids, manifests, stored) = (cluster.pids(), cluster.manifests(), cluster.kubeadm_config());
+    cluster.install();
+    cluster.roll(&json!({}));
+    assert_eq!((cluster.pids(), cluster.kubeadm_config()), (pids.clone(), stored.clone()));
+    assert_eq!(cluster.kubectl(&["-n", "kubeturn-system", "get", "jobs", "-o", "name"]), "");
+
+    let status = cluster.stall(&arg("apiServer", "event-tll", "2h"));
+    assert_mentions(&status.message, &["cp1", "apiServer", "unknown flag: --event-tll", "did you mean event-ttl"]);
+    assert_eq!(cluster.pids(), pids);
+
+    // A rehearsal has its own etcd, so only the real restart can show this.
+    let status = cluster.stall(&arg("apiServer", "etcd-servers", "https://127.0.0.1:1"));
+    assert_eq!(status.reason, "RolledBack");
+    assert_mentions(
+        &status.message,
+        &["cp1", "kube-apiserver exited", "context deadline exceeded", "apiServer.etcd-servers"],
+    );
+    assert_eq!((cluster.manifests(), cluster.kubeadm_config()), (manifests, stored));
+    assert!(cluster.cordoned().is_empty());
+
+    let spec = json!({"apiServer": {
+        "extraArgs": [{"name": "--event-ttl", "value": "2h"}],
+        "extraEnvs": [{"name": "GOMEMLIMIT", "value": "6GiB"}],
+        "extraVolumes": [{"name": "logs", "hostPath": "/var/log/k8s", "mountPath": "/logs", "pathType": "DirectoryOrCreate"}],
+        "patches": [{"patch": {"spec": {"containers": [{"name": "kube-apiserver", "resources": {"requests": {"memory": "200Mi"}}}]}}}],
+    }});
+    cluster.apply(&spec);
+    // kubectl gives up if the API goes away under it.
+    until("kubectl wait", || {
+        cluster.try_kubectl(&["wait", "--for=condition=Ready", "clusterconfig/cluster", "--timeout=10s"], "").is_ok()
+    });
+    assert!(node.runs("kube-apiserver", "--event-ttl=2h"));
+    assert!(node.environment("kube-apiserver").contains(&"GOMEMLIMIT=6GiB".into()));
+    node.sh(&format!("touch /var/log/k8s/marker; ls {}", node.inside("kube-apiserver", "/logs/marker")));
+    let mirror = &cluster.pods("kube-system", "component=kube-apiserver")[0];
+    assert_eq!(mirror["spec"]["containers"][0]["resources"]["requests"], json!({"cpu": "250m", "memory": "200Mi"}));
+    // kubeadm must be able to use what was published.
+    node.write("/root/stored.yaml", &cluster.kubeadm_config());
+    node.sh("mkdir /root/dry; KUBEADM_INIT_DRYRUN_DIR=/root/dry kubeadm init phase control-plane all --config /root/stored.yaml --dry-run");
+    assert_mentions(
+        &node.sh("cat $(find /root/dry -name kube-apiserver.yaml)"),
+        &["--event-ttl=2h", "GOMEMLIMIT", "/var/log/k8s"],
+    );
+
+    let (pids, manifests) = (cluster.pids(), cluster.manifests());
+    cluster.roll(&spec);
+    cluster.roll(&with(spec.clone(), json!({"rollout": {"minReady": "20s"}})));
+    cluster.kubectl(&["delete", "clusterconfig", "cluster"]);
+    cluster.lab(&["helm", "uninstall", "kubeturn", "-n", "kubeturn-system", "--wait"]);
+    cluster.install();
+    // Ready again shows that the controller has seen all of the above.
+    let status = cluster.roll(&spec);
+    assert_eq!((cluster.pids(), cluster.manifests()), (pids, manifests));
+    let outcomes: Vec<_> = status.whole["history"].as_array().unwrap().iter().map(|entry| &entry["outcome"]).collect();
+    assert_eq!(outcomes, ["Applied", "RolledBack", "RehearsalFailed"]);
+}
