@@ -1,5 +1,7 @@
 //! Changes that lock the cluster's own parts out of the API.
 
+use std::path::Path;
+
 use kubeturn_api::{Component, Guard};
 
 use super::{Change, lists};
@@ -9,9 +11,11 @@ pub(super) fn check(change: &mut Change) {
     if change.after.component != Component::ApiServer {
         return;
     }
-    let probed_anonymously = |m: &Manifest| {
-        m.probes().iter().any(|probe| matches!(probe, Probe::Http { headers, .. } if headers.is_empty()))
+    let is_anonymous = |probe: &Probe| match probe {
+        Probe::Http { headers, .. } => !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")),
+        _ => false,
     };
+    let probed_anonymously = |m: &Manifest| m.probes().iter().any(is_anonymous);
     if change.introduces(|m| m.is_off("anonymous-auth") && probed_anonymously(m)) {
         change.warn(
             Guard::AnonymousAuth,
@@ -20,11 +24,8 @@ pub(super) fn check(change: &mut Change) {
              that allows anonymous requests to /livez and /readyz only",
         );
     }
-    let lacks_mode = |m: &Manifest| {
-        m.value("authorization-config").is_none()
-            && ["Node", "RBAC"].iter().any(|mode| !lists(m, "authorization-mode", mode))
-    };
-    if change.introduces(lacks_mode) {
+    let lacks = |m: &Manifest, mode| m.value("authorization-config").is_none() && !lists(m, "authorization-mode", mode);
+    if ["Node", "RBAC"].iter().any(|mode| change.introduces(|m| lacks(m, mode))) {
         change.warn(
             Guard::Authorization,
             "authorization-mode",
@@ -36,27 +37,40 @@ pub(super) fn check(change: &mut Change) {
 }
 
 fn tokens(change: &mut Change) {
+    const ISSUER: &str = "service-account-issuer";
+    const AUDIENCES: &str = "api-audiences";
+    const KEYS: &str = "service-account-key-file";
+    const SIGNING_KEY: &str = "service-account-signing-key-file";
+
     let Change { before, after, .. } = *change;
-    // Without the flag, the audiences are the issuers.
-    let audiences = |m: &Manifest| match m.elements("api-audiences") {
-        none if none.is_empty() => m.values("service-account-issuer"),
-        audiences => audiences,
+    let accepted = |m: &Manifest, flag| match flag {
+        // Without the flag, the audiences are the issuers.
+        AUDIENCES if m.elements(flag).is_empty() => m.values(ISSUER),
+        AUDIENCES => m.elements(flag),
+        _ => m.values(flag),
     };
-    let issuer = "service-account-issuer";
-    let lost = |old: Vec<String>, new: Vec<String>| old.into_iter().find(|value| !new.contains(value));
-    let keys = "service-account-key-file";
-    let dropped = lost(before.values(issuer), after.values(issuer))
-        .map(|value| (issuer, value))
-        .or_else(|| lost(audiences(before), audiences(after)).map(|value| ("api-audiences", value)))
-        .or_else(|| lost(before.values(keys), after.values(keys)).map(|value| (keys, value)));
-    let signer = after.values(issuer).into_iter().next().filter(|signer| !before.values(issuer).contains(signer));
-    let (flag, harm) = match (dropped, signer) {
-        (Some((flag, value)), _) => {
-            (flag, format!("drops {value}, so existing service account tokens, kubeturn's too, would get 401"))
+    let dropped = |flag| {
+        let value = accepted(before, flag).into_iter().find(|value| !accepted(after, flag).contains(value))?;
+        Some(format!("drops {value}, so existing service account tokens, kubeturn's too, would get 401"))
+    };
+    let early = |signer| format!("signs with {signer} before the other API servers accept it");
+    let new_issuer = after.values(ISSUER).into_iter().next().filter(|issuer| !before.values(ISSUER).contains(issuer));
+    // The files cannot be read here, so a pair is known by its name, as with sa.key and sa.pub.
+    let stem = |path: &str| Path::new(path).with_extension("");
+    let new_key =
+        after.value(SIGNING_KEY).filter(|key| before.values(KEYS).iter().all(|known| stem(known) != stem(key)));
+
+    let harms = [
+        (ISSUER, dropped(ISSUER).or(new_issuer.map(early))),
+        (AUDIENCES, dropped(AUDIENCES)),
+        (KEYS, dropped(KEYS)),
+        (SIGNING_KEY, new_key.map(early)),
+    ];
+    let advice = "Take three rollouts: accept the new value after the old, then put it first or sign with it, then \
+                  drop the old one once its tokens have expired";
+    for (flag, harm) in harms {
+        if let Some(harm) = harm.filter(|_| change.alters(flag)) {
+            change.warn(Guard::ServiceAccountTokens, flag, format!("{harm}. {advice}"));
         }
-        (None, Some(signer)) => (issuer, format!("signs with {signer} before the other API servers accept it")),
-        (None, None) => return,
-    };
-    let advice = "Take three rollouts: add the new value after the old, then put it first, then drop the old one once its tokens have expired";
-    change.warn(Guard::ServiceAccountTokens, flag, format!("{harm}. {advice}"));
+    }
 }

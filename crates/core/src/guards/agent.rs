@@ -5,9 +5,10 @@ use kubeturn_api::Component;
 use super::{Change, lists, switch};
 use crate::manifest::Manifest;
 
-const NEEDED_APIS: [&str; 7] = [
+const NEEDED_APIS: [&str; 8] = [
     "v1",
-    "api/v1",
+    "coordination.k8s.io/v1",
+    "rbac.authorization.k8s.io/v1",
     "batch/v1",
     "apps/v1",
     "authentication.k8s.io/v1",
@@ -41,12 +42,16 @@ pub(super) fn check(change: &mut Change) {
     forbid("runtime-config", "it needs Kubernetes' stable APIs", &|m, flag| {
         let by_default = switch(m, flag, "api/ga").or(switch(m, flag, "api/all")).unwrap_or(true);
         let jobs = switch(m, flag, "batch/v1/jobs") == Some(false);
-        jobs || NEEDED_APIS.iter().any(|api| !switch(m, flag, api).unwrap_or(by_default))
+        let is_on = |api: &str| switch(m, flag, api).or(switch(m, flag, &format!("api/{api}"))).unwrap_or(by_default);
+        jobs || !NEEDED_APIS.into_iter().all(is_on)
     });
     forbid("controllers", "it needs the job, deployment and replicaset controllers", &|m, flag| {
         manager(m) && NEEDED_CONTROLLERS.iter().any(|name| !runs_controller(m, flag, name))
     });
     forbid("enable-grpc-gateway", "it checks etcd through the gateway", &|m, flag| m.is_off(flag));
+    forbid("listen-client-http-urls", "it checks etcd over HTTP at the client address", &|m, flag| {
+        !m.elements(flag).is_empty()
+    });
 }
 
 /// The first entry that names a controller decides; else `*` does.

@@ -2,10 +2,11 @@
 
 use kubeturn_api::{Component, Guard};
 
-use super::{Change, lists};
+use super::{Change, lists, replaced};
 use crate::list;
 
-const DEFAULT_ELEMENTS: [(Component, &str, &[&str]); 3] = [
+const DEFAULT_ELEMENTS: [(Component, &str, &[&str]); 4] = [
+    (Component::ApiServer, "requestheader-allowed-names", &["front-proxy-client"]),
     (Component::ApiServer, "enable-admission-plugins", &["NodeRestriction"]),
     (Component::ControllerManager, "controllers", &["*", "bootstrapsigner", "tokencleaner"]),
     (Component::Etcd, "feature-gates", &["InitialCorruptCheck=true"]),
@@ -34,7 +35,7 @@ pub(super) fn check(change: &mut Change) {
         }
     }
     for mount in before.mounts().iter().filter(|mount| DEFAULT_VOLUMES.contains(&mount.name.as_str())) {
-        if before.host_path(&mount.path) != after.host_path(&mount.path) {
+        if replaced(mount, after) {
             let problem = format!(
                 "is kubeadm's mount of {}, which would be replaced. Use another name and path",
                 mount.path.display()

@@ -5,7 +5,7 @@ use std::path::Path;
 use kubeturn_api::locked::{self, refusal};
 use serde_json::Value;
 
-use super::Change;
+use super::{Change, replaced};
 use crate::items;
 use crate::manifest::{Manifest, Mount};
 
@@ -59,7 +59,8 @@ fn displaced(mount: &Mount, before: &Manifest, after: &Manifest) -> bool {
     let used: Vec<_> = flags.iter().flat_map(|flag| before.values(flag)).collect();
     let mut used = used.iter().map(Path::new).filter(|path| path.starts_with(&mount.path));
     let covers_data = |new: &Mount| new.path.starts_with(&mount.path) && !before.mounts().contains(new);
-    after.mount_of(&mount.path).is_none_or(|now| now.host_path != mount.host_path || now.read_only != mount.read_only)
+    replaced(mount, after)
+        || after.mount_of(&mount.path).is_some_and(|now| now.read_only != mount.read_only)
         || used.any(|path| before.host_path(path) != after.host_path(path))
         || (mount.name == "etcd-data" && after.mounts().iter().any(covers_data))
 }
@@ -68,7 +69,7 @@ fn uses_api_objects(manifest: &Manifest) -> bool {
     let spec = &manifest.pod["spec"];
     let has = |value: &Value, keys: &[&str]| keys.iter().any(|key| !value[key].is_null());
     let mut containers = items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));
-    has(spec, &["serviceAccountName", "imagePullSecrets"])
+    has(spec, &["serviceAccountName", "serviceAccount", "imagePullSecrets"])
         || items(&spec["volumes"])
             .iter()
             .any(|volume| has(volume, &["secret", "configMap", "projected", "persistentVolumeClaim"]))

@@ -13,7 +13,7 @@ use std::path::Path;
 
 use kubeturn_api::{AcceptedRisk, Guard};
 
-use crate::manifest::{Manifest, Plan};
+use crate::manifest::{Manifest, Mount, Plan};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
@@ -50,10 +50,7 @@ pub struct Facts {
 /// Findings that cannot be waived come first.
 pub fn check(plan: &Plan, facts: Facts) -> Vec<Finding> {
     let mut findings = judge(&plan.before, &plan.after, facts);
-    if plan.unpatched != plan.after {
-        let needs_patch = needs_patch(plan, &findings, facts);
-        findings.extend(needs_patch);
-    }
+    findings.extend(needs_patch(plan, facts));
     findings.sort_by_key(|finding| finding.guard.is_some());
     findings
 }
@@ -67,23 +64,28 @@ fn judge(before: &Manifest, after: &Manifest, facts: Facts) -> Vec<Finding> {
 }
 
 /// Flags that are sound only together with a patch, which `kubeadm upgrade` and `kubeadm join` leave out.
-fn needs_patch(plan: &Plan, anyway: &[Finding], facts: Facts) -> Vec<Finding> {
-    let Plan { before, unpatched, after, .. } = plan;
-    let harmful_alone = judge(before, unpatched, facts);
+///
+/// Every revision is published whole, so the flags that the node already has from an earlier one count too.
+fn needs_patch(plan: &Plan, facts: Facts) -> Vec<Finding> {
+    let Plan { unowned, unpatched, after, .. } = plan;
+    if unpatched == after {
+        return Vec::new();
+    }
+    let (harmful_alone, anyway) = (judge(unowned, unpatched, facts), judge(unowned, after, facts));
     let needs = |flag: &String| {
         let field = after.field(flag);
         let names = |findings: &[Finding]| findings.iter().any(|finding| finding.field == field);
         let unmounted =
             |path: &String| after.mount_of(Path::new(path)).is_some() && unpatched.mount_of(Path::new(path)).is_none();
-        unpatched.values(flag) != before.values(flag)
-            && ((names(&harmful_alone) && !names(anyway)) || unpatched.values(flag).iter().any(unmounted))
+        unpatched.values(flag) != unowned.values(flag)
+            && ((names(&harmful_alone) && !names(&anyway)) || unpatched.values(flag).iter().any(unmounted))
     };
     let finding = |flag: String| Finding {
         guard: Some(Guard::NeedsPatch),
         field: after.field(&flag),
         problem:
             "works only with a patch, and kubeadm upgrade and join drop patches. Use extraVolumes for a mount, or \
-                  set the flag in the patch too. If waived, the flag is left out of kubeadm-config"
+                  move the flag into the patch. If waived, the flag is left out of kubeadm-config"
                 .into(),
     };
     unpatched.flag_names().into_iter().filter(needs).map(finding).collect()
@@ -113,6 +115,12 @@ impl Change<'_> {
     fn warn(&mut self, guard: Guard, name: &str, problem: impl Into<String>) {
         self.findings.push(Finding { guard: Some(guard), field: self.after.field(name), problem: problem.into() });
     }
+}
+
+/// Whether the mount's path now shows something else. kubeadm renders both of two mounts with one path.
+fn replaced(mount: &Mount, after: &Manifest) -> bool {
+    after.host_path(&mount.path) != mount.host_path
+        || after.mounts().iter().any(|other| other.path == mount.path && other.host_path != mount.host_path)
 }
 
 fn lists(manifest: &Manifest, flag: &str, element: &str) -> bool {

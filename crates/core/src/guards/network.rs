@@ -9,7 +9,7 @@ use crate::manifest::{Manifest, Probe};
 
 pub(super) fn check(change: &mut Change) {
     let Change { before, after, .. } = *change;
-    for flag in ["bind-address", "listen-client-urls", "listen-client-http-urls", "listen-metrics-urls"] {
+    for flag in ["bind-address", "listen-client-urls", "listen-metrics-urls"] {
         let old = listeners(before, flag);
         let is_new = |address: &IpAddr| old.iter().all(|(known, _)| known != address);
         let mut addresses = listeners(after, flag).into_iter().map(|(address, _)| address);
@@ -31,6 +31,9 @@ pub(super) fn check(change: &mut Change) {
             flag,
             "would leave nothing listening where the kubelet probes. Keep that address and port, or patch the probes too",
         );
+    } else if change.introduces(hides_endpoint) {
+        let problem = "leaves out the advertised address, where kubeconfigs and the load balancer connect. Use 0.0.0.0";
+        change.warn(Guard::Unreachable, "bind-address", problem);
     }
     let clients = listeners(after, "listen-client-urls");
     if let Some((address, port)) =
@@ -47,6 +50,21 @@ pub(super) fn check(change: &mut Change) {
             "would let the copies on all control-plane nodes act at once. Tune the leader-elect-* durations instead",
         );
     }
+    for (flag, default) in
+        [("leader-elect-resource-name", after.component.name()), ("leader-elect-resource-namespace", "kube-system")]
+    {
+        let lease = |manifest: &Manifest| manifest.value(flag).unwrap_or_else(|| default.into());
+        if lease(before) != lease(after) {
+            let problem = "moves the lease, so changed and unchanged nodes would each elect a leader. Keep the lease";
+            change.warn(Guard::LeaderElection, flag, problem);
+        }
+    }
+}
+
+fn hides_endpoint(manifest: &Manifest) -> bool {
+    let bound = listeners(manifest, "bind-address").pop();
+    let advertised = listeners(manifest, "advertise-address").pop();
+    bound.zip(advertised).is_some_and(|(bound, advertised)| !serves(&[bound], advertised))
 }
 
 /// The addresses and ports in a flag that holds an address or a list of URLs. An address alone has port 0.
@@ -83,7 +101,8 @@ fn probes_connect(manifest: &Manifest) -> bool {
     manifest.probes().iter().all(|probe| match probe {
         Probe::Http { host, port, .. } | Probe::Tcp { host, port } => match host.parse() {
             Ok(address) => serves(&bound, (address, *port)),
-            Err(_) => bound.iter().any(|(_, on)| on == port),
+            // Without a host, the kubelet probes the node's address.
+            Err(_) => bound.iter().any(|(address, on)| on == port && !(host.is_empty() && address.is_loopback())),
         },
         Probe::Exec(_) => true,
     })

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Manifest, Slot, patch};
+use crate::{items, text};
 
 /// A slot that kubeturn has set, and what to return it to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +37,8 @@ pub struct Renders {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub before: Manifest,
+    /// The live manifest without kubeturn's changes.
+    pub unowned: Manifest,
     /// What kubeadm would leave after an upgrade.
     pub unpatched: Manifest,
     pub after: Manifest,
@@ -55,7 +58,7 @@ pub fn plan(live: &Manifest, owned: &[Owned], renders: &Renders, spec: &Componen
     let mut unpatched = unowned.clone();
     // The difference also brings what kubeadm derives from a flag, such as a probe's address.
     let mut slots = renders.found.differences(&renders.wanted);
-    slots.extend(named_slots(live, spec));
+    slots.extend(named_slots(&unowned, spec));
     for slot in &slots {
         unpatched.set(slot, renders.wanted.get(slot));
     }
@@ -85,7 +88,7 @@ pub fn plan(live: &Manifest, owned: &[Owned], renders: &Renders, spec: &Componen
             owned.push(Owned { slot, original });
         }
     }
-    Ok(Plan { before: live.clone(), unpatched, after, owned })
+    Ok(Plan { before: live.clone(), unowned, unpatched, after, owned })
 }
 
 /// The live manifest as it would be had kubeturn never touched it.
@@ -112,7 +115,10 @@ fn named_slots(live: &Manifest, spec: &ComponentSpec) -> Vec<Slot> {
     let flags = spec.extra_args.iter().map(|arg| &arg.name).chain(&spec.remove_args).cloned().map(Slot::Flag);
     let variables = spec.extra_envs.iter().map(|env| live.container_slot("env", &env.name));
     let volumes = spec.extra_volumes.iter().flat_map(|volume| {
-        [Manifest::volume_slot(&volume.name), live.container_slot("volumeMounts", &volume.mount_path)]
+        // An entry replaces the volume of its name, wherever that was mounted.
+        let earlier = items(&live.container()["volumeMounts"]).iter().filter(|mount| mount["name"] == *volume.name);
+        let paths = earlier.map(|mount| text(&mount["mountPath"])).chain([volume.mount_path.as_str()]);
+        paths.map(|path| live.container_slot("volumeMounts", path)).chain([Manifest::volume_slot(&volume.name)])
     });
     flags.chain(variables).chain(volumes).collect()
 }

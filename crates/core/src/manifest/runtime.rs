@@ -78,12 +78,14 @@ impl Manifest {
         let mount = |mount: &Value| {
             let volume = items(&self.pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
             let source = volume.map_or(&Value::Null, |volume| &volume["hostPath"]);
-            let sub_path = Path::new(text(&mount["subPath"])).components();
+            let sub_path =
+                mount["subPath"].as_str().map_or_else(|| self.expand(text(&mount["subPathExpr"])), String::from);
+            let inside = Path::new(&sub_path).components();
             Mount {
                 name: text(&mount["name"]).into(),
                 path: text(&mount["mountPath"]).into(),
-                host_path: source["path"].as_str().map(|path| Path::new(path).components().chain(sub_path).collect()),
-                path_type: if mount["subPath"].is_null() { text(&source["type"]).into() } else { String::new() },
+                host_path: source["path"].as_str().map(|path| Path::new(path).components().chain(inside).collect()),
+                path_type: if sub_path.is_empty() { text(&source["type"]).into() } else { String::new() },
                 read_only: mount["readOnly"] == true,
             }
         };
