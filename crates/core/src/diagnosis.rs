@@ -9,7 +9,8 @@ const QUOTE_LIMIT: usize = 700;
 
 /// The most telling line of a process's output, which is rarely the last: usage text and stack traces follow it.
 pub fn last_error(output: &str) -> Option<String> {
-    let lines: Vec<_> = output.lines().map(readable).filter(|(_, line)| !line.is_empty()).collect();
+    let lines: Vec<_> =
+        entries(output).iter().map(|entry| readable(entry)).filter(|(_, line)| !line.is_empty()).collect();
     let worst = lines.iter().map(|(severity, _)| *severity).max()?;
     let (_, line) = lines.into_iter().rfind(|(severity, _)| *severity == worst)?;
     Some(one_line(&line).chars().take(QUOTE_LIMIT).collect())
@@ -18,6 +19,22 @@ pub fn last_error(output: &str) -> Option<String> {
 /// The same for a container's log, where each line starts with a time, a stream and a tag.
 pub fn last_error_in_container_log(log: &str) -> Option<String> {
     last_error(&log.lines().filter_map(|line| line.splitn(4, ' ').nth(3)).collect::<Vec<_>>().join("\n"))
+}
+
+/// The lines, with those joined over which klog spreads one value: `err=<`, indented text, then ` >`.
+fn entries(output: &str) -> Vec<String> {
+    let mut entries = Vec::new();
+    let mut lines = output.lines();
+    while let Some(line) = lines.next() {
+        entries.push(match line.strip_suffix("=<") {
+            Some(start) => {
+                let value: Vec<_> = lines.by_ref().take_while(|line| line.starts_with('\t')).map(str::trim).collect();
+                format!("{start}={}", value.join(" "))
+            }
+            None => line.into(),
+        });
+    }
+    entries
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +49,8 @@ fn readable(line: &str) -> (Severity, String) {
         let cause = entry["error"].as_str().or(entry["err"].as_str());
         let severity = match text(&entry["level"]) {
             "fatal" | "panic" => Severity::Fatal,
-            _ if cause.is_some() => Severity::Error,
+            _ if entry["msg"] == "command failed" => Severity::Fatal,
+            level if level == "error" || cause.is_some() => Severity::Error,
             _ => Severity::Info,
         };
         let message = text(&entry["msg"]);
@@ -47,7 +65,9 @@ fn readable(line: &str) -> (Severity, String) {
             b'E' => Severity::Error,
             _ => Severity::Info,
         };
-        return (severity, message.trim_start_matches("\"command failed\" err=").into());
+        let message = message.trim_start_matches("\"command failed\" err=");
+        // Go quotes a string much as JSON does.
+        return (severity, serde_json::from_str(message).unwrap_or_else(|_| message.into()));
     }
     let fatal = ["Error: ", "error: ", "panic: ", "fatal error: ", "flag provided but not defined", "invalid "];
     (

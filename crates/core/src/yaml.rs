@@ -1,5 +1,7 @@
 //! YAML as Kubernetes reads it, and edits that leave the other lines of a file alone.
 
+use std::net::Ipv4Addr;
+
 use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
@@ -24,7 +26,18 @@ pub fn emit(value: &Value) -> Result<String, Error> {
     let mut options = serde_saphyr::SerializerOptions::default();
     // One line a value, as kubeadm writes it.
     options.folded_wrap_chars = usize::MAX;
-    Ok(serde_saphyr::to_string_with_options(value, options)?)
+    let text = serde_saphyr::to_string_with_options(value, options)?;
+    let plain: String = text.split_inclusive('\n').map(unquote_address).collect();
+    // Inside a block of text, the quotes are content.
+    Ok(if plain == text || parse(&plain).is_ok_and(|read| read == *value) { plain } else { text })
+}
+
+/// The serializer quotes an IPv4 address and kubeadm does not, which would show in a line that is given back.
+fn unquote_address(line: &str) -> String {
+    match line.strip_suffix("\"\n").and_then(|line| line.rsplit_once('"')) {
+        Some((start, value)) if value.parse::<Ipv4Addr>().is_ok() => format!("{start}{value}\n"),
+        _ => line.into(),
+    }
 }
 
 /// Returns `text` changed to mean `wanted`, with its comments and untouched lines kept.
@@ -59,7 +72,7 @@ fn splice(text: &str, from: &str, to: &str) -> Option<String> {
         };
         slots[slot].extend(&to[op.new_range()]);
     }
-    Some(slots.concat().join(newline) + newline)
+    Some(slots.concat().join(newline) + if text.ends_with('\n') { newline } else { "" })
 }
 
 /// Lines without the quoting and comments that differ between writers.
