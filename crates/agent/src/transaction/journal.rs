@@ -96,7 +96,12 @@ impl Journal {
     pub fn load(disk: &impl Disk, folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         let load = || match disk.read(&path)? {
-            Some(bytes) => Ok(stored::decode(&bytes, JOURNAL_FORMAT)?),
+            Some(bytes) => {
+                // The writer may not have got to its sync, and a power cut must not take back what a reader reports.
+                // A disk that cannot sync must not stop a restore, though.
+                let _ = disk.sync(folder);
+                Ok(stored::decode(&bytes, JOURNAL_FORMAT)?)
+            }
             None => anyhow::Ok(Self { format: JOURNAL_FORMAT, committed: Record::default(), report: None, open: None }),
         };
         load().with_context(|| format!("cannot read {}", path.display()))

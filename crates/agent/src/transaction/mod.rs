@@ -70,16 +70,15 @@ impl<'a, D: Disk> Transaction<'a, D> {
         let attempt = change.order.attempt;
         let report = Some(Report::new(attempt, Outcome::Working, "writing"));
         self.save(Journal { report, open: Some(change.clone()), ..self.journal.clone() })?;
-        let changed = async {
-            self.change(machine, &change).await?;
-            let message = if change.files.is_empty() { "nothing had to restart" } else { "verified" };
-            let report = Report::new(attempt, Outcome::Succeeded, message);
-            Ok(self.close(machine, &change, record, report).await?)
-        };
-        match changed.await {
-            Ok(()) => Ok(()),
-            Err(cause) => self.undo(machine, cause).await,
+        if let Err(cause) = self.change(machine, &change).await {
+            return self.undo(machine, cause).await;
         }
+        let message = if change.files.is_empty() { "nothing had to restart" } else { "verified" };
+        let report = Report::new(attempt, Outcome::Succeeded, message);
+        let Err(error) = self.close(machine, &change, record, report).await else { return Ok(()) };
+        // A commit can fail after its rename. It then stands, since the disk may take no write that withdraws it.
+        self.journal = Journal::load(self.disk, self.folder)?;
+        self.undo(machine, error.into()).await
     }
 
     async fn change(&mut self, machine: &mut impl Machine, change: &Change) -> Result<(), Setback> {
@@ -146,8 +145,13 @@ impl<'a, D: Disk> Transaction<'a, D> {
                 &format!("{cause}. After the undo, {why}"),
             ));
         }
-        let is_foreign = |file: &&FileChange| !self.holds(&file.path, &file.old).unwrap_or(false);
-        let sequel = match list(change.files.iter().filter(is_foreign).map(|file| file.path.display())) {
+        let mut foreign = Vec::new();
+        for file in &change.files {
+            if !self.holds(&file.path, &file.old)? {
+                foreign.push(file.path.display());
+            }
+        }
+        let sequel = match list(foreign) {
             _ if change.files.is_empty() => String::new(),
             none if none.is_empty() => ". The node is back on its previous configuration.".into(),
             foreign => format!(". The node is healthy; someone else's edit of {foreign} was left in place."),
