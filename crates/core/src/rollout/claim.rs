@@ -198,6 +198,7 @@ impl Pass<'_> {
             return Next::Stay(Progress::working("Settling", message).until(deadline(ready_since)).into());
         }
         if !restored {
+            self.record(claim, None);
             self.fail(
                 name,
                 "NodeUnhealthy",

@@ -71,6 +71,12 @@ impl Ledger {
         }
     }
 
+    /// What restarted on a node without being seen healthy afterwards.
+    pub(super) fn unconfirmed(&self, node: &Node) -> BTreeSet<Component> {
+        let record = self.nodes.get(&node.name).filter(|record| record.revision.is_none());
+        record.map(|record| record.restarted.clone()).unwrap_or_default()
+    }
+
     /// Never below the clock, so that numbers keep rising after the ledger is lost or restored from a backup.
     pub(super) fn next_attempt(&mut self, now: Timestamp) -> u64 {
         self.attempt = (self.attempt + 1).max(now.as_second().unsigned_abs());
@@ -142,7 +148,7 @@ pub struct Failure {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeRecord {
     pub uid: String,
-    /// `None` after a claim was given up without a report.
+    /// `None` after a claim was given up without a report, or the cluster did not see the node healthy.
     pub revision: Option<String>,
     /// What has restarted since the applied revision, and so what an undo restarts.
     pub restarted: BTreeSet<Component>,

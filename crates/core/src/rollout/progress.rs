@@ -23,7 +23,9 @@ impl Pass<'_> {
         }
 
         let rehearsed = |node: &Node| self.ledger.rollout.rehearsed.get(&node.name).filter(|r| r.uid == node.uid);
-        let work: Vec<_> = pending.iter().filter_map(|node| Some((*node, rehearsed(node)?.restarts.clone()))).collect();
+        // A node that already has the files would otherwise pass as one with nothing to do, healthy or not.
+        let restarts = |node: &Node| Some(&rehearsed(node)?.restarts | &self.ledger.unconfirmed(node));
+        let work: Vec<_> = pending.iter().filter_map(|node| Some((*node, restarts(node)?))).collect();
         let unrehearsed = pending.iter().find(|node| rehearsed(node).is_none());
         match (sequence::first(self.seen, &self.ledger, work), unrehearsed) {
             (Some((node, restarts)), None) => self.take(node, restarts, Task::Apply, policy),
