@@ -55,7 +55,9 @@ impl Pass<'_> {
         let working = |reason, message: String| Progress::working(reason, message).until(deadline);
 
         let may_cordon = node.released < claim.attempt;
-        if !checking && !node.unschedulable && may_cordon {
+        // An earlier claim's cordon is about to be lifted, or already has been.
+        let is_cordoned = node.unschedulable && node.cordoned_for.is_none_or(|attempt| attempt == claim.attempt);
+        if !checking && !is_cordoned && may_cordon {
             let cordon = Effect::Cordon { node: name.clone(), attempt: claim.attempt };
             return Next::Stay(working("Draining", format!("{name}: cordoning")).doing(cordon));
         }
@@ -84,7 +86,7 @@ impl Pass<'_> {
             let Some(closed) = gate::nodes(self.seen, node, &claim.restarts, purpose) else {
                 return Next::Go(ClaimStep::Applying);
             };
-            self.delay(name, &closed.reason, &closed.message);
+            self.delay(name, &closed.reason, closed.message.trim_start_matches(&format!("{name} waits: ")));
             return give_up;
         };
         let lingering = || format!("pod {}/{} has not stopped", first.namespace, first.name);
