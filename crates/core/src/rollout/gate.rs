@@ -87,15 +87,18 @@ pub(super) fn needs_etcd(seen: &Snapshot, restarts: &BTreeSet<Component>, purpos
 }
 
 pub(super) fn etcd(seen: &Snapshot, view: &EtcdView, node: &Node, purpose: Purpose) -> Option<String> {
-    let is_on = |member, node: &Node| is_member(member, &node.name, &node.addresses);
-    let own = view.members.iter().position(|member| is_on(member, node));
+    let own = view.members.iter().position(|member| is_member(member, &node.name, &node.addresses));
     if purpose == Purpose::Undo {
         return etcd_objection(view, own, Task::Undo);
     }
-    // Its node would be left out of the rollout unnoticed.
-    let stranger = view.members.iter().find(|member| !seen.control_plane().any(|node| is_on(member, node)));
-    let stranger = stranger.map(|member| format!("etcd member {} has no Node labelled as control plane", member.name));
-    etcd_objection(view, own, Task::Apply).or(stranger)
+    etcd_objection(view, own, Task::Apply).or_else(|| stranger(view, seen))
+}
+
+/// Objects to a member without a Node, whose host would be left out of the rollout unnoticed.
+pub(super) fn stranger(view: &EtcdView, seen: &Snapshot) -> Option<String> {
+    let has_node = |member| seen.control_plane().any(|node| is_member(member, &node.name, &node.addresses));
+    let stranger = view.members.iter().find(|member| !has_node(member))?;
+    Some(format!("etcd member {} has no Node labelled as control plane", stranger.name))
 }
 
 /// Why etcd cannot spare the member at index `own`. Both the controller and the node ask.

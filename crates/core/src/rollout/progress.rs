@@ -13,7 +13,7 @@ impl Pass<'_> {
         let target = &self.ledger.rollout.revision;
         let pending: Vec<_> = self.seen.control_plane().filter(|node| !self.ledger.runs(node, target)).collect();
         if pending.is_empty() {
-            return self.finish();
+            return self.await_strangers(policy).unwrap_or_else(|| self.finish());
         }
         if let Some(wait) = self.delayed().or_else(|| self.upgrade_in_progress()) {
             return wait.into();
@@ -80,6 +80,17 @@ impl Pass<'_> {
         let message =
             || format!("control-plane versions disagree, so a kubeadm upgrade is unfinished: {}", list(nodes));
         (versions.len() > 1).then(|| Progress::working("UpgradeInProgress", message()))
+    }
+
+    /// A host whose Node was deleted drops out of the count, but it is not done while its etcd member remains.
+    fn await_strangers(&mut self, policy: &Policy) -> Option<Decision> {
+        let (seen, ledger) = (self.seen, &self.ledger);
+        let target = &ledger.rollout.revision.id;
+        let is_unfinished = ledger.applied.id != *target
+            || ledger.nodes.values().any(|record| record.revision.as_ref() != Some(target));
+        let view = ledger.etcd.as_ref().and_then(|sighting| sighting.view.as_ref());
+        let in_doubt = seen.has_stacked_etcd() && view.is_none_or(|view| gate::stranger(view, seen).is_some());
+        if is_unfinished && in_doubt { self.await_etcd(policy, gate::stranger) } else { None }
     }
 
     fn finish(&mut self) -> Decision {
