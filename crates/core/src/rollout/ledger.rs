@@ -96,6 +96,9 @@ pub struct Rollout {
     pub revision: Revision,
     pub accept_risks: Vec<AcceptedRisk>,
     pub retry: Option<String>,
+    /// The node of the controller that began it or made the last claim. Two live controllers must agree on which
+    /// node is next, or they would overwrite each other's status without end.
+    pub controller_node: Option<String>,
     pub rehearsed: BTreeMap<String, Rehearsed>,
     /// Orders in a row that came to nothing.
     pub setbacks: u32,
@@ -104,11 +107,12 @@ pub struct Rollout {
 }
 
 impl Rollout {
-    pub(super) fn new(revision: Revision, config: &Config) -> Self {
+    pub(super) fn new(revision: Revision, config: &Config, controller_node: Option<String>) -> Self {
         Self {
             revision,
             accept_risks: config.spec.accept_risks.clone(),
             retry: config.retry.clone(),
+            controller_node,
             ..Self::default()
         }
     }

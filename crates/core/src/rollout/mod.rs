@@ -73,7 +73,7 @@ impl Pass<'_> {
             }
         };
         if !self.ledger.rollout.answers(&revision, config) {
-            self.ledger.rollout = Rollout::new(revision, config);
+            self.ledger.rollout = Rollout::new(revision, config, self.seen.own_node.clone());
             self.ledger.errands.clear();
         }
         match self.ledger.rollout.failure.clone() {

@@ -50,6 +50,7 @@ impl Pass<'_> {
         }
         self.ledger.errands.clear();
         self.ledger.touched = true;
+        self.ledger.rollout.controller_node.clone_from(&self.seen.own_node);
         self.ledger.claim = Some(Claim {
             node: node.name.clone(),
             uid: node.uid.clone(),

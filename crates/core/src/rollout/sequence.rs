@@ -14,7 +14,7 @@ pub(super) fn first<'a>(seen: &Snapshot, ledger: &Ledger, work: Vec<Work<'a>>) -
     let members = ledger.etcd.iter().filter_map(|sighting| sighting.view.as_ref()).flat_map(|view| &view.members);
     let leader = members.into_iter().find(|member| member.leader);
     let leads = |node: &Node| leader.is_some_and(|leader| is_member(leader, &node.name, &node.addresses));
-    let is_own = |node: &Node| seen.own_node.as_ref() == Some(&node.name);
+    let is_own = |node: &Node| ledger.rollout.controller_node.as_ref() == Some(&node.name);
     let zone_of =
         |wanted: &dyn Fn(&Node) -> bool| seen.control_plane().find(|node| wanted(node)).map(|node| &node.zone);
     let (own_zone, leaders_zone) = (zone_of(&|node| is_own(node) && !leads(node)), zone_of(&leads));
