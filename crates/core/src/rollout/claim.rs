@@ -247,6 +247,12 @@ impl Pass<'_> {
         if !let_go {
             return Next::Stay(waiting);
         }
+        // Giving up on the node does not clear the change that broke it.
+        if let Some(report) = self.seen.report(&claim.node, claim.attempt)
+            && report.outcome == Outcome::RestoreFailed
+        {
+            self.take_bad_news(&claim.node, report);
+        }
         self.record(claim, None);
         Next::Go(ClaimStep::Releasing)
     }
