@@ -37,6 +37,9 @@ pub const HOST_BINARY: &str = "/opt/kubeturn/bin/kubeturn";
 
 pub fn decide(snapshot: &Snapshot) -> Decision {
     let mut pass = Pass { seen: snapshot, ledger: snapshot.ledger.clone() };
+    // A later attempt than the ledger knows means that it is stale, and then this write fails before any status is
+    // written, or that it was lost or restored, and then the sweep may clear up.
+    pass.ledger.attempt = pass.ledger.attempt.max(snapshot.latest_attempt());
     let mut decision = pass.next();
     if pass.ledger != snapshot.ledger {
         // Intent before the act: the effect is found again on the next pass, once the ledger holds it.

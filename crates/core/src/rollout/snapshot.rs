@@ -107,6 +107,12 @@ impl Snapshot {
         self.reports.get(node).filter(|report| report.attempt == attempt)
     }
 
+    /// The latest attempt that left a mark outside the ledger. Reports are untrusted, so they do not count.
+    pub(super) fn latest_attempt(&self) -> u64 {
+        let nodes = self.nodes.iter().map(|node| node.released.max(node.cordoned_for.unwrap_or(0)));
+        nodes.chain(self.jobs.iter().map(|job| job.attempt)).max().unwrap_or(0)
+    }
+
     pub(super) fn job(&self, attempt: u64) -> Option<&Job> {
         self.jobs.iter().find(|job| job.attempt == attempt)
     }
