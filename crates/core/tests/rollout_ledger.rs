@@ -1,0 +1,92 @@
+//! The ledger outlives the program that wrote it, and a pass may hold an old copy.
+
+use jiff::Timestamp;
+use kubeturn_core::rollout::{Config, Effect, KubeadmConfig, LEDGER_FORMAT, Ledger, Node, Snapshot, decide};
+use kubeturn_core::stored;
+use serde_json::{Value, json};
+
+/// Never edit this. Clusters hold ledgers like it, so a field added later needs a default.
+const FORMAT_1: &str = r#"{
+  "format": 1,
+  "attempt": 1700000042,
+  "touched": true,
+  "applied": {"id": "44136fa355b3", "settings": {}},
+  "originals": [{"component": "kube-apiserver", "list": "extraArgs", "name": "v", "values": [{"name": "v", "value": "1"}]}],
+  "publishing": {"attempt": 1700000001, "edits": [{"component": "etcd", "list": "extraEnvs", "name": "A", "values": []}]},
+  "rollout": {
+    "revision": {
+      "id": "85d232292058",
+      "settings": {"controlPlane": {"kube-apiserver": {"extraArgs": [{"name": "v", "value": "bad"}]}}}
+    },
+    "acceptRisks": [{"guard": "DropsDefault", "field": "apiServer.v"}],
+    "retry": "1",
+    "controllerNode": "cp0",
+    "rehearsed": {"cp2": {"uid": "c", "restarts": ["kube-apiserver"]}},
+    "setbacks": 1,
+    "delay": {"node": "cp1", "reason": "Deferred", "message": "cp1: busy", "until": "2023-11-14T22:14:30Z"},
+    "failure": {"node": "cp1", "reason": "RolledBack", "message": "cp1: it exited", "undoFailed": "cp0: so did this"}
+  },
+  "nodes": {"cp0": {"uid": "a", "revision": "85d232292058", "restarted": ["kube-apiserver"]}},
+  "claim": {
+    "node": "cp0",
+    "uid": "a",
+    "addresses": ["192.0.2.1"],
+    "attempt": 1700000042,
+    "task": "Undo",
+    "restarts": ["kube-apiserver"],
+    "downBefore": ["kube-scheduler"],
+    "drains": false,
+    "policy": {
+      "onFailure": "RollBack",
+      "nodeTimeout": "PT5M",
+      "minReady": "PT10S",
+      "drainMode": "Always",
+      "drainTimeout": "PT10M",
+      "drain": {"timeout": "10m", "force": true}
+    },
+    "releaseClaim": "7",
+    "step": "Applying",
+    "since": "2023-11-14T22:14:02Z"
+  },
+  "errands": {"cp2": {"attempt": 1700000041, "task": "Inspect", "uid": "c", "since": "2023-11-14T22:14:01Z"}},
+  "etcd": {
+    "by": "cp1",
+    "view": {"members": [{"name": "cp0", "address": "192.0.2.1", "healthy": true, "leader": true}], "alarms": ["NOSPACE"]},
+    "time": "2023-11-14T22:14:00Z"
+  },
+  "history": [{"revision": "85d232292058", "outcome": "RolledBack", "time": "2023-11-14T22:14:00Z"}]
+}"#;
+
+fn contains(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::Object(_), Value::Object(part)) => part.iter().all(|(key, value)| contains(&whole[key], value)),
+        (Value::Array(whole), Value::Array(part)) => {
+            whole.len() == part.len() && whole.iter().zip(part).all(|(whole, part)| contains(whole, part))
+        }
+        _ => whole == part,
+    }
+}
+
+#[test]
+fn a_ledger_of_format_1_decodes_and_loses_nothing() {
+    let ledger: Ledger = stored::decode(FORMAT_1.as_bytes(), LEDGER_FORMAT).unwrap();
+    assert!(ledger.wants("cp0", 1_700_000_042) && ledger.wants("cp2", 1_700_000_041));
+    assert!(contains(&json!(ledger), &serde_json::from_str(FORMAT_1).unwrap()), "{:#}", json!(ledger));
+}
+
+#[test]
+fn a_ledger_older_than_a_node_has_to_be_written_before_status_is() {
+    let node = Node { name: "cp0".into(), is_control_plane: true, released: 9, ..Node::default() };
+    let seen = Snapshot {
+        now: Timestamp::UNIX_EPOCH,
+        config: Some(Config::default()),
+        ledger: Ledger::default(),
+        kubeadm: Ok(KubeadmConfig { config: json!({}), published: 0 }),
+        nodes: vec![node],
+        reports: [].into(),
+        jobs: Vec::new(),
+        survey: None,
+        own_node: None,
+    };
+    assert!(matches!(decide(&seen).effect, Some(Effect::SaveLedger(ledger)) if ledger.attempt == 9));
+}
