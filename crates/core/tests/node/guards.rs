@@ -272,3 +272,12 @@ fn safe_forms_and_common_changes_raise_nothing() {
         &format!("{}, {}", args(&format!("oidc-ca-file={oidc}/ca")), volume("oidc", "/o", oidc)),
     );
 }
+
+/// The fixture is etcd 3.5's; kubeadm gives later versions this gate.
+#[test]
+fn etcds_default_gate_is_kept() {
+    let node =
+        Node::new(Etcd).edit("--experimental-initial-corrupt-check=true", "--feature-gates=InitialCorruptCheck=true");
+    assert_eq!(findings(&node, &args("feature-gates=A=true"))[0].guard, Some(Guard::DropsDefault));
+    assert_quiet(&node, &args("feature-gates=A=true,InitialCorruptCheck=true"));
+}

@@ -1,0 +1,93 @@
+//! The host transaction, on a disk that fails at every step and on a real one.
+#![allow(clippy::unwrap_used)]
+
+mod disk;
+mod interrupted;
+mod real;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use kubeturn_agent::transaction::{Change, Disk, FileChange, Journal, Machine, Record, Setback, Transaction};
+use kubeturn_api::{Component, EtcdView, Outcome};
+use kubeturn_core::manifest::{Original, Owned, Slot};
+
+const PINNED_JOURNAL: &str = include_str!("journal-1.json");
+
+fn pinned() -> Journal {
+    serde_json::from_str(PINNED_JOURNAL).unwrap()
+}
+
+/// A change with two manifests in the first wave and one in the second.
+fn change(manifests: &Path) -> Change {
+    let file = |component| FileChange {
+        component,
+        path: manifests.join(format!("{component}.yaml")),
+        mode: 0o640,
+        old: format!("old {component}"),
+        new: format!("new {component}"),
+    };
+    Change {
+        files: [Component::Etcd, Component::ApiServer, Component::Scheduler].map(file).into(),
+        undo: None,
+        ..pinned().open.unwrap()
+    }
+}
+
+fn new_record() -> Record {
+    let owned = vec![Owned { slot: Slot::Flag("v".into()), original: Original::Default }];
+    Record { node_uid: "uid".into(), revision: "new".into(), owned: [(Component::Etcd, owned)].into() }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    FirstWave,
+    SecondWave,
+    Confirm,
+    ConfirmRestored,
+}
+
+/// A machine whose steps end as the function says.
+struct Script<F>(F);
+
+impl<F: FnMut(Step) -> bool> Script<F> {
+    fn step(&mut self, step: Step) -> Result<(), Setback> {
+        if self.0(step) { Ok(()) } else { Err(Setback::new(Outcome::RolledBack, format!("{step:?} failed"))) }
+    }
+}
+
+impl<F: FnMut(Step) -> bool> Machine for Script<F> {
+    async fn await_restart(&mut self, _: &Change, wave: &BTreeSet<Component>, _: Timestamp) -> Result<(), Setback> {
+        self.step(if wave.contains(&Component::Etcd) { Step::FirstWave } else { Step::SecondWave })
+    }
+
+    async fn confirm(&mut self, _: &Change) -> Result<(), Setback> {
+        self.step(Step::Confirm)
+    }
+
+    async fn confirm_restored(&mut self, _: &Change, _: Timestamp) -> Result<(), String> {
+        self.step(Step::ConfirmRestored).map_err(|setback| setback.message)
+    }
+
+    async fn etcd(&mut self) -> Option<EtcdView> {
+        None
+    }
+}
+
+fn run(disk: &impl Disk, root: &Path, script: impl FnMut(Step) -> bool) -> anyhow::Result<()> {
+    let (state, change) = (root.join("state"), change(&root.join("manifests")));
+    Transaction::load(disk, &state)?.run(&mut Script(script), change, new_record()).now_or_never().unwrap()
+}
+
+/// What the boot unit does.
+fn boot(disk: &impl Disk, root: &Path) -> anyhow::Result<()> {
+    Transaction::load(disk, &root.join("state"))?.restore_files(Setback::new(Outcome::Interrupted, "power cut"))
+}
+
+/// What the change unit does when it starts.
+fn resume(disk: &impl Disk, root: &Path) -> anyhow::Result<()> {
+    let cause = Setback::new(Outcome::Interrupted, "stopped");
+    Transaction::load(disk, &root.join("state"))?.undo(&mut Script(|_| true), cause).now_or_never().unwrap()
+}
