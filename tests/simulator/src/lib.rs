@@ -1,1 +1,25 @@
+//! A seeded model of a cluster, for testing the controller's real decisions against faults.
+//!
+//! A [`Simulation`] advances in ticks. In each, the hosts and the Jobs take a step, then every controller that is
+//! awake makes passes until it has nothing to do. The promises are checked after every write and every tick, and a
+//! [`Violation`] carries the seed and the trace that led to it.
 
+mod api;
+mod chaos;
+mod cluster;
+mod controller;
+mod courier;
+mod faults;
+mod host;
+mod promises;
+mod simulation;
+pub mod specs;
+mod trace;
+
+pub use api::Api;
+pub use chaos::chaos;
+pub use cluster::{Action, Cluster};
+pub use faults::{Fate, Faults};
+pub use host::{Flaw, Host};
+pub use simulation::Simulation;
+pub use trace::{Event, Violation};

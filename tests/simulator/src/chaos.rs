@@ -1,0 +1,117 @@
+//! One seeded run: a rollout under random faults, which then stop.
+
+use kubeturn_api::{ClusterConfigSpec, Component, DrainMode, OnFailure};
+
+use crate::{Action, Faults, Flaw, Simulation, Violation, specs};
+
+/// The chance of an accident or an edit in each tick.
+const EVENTFULNESS: f64 = 0.15;
+const TICKS_PER_NODE: usize = 12;
+
+/// `prepare` may change the simulation before it starts.
+pub fn chaos(seed: u64, nodes: usize, prepare: impl FnOnce(&mut Simulation)) -> Result<(), Violation> {
+    let mut sim = Simulation::new(seed, nodes);
+    arrange(&mut sim);
+    prepare(&mut sim);
+    // Each fault, with the tick at which it ends.
+    let mut cures = Vec::new();
+    for tick in 0..sim.rng.usize(TICKS_PER_NODE..=TICKS_PER_NODE * (nodes + 2)) {
+        if sim.rng.f64() < EVENTFULNESS {
+            cures.extend(disturb(&mut sim).map(|cure| (tick + sim.rng.usize(1..20), cure)));
+        }
+        cures.extract_if(.., |(due, _)| *due <= tick).for_each(|(_, cure)| sim.cluster.act(cure));
+        sim.tick()?;
+    }
+    sim.faults = Faults::default();
+    let deleted = cures.iter().find_map(|(_, cure)| if let Action::Register(host) = cure { Some(*host) } else { None });
+    let lost = deleted.filter(|_| nodes > 2 && sim.rng.bool());
+    let cures =
+        cures.into_iter().map(|(_, cure)| cure).filter(|cure| Some(cure) != lost.map(Action::Register).as_ref());
+    cures.chain(lost.map(Action::Remove)).for_each(|action| sim.cluster.act(action));
+    sim.settle()?;
+    judge(&mut sim)
+}
+
+fn arrange(sim: &mut Simulation) {
+    let (rng, hosts) = (&mut sim.rng, &mut sim.cluster.hosts);
+    // Each kind is off in some runs, so that it cannot hide the others.
+    let mut rate = |rate| if rng.u8(..3) == 0 { 0.0 } else { rate };
+    sim.faults = Faults {
+        write: rate(0.08),
+        stale_read: rate(0.25),
+        missed_event: rate(0.7),
+        late_job: rate(0.1),
+        planned: None,
+    };
+    // With no other API server, nothing is left to notice an unreachable one.
+    let flaws = [Flaw::Guarded, Flaw::FailsRehearsal, Flaw::Crashes, Flaw::RestoreFails, Flaw::Unreachable];
+    let flaw = rng.choice(&flaws[..if hosts.len() > 1 { 5 } else { 4 }]).copied();
+    let (flawed, cordoned) = (if rng.bool() { 0 } else { hosts.len() - 1 }, rng.usize(..hosts.len() * 3));
+    hosts[flawed].flaw = flaw;
+    if cordoned < hosts.len() {
+        sim.cluster.act(Action::Cordon(cordoned));
+    }
+    let count = sim.rng.usize(1..=2);
+    sim.run_controllers_on(&["cp0", "cp1"][..count]);
+    let spec = any_spec(sim);
+    sim.cluster.apply(spec);
+}
+
+fn any_spec(sim: &mut Simulation) -> ClusterConfigSpec {
+    let mut spec = match sim.rng.u8(..7) {
+        0 => ClusterConfigSpec::default(),
+        1 => specs::setting(&[Component::Scheduler], "other"),
+        2..=4 => specs::good(),
+        _ => specs::bad(),
+    };
+    if sim.rng.u8(..6) == 0 {
+        spec.rollout.on_failure = OnFailure::Halt;
+    }
+    if sim.rng.u8(..4) == 0 {
+        spec.rollout.control_plane.drain = DrainMode::Never;
+    }
+    spec
+}
+
+/// Returns what ends the fault, if it lasts.
+fn disturb(sim: &mut Simulation) -> Option<Action> {
+    let hosts = &sim.cluster.hosts;
+    // Accidents matter most on the node in hand.
+    let claimed =
+        sim.cluster.api.ledger.claim.as_ref().and_then(|claim| hosts.iter().position(|h| h.name == claim.node));
+    let host = claimed.filter(|_| sim.rng.bool()).unwrap_or_else(|| sim.rng.usize(..hosts.len()));
+    let (fault, cure) = match sim.rng.u8(..13) {
+        0 | 1 => (Action::PowerOff(host), Some(Action::PowerOn(host))),
+        2 => (Action::DeleteNode(host), Some(Action::Register(host))),
+        3 => (Action::SpendBudget(true), Some(Action::SpendBudget(false))),
+        4 => (Action::EtcdAlarm(true), Some(Action::EtcdAlarm(false))),
+        5 => (Action::KillUnit(host), None),
+        6 => (Action::DeleteJobs, None),
+        7 => (Action::Elect(host), None),
+        8 => (Action::DeleteResource, None),
+        9 => (Action::Retry, None),
+        _ => {
+            let spec = any_spec(sim);
+            sim.cluster.apply(spec);
+            return None;
+        }
+    };
+    sim.cluster.act(fault);
+    cure
+}
+
+/// Faults may use up a rollout's tries. After one more, only a bad spec may leave it stalled.
+fn judge(sim: &mut Simulation) -> Result<(), Violation> {
+    let is_fair = |sim: &Simulation| {
+        let (api, hosts) = (&sim.cluster.api, &sim.cluster.hosts);
+        api.resource.as_ref().is_none_or(|resource| {
+            let must_fail = hosts.iter().any(|host| host.flaw_with(&resource.settings).is_some());
+            api.is("Stalled") == must_fail && api.reason() != "UndoFailed"
+        })
+    };
+    if !is_fair(sim) {
+        sim.cluster.act(Action::Retry);
+        sim.settle()?;
+    }
+    if is_fair(sim) { Ok(()) } else { Err(sim.violation("it settled on the wrong outcome")) }
+}

@@ -1,0 +1,197 @@
+//! A control-plane machine and the agent's unit on it, which needs no API.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use kubeturn_api::{Component, EtcdView, Order, Outcome, Report, Settings, Task};
+use kubeturn_core::rollout::etcd_objection;
+
+use crate::specs;
+
+/// As in the agent: an order that the courier has stopped renewing is dropped.
+const ORDER_LIFE: i64 = 30;
+const RESTART_TAKES: i64 = 10;
+const RECOVERY_TAKES: i64 = 90;
+
+/// How a host takes the [bad](specs::BAD) value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// A guard refuses it, unless some risk is accepted. It does no harm.
+    Guarded,
+    FailsRehearsal,
+    Crashes,
+    /// It crashes, and the host stays unhealthy for a while after the restore.
+    RestoreFails,
+    /// The host verifies it, but the rest of the cluster cannot reach the API server.
+    Unreachable,
+}
+
+#[derive(Clone)]
+pub struct Host {
+    pub name: String,
+    pub zone: String,
+    pub version: String,
+    pub flaw: Option<Flaw>,
+    /// What its processes run, outside a change.
+    pub runs: Settings,
+    /// Down until a change restarts them.
+    pub broken: BTreeSet<Component>,
+    pub(crate) is_up: bool,
+    /// Every revision that it has committed.
+    pub(crate) committed: Vec<Settings>,
+    pub(crate) inbox: Option<(Rc<Order>, i64)>,
+    pub(crate) journal: Option<Report>,
+    open: Option<Change>,
+}
+
+#[derive(Clone)]
+struct Change {
+    order: Rc<Order>,
+    restarts: BTreeSet<Component>,
+    /// Why it is being undone.
+    undo: Option<Outcome>,
+    due: i64,
+}
+
+impl Host {
+    pub(crate) fn new(name: String) -> Self {
+        Self {
+            name,
+            zone: String::new(),
+            version: "v1.33.0".into(),
+            flaw: None,
+            runs: Settings::default(),
+            broken: BTreeSet::new(),
+            is_up: true,
+            committed: Vec::new(),
+            inbox: None,
+            journal: None,
+            open: None,
+        }
+    }
+
+    pub fn is_in_mid_change(&self) -> bool {
+        self.open.is_some()
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.open.is_some() || self.inbox.is_some()
+    }
+
+    pub(crate) fn flaw_with(&self, settings: &Settings) -> Option<Flaw> {
+        self.flaw.filter(|_| specs::is_bad(settings))
+    }
+
+    pub(crate) fn is_healthy(&self, component: Component) -> bool {
+        let restarting = self.open.as_ref().is_some_and(|change| change.restarts.contains(&component));
+        let unreachable = component == Component::ApiServer && self.flaw_with(&self.runs) == Some(Flaw::Unreachable);
+        self.is_up && !restarting && !unreachable && !self.broken.contains(&component)
+    }
+
+    /// The unit was killed or the power cut: whoever finds the open change undoes it.
+    pub(crate) fn interrupt(&mut self, now: i64) {
+        if let Some(change) = &mut self.open {
+            change.undo.get_or_insert(Outcome::Interrupted);
+            change.due = change.due.max(now + RESTART_TAKES);
+        }
+    }
+
+    pub(crate) fn run_errand(&self, order: &Order, etcd: Option<&EtcdView>) -> Report {
+        let report = |outcome, message| Report::new(order.attempt, outcome, message);
+        let answer = Report { etcd: etcd.cloned(), ..report(Outcome::Succeeded, "") };
+        match self.flaw_with(&order.settings) {
+            _ if order.task == Task::Inspect => answer,
+            _ if self.open.is_some() && !self.restore_failed() => {
+                report(Outcome::Deferred, "an earlier change is still running")
+            }
+            Some(Flaw::Guarded) if order.accept_risks.is_empty() => report(Outcome::Refused, "apiServer.v is risky."),
+            Some(Flaw::FailsRehearsal) => report(Outcome::RehearsalFailed, "invalid argument for --v"),
+            _ => Report { restarts: self.restarts(order), ..answer },
+        }
+    }
+
+    /// Returns the task, if this step began to restart something.
+    pub(crate) fn step(&mut self, now: i64, etcd: &EtcdView) -> Option<Task> {
+        let taken = self.journal.as_ref().map_or(0, |report| report.attempt);
+        self.inbox.take_if(|(order, renewed)| order.attempt <= taken || now >= *renewed + ORDER_LIFE);
+        match self.inbox.clone() {
+            Some((order, _)) if self.open.is_none() || self.restore_failed() => return self.begin(order, now, etcd),
+            _ => {
+                if let Some(change) = self.open.take_if(|change| change.due <= now) {
+                    self.advance(change, now, etcd);
+                }
+            }
+        }
+        None
+    }
+
+    fn restore_failed(&self) -> bool {
+        self.journal.as_ref().is_some_and(|report| report.outcome == Outcome::RestoreFailed)
+    }
+
+    fn restarts(&self, order: &Order) -> BTreeSet<Component> {
+        let differs = |c: &Component| self.runs.control_plane.get(c) != order.settings.control_plane.get(c);
+        Component::ALL.into_iter().filter(differs).collect()
+    }
+
+    fn begin(&mut self, order: Rc<Order>, now: i64, etcd: &EtcdView) -> Option<Task> {
+        let restarts = self.restarts(&order);
+        let task = order.task;
+        if let Some(why) = self.objection(&order, &restarts, etcd) {
+            self.journal = Some(Report::new(order.attempt, Outcome::Deferred, &why));
+            return None;
+        }
+        self.journal = Some(Report::new(order.attempt, Outcome::Working, "restarting"));
+        let change = Change { order, restarts, undo: None, due: now + RESTART_TAKES };
+        if change.restarts.is_empty() {
+            self.open = None;
+            self.advance(change, now, etcd);
+            return None;
+        }
+        self.open = Some(change);
+        Some(task)
+    }
+
+    fn objection(&self, order: &Order, restarts: &BTreeSet<Component>, etcd: &EtcdView) -> Option<String> {
+        if order.task == Task::Apply && !restarts.is_subset(&order.restarts) {
+            return Some("more would restart than the rehearsal showed".into());
+        }
+        let risks_etcd = restarts.contains(&Component::Etcd) && self.is_healthy(Component::Etcd);
+        let is_plain = order.task == Task::Apply && !restarts.is_empty() && restarts.is_disjoint(&self.broken);
+        let own = etcd.members.iter().position(|member| member.name == self.name);
+        etcd_objection(etcd, own, order.task).filter(|_| risks_etcd || is_plain)
+    }
+
+    fn advance(&mut self, mut change: Change, now: i64, etcd: &EtcdView) {
+        let flaw = self.flaw_with(&change.order.settings).filter(|_| !change.restarts.is_empty());
+        let (outcome, message) = match (change.undo, flaw) {
+            (None, Some(Flaw::Crashes | Flaw::RestoreFails | Flaw::FailsRehearsal)) => {
+                (change.undo, change.due) = (Some(Outcome::RolledBack), now + RESTART_TAKES);
+                (Outcome::Working, "undoing")
+            }
+            (Some(Outcome::RolledBack), Some(Flaw::RestoreFails)) if !self.restore_failed() => {
+                change.due = now + RECOVERY_TAKES;
+                (Outcome::RestoreFailed, "kube-apiserver exited: bad value. After the undo, it is still down")
+            }
+            (Some(Outcome::RolledBack), _) => (Outcome::RolledBack, "kube-apiserver exited: bad value."),
+            (Some(outcome), _) => (outcome, "the host unit was stopped in mid-change"),
+            (None, _) => {
+                self.runs = change.order.settings.clone();
+                self.committed.push(self.runs.clone());
+                self.broken = &self.broken - &change.restarts;
+                (Outcome::Succeeded, "verified")
+            }
+        };
+        let mut report = Report::new(change.order.attempt, outcome, message);
+        if outcome.is_final() {
+            (report.restarts, report.etcd) = (change.restarts, Some(etcd.clone()));
+            // The view was taken while this host's own member was still restarting.
+            for member in report.etcd.iter_mut().flat_map(|view| &mut view.members) {
+                member.healthy |= member.name == self.name && self.is_healthy(Component::Etcd);
+            }
+        } else {
+            self.open = Some(change);
+        }
+        self.journal = Some(report);
+    }
+}

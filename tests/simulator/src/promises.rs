@@ -1,0 +1,106 @@
+//! What must hold at every moment, and what must hold once the cluster has settled.
+
+use kubeturn_api::{ClusterConfigStatus, MESSAGE_LIMIT, OnFailure, Settings};
+use kubeturn_core::rollout::JobState;
+use kubeturn_core::{kubeadm, list};
+use serde_json::Value;
+
+use crate::{Cluster, Flaw, Host, specs};
+
+type Verdict = Result<(), String>;
+
+fn require(holds: bool, otherwise: &str) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+/// Fails with the names of the hosts that break a rule.
+fn no_host(cluster: &Cluster, rule: &str, breaks: impl Fn(&Host) -> bool) -> Verdict {
+    let names = list(cluster.hosts.iter().filter(|host| breaks(host)).map(|host| &host.name));
+    if names.is_empty() { Ok(()) } else { Err(format!("{rule}: {names}")) }
+}
+
+pub(crate) fn always(cluster: &Cluster) -> Verdict {
+    let api = &cluster.api;
+    let disturbed =
+        |host: &Host| host.is_in_mid_change() || api.nodes.get(&host.name).is_some_and(|n| n.cordoned_for.is_some());
+    if cluster.hosts.iter().filter(|host| disturbed(host)).count() > 1 {
+        no_host(cluster, "more than one control-plane node is disturbed", disturbed)?;
+    }
+    let uncordoned = api.nodes.values().any(|node| cluster.cordoned_by_hand.contains(&node.uid) && !node.unschedulable);
+    require(!uncordoned, "a node that a person cordoned was uncordoned")?;
+    match api.resource.as_ref().filter(|_| api.is("Ready")) {
+        Some(resource) => no_host(cluster, "Ready is true, but not every node runs the revision", |host| {
+            host.runs != resource.settings || host.is_in_mid_change()
+        }),
+        None => Ok(()),
+    }
+}
+
+/// A host's processes restart only behind a cordon, unless its Node has been replaced since the claim.
+pub(crate) fn restart(cluster: &Cluster, name: &str) -> Verdict {
+    let claim = cluster.api.ledger.claim.as_ref().filter(|claim| claim.node == name);
+    let claim = claim.ok_or_else(|| format!("{name} restarts without a claim"))?;
+    let node = cluster.api.nodes.get(name).filter(|node| node.uid == claim.uid);
+    require(node.is_none_or(|node| node.unschedulable), "a node restarts without a cordon")
+}
+
+fn kubeadm_config(settings: &Settings) -> Value {
+    kubeadm::apply(&specs::kubeadm_as_found(), &kubeadm::edits(settings))
+}
+
+pub(crate) fn publication(cluster: &Cluster) -> Verdict {
+    no_host(cluster, "kubeadm-config holds a revision that did not succeed on", |host| {
+        let worked = |settings: &&Settings| host.flaw_with(settings).is_none_or(|flaw| flaw == Flaw::Guarded);
+        !host.committed.iter().filter(worked).any(|settings| kubeadm_config(settings) == cluster.api.kubeadm.config)
+    })
+}
+
+/// The rules for every status that a controller tries to write.
+pub(crate) fn conditions(status: &ClusterConfigStatus) -> Verdict {
+    let pairs: Vec<_> = status.conditions.iter().map(|c| (c.type_.as_str(), c.status.as_str())).collect();
+    match pairs[..] {
+        [("Ready", "True")] => {
+            require(status.target_revision == status.applied_revision, "Ready before the revision is applied")?;
+            require(status.nodes.as_ref().is_some_and(|n| n.updated == n.total), "Ready with nodes left to update")?;
+            require(status.current.is_none(), "Ready with a step in hand")?;
+        }
+        [("Ready", "False"), ("Reconciling", "True")] => {
+            require(status.current.is_some(), "Reconciling names no step")?;
+        }
+        [("Ready", "False"), ("Stalled", "True")] => {}
+        _ => return Err(format!("the conditions {pairs:?} do not go together")),
+    }
+    status.conditions.iter().try_for_each(|condition| {
+        let (reason, message) = (&condition.reason, &condition.message);
+        require(condition.observed_generation == Some(status.observed_generation), "the generations disagree")?;
+        let is_word = reason.starts_with(char::is_uppercase) && reason.chars().all(char::is_alphanumeric);
+        let is_readable = message.contains(' ')
+            && message.len() <= MESSAGE_LIMIT
+            && !message.ends_with([':', ' '])
+            && !["\n", "Some(", ".."].iter().any(|blemish| message.contains(blemish));
+        if is_word && is_readable { Ok(()) } else { Err(format!("unreadable condition: {reason}: {message}")) }
+    })
+}
+
+/// Whether nothing is left in hand.
+pub(crate) fn is_at_rest(cluster: &Cluster) -> bool {
+    let api = &cluster.api;
+    (api.resource.is_none() || api.is("Ready") || api.is("Stalled"))
+        && api.ledger.claim.is_none()
+        && api.ledger.errands.is_empty()
+        && api.jobs.values().all(|job| job.state == JobState::Ended)
+        && api.nodes.values().all(|node| node.cordoned_for.is_none())
+        && !cluster.hosts.iter().any(Host::is_in_mid_change)
+}
+
+pub(crate) fn settled(cluster: &Cluster) -> Verdict {
+    let (api, applied) = (&cluster.api, &cluster.api.ledger.applied.settings);
+    let cordoned = api.nodes.values().any(|node| node.unschedulable && !cluster.cordoned_by_hand.contains(&node.uid));
+    require(!cordoned, "a cordon is left")?;
+    require(api.kubeadm.config == kubeadm_config(applied), "kubeadm-config does not hold the applied revision")?;
+    let rolls_back = api.resource.as_ref().is_some_and(|r| r.config.spec.rollout.on_failure == OnFailure::RollBack);
+    if rolls_back && api.reason() != "UndoFailed" {
+        no_host(cluster, "not back on the applied revision", |host| host.runs != *applied)?;
+    }
+    Ok(())
+}

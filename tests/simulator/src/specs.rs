@@ -1,0 +1,51 @@
+//! The specs that simulated users apply. Each sets one flag, so its value tells revisions apart.
+
+use kubeturn_api::{Arg, ClusterConfigSpec, Component, Settings};
+use kubeturn_core::revision::Revision;
+use serde_json::{Value, json};
+
+/// The value that brings out a host's [`Flaw`](crate::Flaw).
+pub const BAD: &str = "bad";
+
+pub fn setting(components: &[Component], value: &str) -> ClusterConfigSpec {
+    let mut spec = ClusterConfigSpec::default();
+    for component in components {
+        let args = match component {
+            Component::Etcd => &mut spec.etcd.local.extra_args,
+            Component::ApiServer => &mut spec.api_server.extra_args,
+            Component::ControllerManager => &mut spec.controller_manager.extra_args,
+            Component::Scheduler => &mut spec.scheduler.extra_args,
+        };
+        args.push(Arg { name: "v".into(), value: value.into() });
+    }
+    spec
+}
+
+pub fn good() -> ClusterConfigSpec {
+    setting(&[Component::Etcd, Component::ApiServer], "good")
+}
+
+pub fn bad() -> ClusterConfigSpec {
+    setting(&[Component::ApiServer], BAD)
+}
+
+/// # Panics
+///
+/// If the spec is invalid.
+pub fn settings(spec: &ClusterConfigSpec) -> Settings {
+    Revision::freeze(spec).expect("a valid spec").settings
+}
+
+pub(crate) fn is_bad(settings: &Settings) -> bool {
+    settings.control_plane.values().flat_map(|section| &section.extra_args).any(|arg| arg.value == BAD)
+}
+
+/// One component has the flag already, so that there is an original to put back.
+pub(crate) fn kubeadm_as_found() -> Value {
+    json!({
+        "apiServer": {"extraArgs": [{"name": "v", "value": "found"}]},
+        "controllerManager": {},
+        "scheduler": {},
+        "etcd": {"local": {}},
+    })
+}

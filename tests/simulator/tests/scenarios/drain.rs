@@ -1,0 +1,57 @@
+use kubeturn_api::Task;
+use kubeturn_simulator::{Action, Event, specs};
+
+use crate::{Outcome, applying, assert_ready, assert_says, cordoned, count, restarted};
+
+const BLOCKED: &str = "pod shop/web-cp0 cannot be evicted: the disruption budget web";
+
+fn is_eviction(event: &Event) -> bool {
+    matches!(event, Event::Evicted(_))
+}
+
+#[test]
+fn a_single_node_is_cordoned_but_not_drained() -> Outcome {
+    let mut sim = applying(1, specs::good());
+    sim.settle()?;
+    assert_ready(&sim);
+    assert_eq!((cordoned(&sim), count(&sim, is_eviction)), (vec!["cp0"], 0));
+    Ok(())
+}
+
+#[test]
+fn a_node_cordoned_beforehand_is_drained_and_stays_cordoned() -> Outcome {
+    let mut sim = applying(3, specs::good());
+    sim.tick()?;
+    sim.cluster.act(Action::Cordon(1));
+    sim.settle()?;
+    assert_eq!((cordoned(&sim), count(&sim, is_eviction)), (vec!["cp0", "cp2"], 3));
+    assert!(sim.cluster.api.nodes["cp1"].unschedulable);
+    Ok(())
+}
+
+#[test]
+fn a_budget_that_the_dry_run_shows_costs_no_cordon() -> Outcome {
+    let mut sim = applying(3, specs::good());
+    sim.cluster.act(Action::SpendBudget(true));
+    sim.run_until(|cluster| cluster.api.message().ends_with("will try again"))?;
+    assert_says(&sim, "Reconciling", "DrainBlocked", BLOCKED);
+    assert!(cordoned(&sim).is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_blocked_drain_names_the_pod_uncordons_and_tries_again() -> Outcome {
+    let mut sim = applying(3, specs::good());
+    sim.cluster.api.spends_budget_on_cordon = true;
+    sim.run_until(|cluster| cluster.api.nodes["cp0"].unschedulable)?;
+    assert_says(&sim, "Reconciling", "DrainBlocked", BLOCKED);
+    sim.run_until(|cluster| !cluster.api.nodes["cp0"].unschedulable)?;
+    assert_says(&sim, "Reconciling", "DrainBlocked", BLOCKED);
+    assert!(restarted(&sim, Task::Apply).is_empty());
+
+    sim.cluster.act(Action::SpendBudget(false));
+    sim.settle()?;
+    assert_ready(&sim);
+    assert_eq!(cordoned(&sim), ["cp0", "cp0", "cp1", "cp2"]);
+    Ok(())
+}

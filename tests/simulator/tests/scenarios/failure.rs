@@ -1,0 +1,115 @@
+use kubeturn_api::{AcceptedRisk, Guard, OnFailure, Task};
+use kubeturn_simulator::{Action, Event, Flaw, specs};
+
+use crate::{Outcome, applying, assert_ready, assert_says, cordoned, count, failing_on, jobs, restarted};
+
+#[test]
+fn a_failed_rehearsal_touches_no_node() -> Outcome {
+    let mut sim = failing_on(2, Flaw::FailsRehearsal);
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "RehearsalFailed", "cp2: invalid argument");
+    assert!(cordoned(&sim).is_empty());
+    Ok(())
+}
+
+#[test]
+fn when_the_last_node_fails_the_others_are_put_back() -> Outcome {
+    let mut sim = failing_on(2, Flaw::Crashes);
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "RolledBack", "cp2: kube-apiserver exited");
+    assert_eq!(restarted(&sim, Task::Undo), ["cp0", "cp1"]);
+    assert_eq!(count(&sim, |event| *event == Event::Published), 0);
+    Ok(())
+}
+
+#[test]
+fn halt_leaves_the_other_nodes_until_it_is_lifted() -> Outcome {
+    let mut sim = failing_on(2, Flaw::Crashes);
+    let mut spec = specs::bad();
+    spec.rollout.on_failure = OnFailure::Halt;
+    sim.cluster.apply(spec);
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "RolledBack", "onFailure is Halt: cp0, cp1");
+    assert!(restarted(&sim, Task::Undo).is_empty());
+
+    sim.cluster.apply(specs::bad());
+    sim.settle()?;
+    assert_eq!(restarted(&sim, Task::Undo), ["cp0", "cp1"]);
+    Ok(())
+}
+
+#[test]
+fn a_failure_is_tried_again_only_when_asked() -> Outcome {
+    let mut sim = failing_on(0, Flaw::Crashes);
+    sim.settle()?;
+    let before = jobs(&sim);
+    sim.cluster.hosts[0].flaw = None;
+    let mut spec = specs::bad();
+    spec.rollout.drain.force = true;
+    sim.cluster.apply(spec);
+    sim.settle()?;
+    assert_eq!(jobs(&sim), before);
+
+    sim.cluster.act(Action::Retry);
+    sim.settle()?;
+    assert_ready(&sim);
+    Ok(())
+}
+
+#[test]
+fn accepting_the_risk_tries_a_refused_change_again() -> Outcome {
+    let mut sim = failing_on(1, Flaw::Guarded);
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "Refused", "apiServer.v");
+    let mut spec = specs::bad();
+    spec.accept_risks.push(AcceptedRisk { guard: Guard::DropsDefault, field: "apiServer.v".into() });
+    sim.cluster.apply(spec);
+    sim.settle()?;
+    assert_ready(&sim);
+    Ok(())
+}
+
+#[test]
+fn a_retry_does_not_skip_a_node_that_the_cluster_never_saw_healthy() -> Outcome {
+    let mut sim = failing_on(2, Flaw::Unreachable);
+    sim.run_until(|cluster| cluster.api.reason() == "Settling" && cluster.api.message().starts_with("cp2"))?;
+    sim.cluster.act(Action::Retry);
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "NodeUnhealthy", "cp2");
+    Ok(())
+}
+
+#[test]
+fn a_change_that_keeps_being_interrupted_is_given_up() -> Outcome {
+    let mut sim = applying(3, specs::good());
+    for _ in 0..3 {
+        sim.run_until(|cluster| cluster.hosts[0].is_in_mid_change())?;
+        sim.cluster.act(Action::KillUnit(0));
+        sim.run_until(|cluster| !cluster.hosts[0].is_in_mid_change())?;
+    }
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "Interrupted", "kubeturn.dev/retry");
+    Ok(())
+}
+
+#[test]
+fn a_failed_restore_stops_everything_until_the_node_recovers() -> Outcome {
+    let mut sim = failing_on(2, Flaw::RestoreFails);
+    sim.run_until(|cluster| cluster.api.is("Stalled"))?;
+    assert_says(&sim, "Stalled", "RestoreFailed", "node restore");
+    assert!(restarted(&sim, Task::Undo).is_empty());
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "RolledBack", "cp2");
+    Ok(())
+}
+
+#[test]
+fn removing_a_node_whose_restore_failed_does_not_resume_the_change() -> Outcome {
+    let mut sim = failing_on(1, Flaw::RestoreFails);
+    sim.run_until(|cluster| cluster.api.is("Stalled"))?;
+    sim.cluster.act(Action::Remove(1));
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "RestoreFailed", "cp1");
+    assert_eq!(restarted(&sim, Task::Apply), ["cp0", "cp1"]);
+    Ok(())
+}

@@ -1,0 +1,65 @@
+use kubeturn_api::Component;
+use kubeturn_simulator::{Action, Cluster, Event, specs};
+
+use crate::{Outcome, applying, assert_ready, assert_says, cordoned, count};
+
+fn waits(harm: impl Fn(&mut Cluster), reason: &str, words: &str, cure: impl Fn(&mut Cluster)) -> Outcome {
+    let mut sim = applying(3, specs::good());
+    harm(&mut sim.cluster);
+    sim.run_for(300)?;
+    assert_says(&sim, "Reconciling", reason, words);
+    assert!(cordoned(&sim).is_empty());
+    cure(&mut sim.cluster);
+    sim.settle()?;
+    assert_ready(&sim);
+    Ok(())
+}
+
+#[test]
+fn nothing_starts_while_another_node_is_down() -> Outcome {
+    waits(|c| c.act(Action::PowerOff(2)), "NodeDown", "cp2 is not Ready", |c| c.act(Action::PowerOn(2)))
+}
+
+#[test]
+fn nothing_starts_while_etcd_has_an_alarm() -> Outcome {
+    waits(|c| c.act(Action::EtcdAlarm(true)), "ClusterUnhealthy", "NOSPACE", |c| c.act(Action::EtcdAlarm(false)))
+}
+
+#[test]
+fn nothing_starts_while_versions_disagree() -> Outcome {
+    let upgrade =
+        |nodes| move |c: &mut Cluster| c.hosts.iter_mut().take(nodes).for_each(|h| h.version = "v1.34.0".into());
+    waits(upgrade(1), "UpgradeInProgress", "cp0 has v1.34.0", upgrade(3))
+}
+
+#[test]
+fn nothing_starts_while_components_that_the_change_leaves_alone_are_down() -> Outcome {
+    let harm = |c: &mut Cluster| c.hosts[1..].iter_mut().for_each(|host| host.broken = [Component::Scheduler].into());
+    waits(harm, "ClusterUnhealthy", "kube-scheduler on", |c| c.hosts.iter_mut().for_each(|host| host.broken.clear()))
+}
+
+#[test]
+fn a_rollout_does_not_end_without_a_host_whose_node_was_deleted() -> Outcome {
+    let mut sim = applying(3, specs::good());
+    sim.run_until(|cluster| cluster.hosts[1].is_in_mid_change())?;
+    sim.cluster.act(Action::DeleteNode(2));
+    sim.run_for(120)?;
+    assert_says(&sim, "Reconciling", "ClusterUnhealthy", "etcd member cp2 has no Node");
+    assert_eq!(count(&sim, |event| *event == Event::Published), 0);
+    sim.cluster.act(Action::Remove(2));
+    sim.settle()?;
+    assert_ready(&sim);
+    Ok(())
+}
+
+#[test]
+fn two_controllers_agree_on_what_they_wait_for() -> Outcome {
+    let mut sim = applying(3, specs::good());
+    sim.run_controllers_on(&["cp0", "cp1"]);
+    sim.cluster.hosts.iter_mut().for_each(|host| host.broken = [Component::Scheduler].into());
+    sim.run_for(60)?;
+    let writes = sim.writes;
+    sim.run_for(60)?;
+    assert_eq!(sim.writes, writes);
+    Ok(())
+}
