@@ -1,7 +1,9 @@
 //! The ledger outlives the program that wrote it, and a pass may hold an old copy.
 
 use jiff::Timestamp;
-use kubeturn_core::rollout::{Config, Effect, KubeadmConfig, LEDGER_FORMAT, Ledger, Node, Snapshot, decide};
+use kubeturn_core::rollout::{
+    Claim, ClaimStep, Config, Effect, KubeadmConfig, LEDGER_FORMAT, Ledger, Node, Snapshot, decide,
+};
 use kubeturn_core::stored;
 use serde_json::{Value, json};
 
@@ -74,19 +76,36 @@ fn a_ledger_of_format_1_decodes_and_loses_nothing() {
     assert!(contains(&json!(ledger), &serde_json::from_str(FORMAT_1).unwrap()), "{:#}", json!(ledger));
 }
 
-#[test]
-fn a_ledger_older_than_a_node_has_to_be_written_before_status_is() {
-    let node = Node { name: "cp0".into(), is_control_plane: true, released: 9, ..Node::default() };
-    let seen = Snapshot {
+fn snapshot(ledger: Ledger, node: Node) -> Snapshot {
+    Snapshot {
         now: Timestamp::UNIX_EPOCH,
         config: Some(Config::default()),
-        ledger: Ledger::default(),
+        ledger,
         kubeadm: Ok(KubeadmConfig { config: json!({}), published: 0 }),
-        nodes: vec![node],
+        nodes: vec![Node { name: "cp0".into(), uid: "a".into(), is_control_plane: true, ..node }],
         reports: [].into(),
         jobs: Vec::new(),
         survey: None,
         own_node: None,
-    };
+    }
+}
+
+#[test]
+fn a_ledger_older_than_a_node_has_to_be_written_before_status_is() {
+    let seen = snapshot(Ledger::default(), Node { released: 9, ..Node::default() });
     assert!(matches!(decide(&seen).effect, Some(Effect::SaveLedger(ledger)) if ledger.attempt == 9));
+}
+
+#[test]
+fn a_claim_does_not_go_ahead_on_an_earlier_claims_cordon() {
+    let pinned: Ledger = stored::decode(FORMAT_1.as_bytes(), LEDGER_FORMAT).unwrap();
+    let claim = pinned.claim.map(|claim| Claim { step: ClaimStep::Draining, ..claim });
+    let ledger = Ledger { attempt: pinned.attempt, claim, ..Ledger::default() };
+    let node = Node {
+        ready_since: Some(Timestamp::UNIX_EPOCH),
+        unschedulable: true,
+        cordoned_for: Some(9),
+        ..Node::default()
+    };
+    assert_eq!(decide(&snapshot(ledger, node)).effect, Some(Effect::Release { node: "cp0".into(), attempt: 9 }));
 }
