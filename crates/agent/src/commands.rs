@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use kubeturn_api::{Component, ORDER_FORMAT, Order, Outcome, Report, Task};
+use kubeturn_api::{Component, ORDER_FORMAT, Order, Outcome, Task};
 use kubeturn_core::rollout::{HOST_BINARY, etcd_objection};
 use kubeturn_core::{list, stored};
 
@@ -47,19 +47,19 @@ pub fn boot() -> Result<()> {
 pub async fn run() -> Result<()> {
     let _lock = lock()?;
     let mut transaction = load()?;
-    let order = fresh_order()?.filter(|order| order.attempt > transaction.journal.attempt());
-    // A newer order may be the repair for a node that a restore did not mend.
-    if !(transaction.journal.restore_failed() && order.is_some()) {
-        undo(&mut transaction, Setback::new(Outcome::Interrupted, "the host unit was stopped in mid-change")).await?;
+    let cause = Setback::new(Outcome::Interrupted, "the host unit was stopped in mid-change");
+    let newer = |journal: &Journal| anyhow::Ok(fresh_order()?.filter(|order| order.attempt > journal.attempt()));
+    // A newer order may be the repair for a node that its old files did not mend.
+    let is_superseded = transaction.journal.restore_failed() && newer(&transaction.journal)?.is_some();
+    if is_superseded && transaction.restore_files(cause.clone()).is_ok() {
+        transaction.abandon()?;
     }
-    let Some(order) = fresh_order()?.filter(|order| order.attempt > transaction.journal.attempt()) else {
+    undo(&mut transaction, cause).await?;
+    let Some(order) = newer(&transaction.journal)?.filter(|_| transaction.journal.open.is_none()) else {
         return Ok(());
     };
     match Box::pin(begin(&order, &transaction.journal.committed)).await {
-        Ok((mut verifier, change, record)) => {
-            keep(&change)?;
-            Box::pin(transaction.run(&mut verifier, change, record)).await
-        }
+        Ok((mut verifier, change, record)) => Box::pin(transaction.run(&mut verifier, change, record)).await,
         Err(setback) => transaction.report(setback.report(order.attempt)),
     }
 }
@@ -70,7 +70,7 @@ async fn undo(transaction: &mut Transaction<'_, RealDisk>, cause: Setback) -> Re
     let Some(order) = transaction.journal.open.as_ref().map(|change| change.order.clone()) else { return Ok(()) };
     match restored.and_then(|()| Node::find(&order)) {
         Ok(node) => Box::pin(transaction.undo(&mut Verifier::new(node, &order), cause)).await,
-        Err(error) => transaction.report(Report::new(order.attempt, Outcome::RestoreFailed, &format!("{error:#}"))),
+        Err(error) => transaction.report_unhealthy(&format!("{error:#}")),
     }
 }
 
@@ -106,6 +106,7 @@ async fn begin(order: &Order, committed: &Record) -> Result<(Verifier, Change, R
         ready_etcd(verifier.node(), order).await?;
     }
     let change = Change { order: order.clone(), files: prepared.files, healthy_before, old_pods, undo: None };
+    keep(&change)?;
     Ok((verifier, change, prepared.record))
 }
 

@@ -139,11 +139,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         };
         let (attempt, cause) = (change.order.attempt, undo.cause.message.trim_end_matches('.'));
         if let Err(why) = verified {
-            return self.report(Report::new(
-                attempt,
-                Outcome::RestoreFailed,
-                &format!("{cause}. After the undo, {why}"),
-            ));
+            return self.report_unhealthy(&why);
         }
         let mut foreign = Vec::new();
         for file in &change.files {
@@ -158,6 +154,18 @@ impl<'a, D: Disk> Transaction<'a, D> {
         };
         let report = Report::new(attempt, undo.cause.outcome, &format!("{cause}{sequel}"));
         self.close(machine, change, self.journal.committed.clone(), report).await
+    }
+
+    /// Says that the undo of the open change did not mend the node, and keeps its cause in sight.
+    pub fn report_unhealthy(&mut self, why: &str) -> Result<()> {
+        let Some(Change { order, undo: Some(undo), .. }) = &self.journal.open else { return Ok(()) };
+        let message = format!("{}. After the undo, {why}", undo.cause.message.trim_end_matches('.'));
+        self.report(Report::new(order.attempt, Outcome::RestoreFailed, &message))
+    }
+
+    /// Closes a change whose files are restored, although the node is not healthy.
+    pub fn abandon(&mut self) -> Result<()> {
+        self.save(Journal { open: None, ..self.journal.clone() })
     }
 
     /// The part of an undo that needs no running process, which is all that the boot unit does.

@@ -26,8 +26,7 @@ impl Pass<'_> {
         let config = kubeadm::apply(&kubeadm::apply(&stored.config, &self.ledger.originals), &edits);
         let differs = |original: &kubeadm::Entries| original.read(&config) != original.read(&stored.config);
         if self.ledger.originals.iter().any(differs) {
-            // A later attempt on the ConfigMap means that this ledger is stale.
-            let effect = (stored.published <= attempt).then_some(Effect::Publish { config, attempt });
+            let effect = Effect::Publish { config, attempt };
             return Some(Progress::working("Publishing", "updating kubeadm-config").doing(effect));
         }
         self.ledger.originals.retain(|original| edits.iter().any(|edit| edit.same_place(original)));

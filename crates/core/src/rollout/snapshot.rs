@@ -110,7 +110,8 @@ impl Snapshot {
     /// The latest attempt that left a mark outside the ledger. Reports are untrusted, so they do not count.
     pub(super) fn latest_attempt(&self) -> u64 {
         let nodes = self.nodes.iter().map(|node| node.released.max(node.cordoned_for.unwrap_or(0)));
-        nodes.chain(self.jobs.iter().map(|job| job.attempt)).max().unwrap_or(0)
+        let published = self.kubeadm.iter().map(|stored| stored.published);
+        nodes.chain(self.jobs.iter().map(|job| job.attempt)).chain(published).max().unwrap_or(0)
     }
 
     pub(super) fn job(&self, attempt: u64) -> Option<&Job> {

@@ -26,8 +26,8 @@ fn roll_watched(cluster: &Cluster, spec: &Value) -> (Vec<String>, String) {
 
     let (record, writes) = (monitor.finish(), client.finish());
     cluster.say(&format!("order {:?}, writes {writes}", record.order));
-    assert!(record.least_available.unwrap() >= 2, "the workload fell to {:?}", record.least_available);
-    assert!(writes["longest_gap_s"].as_f64().unwrap() < 10.0, "{writes}");
+    assert!(record.least_available >= Some(2), "the workload fell to {:?}", record.least_available);
+    assert!(writes["longest_gap_s"].as_f64().is_some_and(|gap| gap < 10.0), "{writes}");
     (record.order, leader)
 }
 
