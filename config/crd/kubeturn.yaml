@@ -28,6 +28,10 @@ spec:
       name: Revision
       priority: 1
       type: string
+    - jsonPath: .status.earliestExpiry.notAfter
+      name: Expiry
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -76,6 +80,13 @@ spec:
               apiServer:
                 description: Changes to kube-apiserver.
                 properties:
+                  certSANs:
+                    description: DNS names, wildcards and IP addresses to add to each node's serving certificate. Nothing restarts.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 100
+                    type: array
                   extraArgs:
                     description: Flags to set, in order. A name may repeat. The entries for a name replace every earlier value of that flag.
                     items:
@@ -198,6 +209,74 @@ spec:
                         rule: "!self.name.matches('^k8s-certs$')"
                     maxItems: 50
                     type: array
+                  files:
+                    description: Files to put on each control-plane node for the component. A change of content restarts it.
+                    items:
+                      description: A file that the component can read. Give exactly one of `content`, `configMapKeyRef` and `secretKeyRef`.
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap in kubeturn's namespace.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key in its data.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        content:
+                          description: The file's text.
+                          nullable: true
+                          type: string
+                        flag:
+                          description: A flag to set to the file's path.
+                          maxLength: 128
+                          nullable: true
+                          pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                          type: string
+                          x-kubernetes-validations:
+                          - messageExpression: "self + ' cannot change on a running cluster: existing Services, the cluster DNS address and the serving certificate depend on the range. Add a ServiceCIDR object for more addresses'"
+                            rule: "!self.matches('^-*(service[-_]cluster[-_]ip[-_]range)$')"
+                          - messageExpression: "self + ' cannot change on a running cluster: kubeconfigs, probes, certificates and the load balancer name this endpoint. Replace the node with kubeadm reset and kubeadm join'"
+                            rule: "!self.matches('^-*(secure[-_]port|advertise[-_]address)$')"
+                          - messageExpression: "self + ' cannot change on a running cluster: the server would no longer find the stored objects. Restore a backup into a new cluster'"
+                            rule: "!self.matches('^-*(etcd[-_]prefix|storage[-_]backend)$')"
+                        name:
+                          description: Its name in `/etc/kubernetes/kubeturn/COMPONENT`, or for etcd in `/etc/kubernetes/pki/etcd/kubeturn`.
+                          maxLength: 128
+                          pattern: ^[A-Za-z0-9_][A-Za-z0-9._-]*$
+                          type: string
+                        secretKeyRef:
+                          description: A key of a Secret in kubeturn's namespace.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key in its data.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
                   patches:
                     description: Any other change to the static pod, applied in order after the fields above. kubeadm does not store patches.
                     items:
@@ -232,6 +311,25 @@ spec:
                         rule: "!self.matches('^-*(etcd[-_]prefix|storage[-_]backend)$')"
                     maxItems: 200
                     type: array
+                  removeCertSANs:
+                    description: Names to take out of it. One that kubeadm requires is refused.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 100
+                    type: array
+                type: object
+              certificates:
+                description: When to renew kubeadm's certificates. Editing this never starts a rollout.
+                properties:
+                  renewBefore:
+                    description: |-
+                      Renews a node's kubeadm certificates when the first of them has less than this left, for example `720h`.
+                      Without it nothing is renewed unasked.
+                    minLength: 2
+                    nullable: true
+                    pattern: ^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
+                    type: string
                 type: object
               controllerManager:
                 description: Changes to kube-controller-manager.
@@ -354,6 +452,70 @@ spec:
                         rule: "!self.name.matches('^k8s-certs$')"
                     maxItems: 50
                     type: array
+                  files:
+                    description: Files to put on each control-plane node for the component. A change of content restarts it.
+                    items:
+                      description: A file that the component can read. Give exactly one of `content`, `configMapKeyRef` and `secretKeyRef`.
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap in kubeturn's namespace.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key in its data.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        content:
+                          description: The file's text.
+                          nullable: true
+                          type: string
+                        flag:
+                          description: A flag to set to the file's path.
+                          maxLength: 128
+                          nullable: true
+                          pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                          type: string
+                          x-kubernetes-validations:
+                          - messageExpression: "self + ' cannot change on a running cluster: nodes keep the pod ranges that they were given. Add an address pool in the network plugin'"
+                            rule: "!self.matches('^-*(cluster[-_]cidr|service[-_]cluster[-_]ip[-_]range|node[-_]cidr[-_]mask[-_]size|node[-_]cidr[-_]mask[-_]size[-_]ipv4|node[-_]cidr[-_]mask[-_]size[-_]ipv6)$')"
+                        name:
+                          description: Its name in `/etc/kubernetes/kubeturn/COMPONENT`, or for etcd in `/etc/kubernetes/pki/etcd/kubeturn`.
+                          maxLength: 128
+                          pattern: ^[A-Za-z0-9_][A-Za-z0-9._-]*$
+                          type: string
+                        secretKeyRef:
+                          description: A key of a Secret in kubeturn's namespace.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key in its data.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
                   patches:
                     description: Any other change to the static pod, applied in order after the fields above. kubeadm does not store patches.
                     items:
@@ -475,6 +637,74 @@ spec:
                             rule: "!self.name.matches('^(ETCD_CONFIG_FILE)$')"
                         maxItems: 100
                         type: array
+                      files:
+                        description: Files to put on each control-plane node for the component. A change of content restarts it.
+                        items:
+                          description: A file that the component can read. Give exactly one of `content`, `configMapKeyRef` and `secretKeyRef`.
+                          properties:
+                            configMapKeyRef:
+                              description: A key of a ConfigMap in kubeturn's namespace.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in its data.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
+                              type: object
+                            content:
+                              description: The file's text.
+                              nullable: true
+                              type: string
+                            flag:
+                              description: A flag to set to the file's path.
+                              maxLength: 128
+                              nullable: true
+                              pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                              type: string
+                              x-kubernetes-validations:
+                              - messageExpression: "self + ' cannot change on a running cluster: it is part of the identity by which the other members know this one. Replace the node with kubeadm reset and kubeadm join'"
+                                rule: "!self.matches('^-*(name|advertise[-_]client[-_]urls|initial[-_]advertise[-_]peer[-_]urls|listen[-_]peer[-_]urls|initial[-_]cluster|initial[-_]cluster[-_]state|initial[-_]cluster[-_]token|discovery|discovery[-_]srv|force[-_]new[-_]cluster)$')"
+                              - messageExpression: "self + ' cannot change on a running cluster: the member would start without its data. Replace the node with kubeadm reset and kubeadm join'"
+                                rule: "!self.matches('^-*(data[-_]dir|wal[-_]dir)$')"
+                              - messageExpression: "self + ' cannot change on a running cluster: etcd would ignore every other flag, its identity and data folder too. Set each option in extraArgs'"
+                                rule: "!self.matches('^-*(config[-_]file)$')"
+                            name:
+                              description: Its name in `/etc/kubernetes/kubeturn/COMPONENT`, or for etcd in `/etc/kubernetes/pki/etcd/kubeturn`.
+                              maxLength: 128
+                              pattern: ^[A-Za-z0-9_][A-Za-z0-9._-]*$
+                              type: string
+                            secretKeyRef:
+                              description: A key of a Secret in kubeturn's namespace.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in its data.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        maxItems: 32
+                        type: array
                       patches:
                         description: Any other change to the static pod, applied in order after the fields above. kubeadm does not store patches.
                         items:
@@ -494,6 +724,13 @@ spec:
                           type: object
                         maxItems: 50
                         type: array
+                      peerCertSANs:
+                        description: Names to add to each member's certificate for its peers.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 100
+                        type: array
                       removeArgs:
                         description: "Flags that someone else set: each returns to kubeadm's default, or goes if kubeadm has none."
                         items:
@@ -508,6 +745,20 @@ spec:
                           - messageExpression: "self + ' cannot change on a running cluster: etcd would ignore every other flag, its identity and data folder too. Set each option in extraArgs'"
                             rule: "!self.matches('^-*(config[-_]file)$')"
                         maxItems: 200
+                        type: array
+                      removeCertSANs:
+                        description: Names to take out of both certificates. One that kubeadm requires is refused.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 100
+                        type: array
+                      serverCertSANs:
+                        description: Names to add to each member's certificate for clients.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 100
                         type: array
                     type: object
                 type: object
@@ -677,6 +928,67 @@ spec:
                       type: object
                     maxItems: 50
                     type: array
+                  files:
+                    description: Files to put on each control-plane node for the component. A change of content restarts it.
+                    items:
+                      description: A file that the component can read. Give exactly one of `content`, `configMapKeyRef` and `secretKeyRef`.
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap in kubeturn's namespace.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key in its data.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        content:
+                          description: The file's text.
+                          nullable: true
+                          type: string
+                        flag:
+                          description: A flag to set to the file's path.
+                          maxLength: 128
+                          nullable: true
+                          pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                          type: string
+                        name:
+                          description: Its name in `/etc/kubernetes/kubeturn/COMPONENT`, or for etcd in `/etc/kubernetes/pki/etcd/kubeturn`.
+                          maxLength: 128
+                          pattern: ^[A-Za-z0-9_][A-Za-z0-9._-]*$
+                          type: string
+                        secretKeyRef:
+                          description: A key of a Secret in kubeturn's namespace.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key in its data.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
                   patches:
                     description: Any other change to the static pod, applied in order after the fields above. kubeadm does not store patches.
                     items:
@@ -717,7 +1029,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: "`Ready`, and while it is false one of `Reconciling` and `Stalled`."
+                description: "`Ready`, and while it is false one of `Reconciling` and `Stalled`. `CertificateWarning` is there while true."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -770,6 +1082,25 @@ spec:
                     type: string
                 required:
                 - step
+                type: object
+              earliestExpiry:
+                description: The certificate that expires first.
+                nullable: true
+                properties:
+                  name:
+                    description: Which certificate.
+                    type: string
+                  node:
+                    description: On which node.
+                    type: string
+                  notAfter:
+                    description: When.
+                    format: date-time
+                    type: string
+                required:
+                - name
+                - node
+                - notAfter
                 type: object
               history:
                 description: How the last few rollouts ended, newest first.
@@ -874,6 +1205,55 @@ spec:
             description: The controller writes the summary and the node's agent writes `report`.
             nullable: true
             properties:
+              certificates:
+                description: Every certificate on the node, as of its last report.
+                items:
+                  description: One certificate on a node.
+                  properties:
+                    authority:
+                      description: The name of the CA that issues it.
+                      maxLength: 64
+                      nullable: true
+                      type: string
+                    kind:
+                      description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one."
+                      enum:
+                      - Leaf
+                      - Authority
+                      - Kubelet
+                      - SelfSigned
+                      type: string
+                    missingNames:
+                      description: Names that kubeadm requires and that it lacks. They are added when it is next issued.
+                      items:
+                        maxLength: 253
+                        type: string
+                      maxItems: 10
+                      type: array
+                    name:
+                      description: As `kubeadm certs check-expiration` names it.
+                      maxLength: 64
+                      type: string
+                    notAfter:
+                      description: When it expires.
+                      format: date-time
+                      type: string
+                    notBefore:
+                      description: When it became valid.
+                      format: date-time
+                      type: string
+                    obstacle:
+                      description: Why kubeturn cannot issue this leaf.
+                      maxLength: 300
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  - notAfter
+                  - notBefore
+                  type: object
+                type: array
               message:
                 description: What is happening on the node, or what went wrong there.
                 nullable: true
@@ -900,6 +1280,56 @@ spec:
                     format: uint64
                     minimum: 0.0
                     type: integer
+                  certificates:
+                    description: The node's certificates when the order ended.
+                    items:
+                      description: One certificate on a node.
+                      properties:
+                        authority:
+                          description: The name of the CA that issues it.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                        kind:
+                          description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one."
+                          enum:
+                          - Leaf
+                          - Authority
+                          - Kubelet
+                          - SelfSigned
+                          type: string
+                        missingNames:
+                          description: Names that kubeadm requires and that it lacks. They are added when it is next issued.
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 10
+                          type: array
+                        name:
+                          description: As `kubeadm certs check-expiration` names it.
+                          maxLength: 64
+                          type: string
+                        notAfter:
+                          description: When it expires.
+                          format: date-time
+                          type: string
+                        notBefore:
+                          description: When it became valid.
+                          format: date-time
+                          type: string
+                        obstacle:
+                          description: Why kubeturn cannot issue this leaf.
+                          maxLength: 300
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - notAfter
+                      - notBefore
+                      type: object
+                    maxItems: 32
+                    type: array
                   etcd:
                     description: etcd as the node saw it; absent if etcd is external or did not answer.
                     nullable: true

@@ -19,6 +19,8 @@ metadata:
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-jobs" "namespace" .Release.Namespace "account" "kubeturn-controller" "rules" `
 - {apiGroups: [batch], resources: [jobs], verbs: [list, create, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, delete]}
 `) }}
 ---
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-config" "namespace" "kube-system" "account" "kubeturn-controller" "rules" `

@@ -6,15 +6,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use kubeturn_api::{Component, ORDER_FORMAT, Order, Outcome, Task};
+use kubeturn_api::{Component, Order, Outcome, Task};
+use kubeturn_core::list;
 use kubeturn_core::rollout::{HOST_BINARY, etcd_objection};
-use kubeturn_core::{list, stored};
 
+use crate::delivery::parcel::Parcel;
 use crate::host::node::Node;
 use crate::prepare::{Prepared, prepare};
-use crate::transaction::{Change, Disk, Journal, RealDisk, Record, Setback, Transaction};
+use crate::transaction::{Change, Disk, FileKind, Journal, RealDisk, Record, Setback, Transaction};
 use crate::verify::Verifier;
-use crate::{host, layout};
+use crate::{Content, host, layout};
 
 /// The courier renews its order every few seconds for as long as the claim stands.
 const ORDER_LIFE: Duration = Duration::from_secs(30);
@@ -48,45 +49,50 @@ pub async fn run() -> Result<()> {
     let _lock = lock()?;
     let mut transaction = load()?;
     let cause = Setback::new(Outcome::Interrupted, "the host unit was stopped in mid-change");
-    let newer = |journal: &Journal| anyhow::Ok(fresh_order()?.filter(|order| order.attempt > journal.attempt()));
+    let newer =
+        |journal: &Journal| anyhow::Ok(fresh_order()?.filter(|parcel| parcel.order.attempt > journal.attempt()));
     // A newer order may be the repair for a node that its old files did not mend.
     let is_superseded = transaction.journal.restore_failed() && newer(&transaction.journal)?.is_some();
     if is_superseded && transaction.restore_files(cause.clone()).is_ok() {
         transaction.abandon()?;
     }
     undo(&mut transaction, cause).await?;
-    let Some(order) = newer(&transaction.journal)?.filter(|_| transaction.journal.open.is_none()) else {
+    let Some(parcel) = newer(&transaction.journal)?.filter(|_| transaction.journal.open.is_none()) else {
         return Ok(());
     };
-    match Box::pin(begin(&order, &transaction.journal.committed)).await {
+    let ended = match Box::pin(begin(&parcel, &transaction.journal.committed)).await {
         Ok((mut verifier, change, record)) => Box::pin(transaction.run(&mut verifier, change, record)).await,
-        Err(setback) => transaction.report(setback.report(order.attempt)),
-    }
+        Err(setback) => transaction.report(setback.report(parcel.order.attempt)),
+    };
+    // The parcel may hold secrets. A courier that is still waiting writes its own again.
+    let _ = RealDisk.remove(&layout::inbox());
+    ended
 }
 
 async fn undo(transaction: &mut Transaction<'_, RealDisk>, cause: Setback) -> Result<()> {
     // The files first: finding the node's parts needs manifests that can be read.
     let restored = transaction.restore_files(cause.clone());
-    let Some(order) = transaction.journal.open.as_ref().map(|change| change.order.clone()) else { return Ok(()) };
+    let Some(Change { order, files, .. }) = transaction.journal.open.clone() else { return Ok(()) };
     match restored.and_then(|()| Node::find(&order)) {
-        Ok(node) => Box::pin(transaction.undo(&mut Verifier::new(node, &order), cause)).await,
+        Ok(node) => Box::pin(transaction.undo(&mut Verifier::new(node, &order, &files), cause)).await,
         Err(error) => transaction.report_unhealthy(&format!("{error:#}")),
     }
 }
 
-fn fresh_order() -> Result<Option<Order>> {
+fn fresh_order() -> Result<Option<Parcel>> {
     let age =
         layout::inbox().metadata().and_then(|file| file.modified()).map(|time| time.elapsed().unwrap_or_default());
     if !age.is_ok_and(|age| age < ORDER_LIFE) {
         return Ok(None);
     }
-    Ok(Some(stored::decode(&fs::read(layout::inbox())?, ORDER_FORMAT)?))
+    Ok(Some(Parcel::open(&fs::read(layout::inbox())?)?))
 }
 
 /// Everything that comes before the first write.
-async fn begin(order: &Order, committed: &Record) -> Result<(Verifier, Change, Record), Setback> {
+async fn begin(parcel: &Parcel, committed: &Record) -> Result<(Verifier, Change, Record), Setback> {
+    let order = &parcel.order;
     let node = Node::find(order)?;
-    let prepared = prepare(&node, order, committed).await?;
+    let prepared = prepare(&node, parcel, committed).await?;
     let restarts = prepared.restarts();
     // After a claim was given up, nobody knows what an undo will restart.
     if order.task == Task::Apply && !restarts.is_subset(&order.restarts) {
@@ -100,12 +106,15 @@ async fn begin(order: &Order, committed: &Record) -> Result<(Verifier, Change, R
         gate(order, &prepared)?;
     }
     let old_pods = node.pod_uids().await?;
-    let mut verifier = Verifier::new(node, order);
-    verifier.take_baseline(order, &prepared.plans).await;
+    let mut verifier = Verifier::new(node, order, &prepared.files);
+    verifier.take_baseline(order, &prepared).await;
     if !spares_etcd {
         ready_etcd(verifier.node(), order).await?;
     }
     let change = Change { order: order.clone(), files: prepared.files, healthy_before, old_pods, undo: None };
+    for folder in change.files.iter().filter_map(|file| file.path.parent()).filter(|folder| !folder.exists()) {
+        host::lasting_folder(folder)?;
+    }
     keep(&change)?;
     Ok((verifier, change, prepared.record))
 }
@@ -136,14 +145,16 @@ async fn ready_etcd(node: &Node, order: &Order) -> Result<(), Setback> {
     Ok(())
 }
 
-/// A copy of the old and new files, for people.
+/// A copy of the old and new manifests, for people. Other files may hold keys or secrets.
 fn keep(change: &Change) -> Result<()> {
+    let mut change = change.clone();
+    change.files.retain(|file| file.kind == FileKind::Manifest);
     if !change.files.is_empty() {
         let folder = Path::new(layout::STATE).join("history");
         host::private_folder(&folder)?;
         RealDisk.replace(
             &folder.join(format!("{}.json", change.order.attempt)),
-            &serde_json::to_vec_pretty(change)?,
+            &serde_json::to_vec_pretty(&change)?,
             0o600,
         )?;
         host::prune(&folder, CHANGES_KEPT);
@@ -161,7 +172,7 @@ pub fn status() -> Result<String> {
     let Some(change) = &journal.open else { return Ok(text + "No change is open.\n") };
     writeln!(text, "Open change: to revision {}", change.order.revision)?;
     for file in &change.files {
-        let state = match fs::read_to_string(&file.path) {
+        let state = match RealDisk.read(&file.path).map(|now| now.map(Content)) {
             Ok(now) if now == file.old => "as before the change".into(),
             Ok(now) if now == file.new => "changed".into(),
             Ok(_) => "edited by someone else, so a restore leaves it".into(),

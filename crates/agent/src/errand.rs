@@ -3,22 +3,27 @@
 use std::path::Path;
 
 use anyhow::Result;
-use kubeturn_api::{ORDER_FORMAT, Order, Outcome, Report, Task};
-use kubeturn_core::stored;
+use kubeturn_api::{Outcome, Report, Task};
 
+use crate::delivery::parcel::Parcel;
 use crate::host::node::Node;
 use crate::prepare::prepare;
 use crate::transaction::{Disk, Journal, RealDisk, Setback};
-use crate::{layout, rehearsal};
+use crate::{certificates, layout, rehearsal};
 
 pub async fn errand() -> Result<()> {
-    let order: Order = stored::decode(&std::fs::read(layout::errand_order())?, ORDER_FORMAT)?;
-    let report = Box::pin(answer(&order)).await.unwrap_or_else(|setback| setback.report(order.attempt));
+    let parcel = Parcel::open(&std::fs::read(layout::errand_order())?)?;
+    RealDisk.remove(&layout::errand_order())?;
+    let mut report = Box::pin(answer(&parcel)).await.unwrap_or_else(|setback| setback.report(parcel.order.attempt));
+    if let Ok(node) = Node::find(&parcel.order) {
+        report.certificates = certificates::inventory(&node, &parcel.order);
+    }
     tracing::info!("attempt {}: {:?} {}", report.attempt, report.outcome, report.message);
     Ok(RealDisk.replace(&layout::errand_report(), &serde_json::to_vec(&report)?, 0o600)?)
 }
 
-async fn answer(order: &Order) -> Result<Report, Setback> {
+async fn answer(parcel: &Parcel) -> Result<Report, Setback> {
+    let order = &parcel.order;
     let node = Node::find(order)?;
     let mut report = Report::new(order.attempt, Outcome::Succeeded, "");
     if order.task == Task::Rehearse {
@@ -26,8 +31,8 @@ async fn answer(order: &Order) -> Result<Report, Setback> {
         if journal.open.is_some() && !journal.restore_failed() {
             return Err(Setback::new(Outcome::Deferred, "an earlier change is still running"));
         }
-        let prepared = prepare(&node, order, &journal.committed).await?;
-        rehearsal::rehearse(&node, order, &prepared.plans).await?;
+        let prepared = prepare(&node, parcel, &journal.committed).await?;
+        rehearsal::rehearse(&node, order, &prepared).await?;
         report.restarts = prepared.restarts();
     }
     report.etcd = node.etcd_cluster().await.map(|cluster| cluster.view);

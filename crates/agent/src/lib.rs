@@ -4,10 +4,13 @@
 //! work and needs no API. It [prepares](prepare) a change, then runs it as a [`transaction`] that ends all old
 //! or all new.
 
+mod certificates;
 pub mod commands;
+mod content;
 mod delivery;
 mod errand;
 mod host;
+pub mod joining;
 mod layout;
 mod preflight;
 mod prepare;
@@ -16,6 +19,7 @@ mod render;
 pub mod transaction;
 mod verify;
 
+pub use content::Content;
 pub use delivery::courier::courier;
 pub use delivery::receive::receive;
 pub use errand::errand;

@@ -3,7 +3,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::component::FLAG_PATTERN;
-use crate::{AcceptedRisk, Arg, ClusterConfigStatus, Component, ComponentSpec, EnvVar, Patch, RolloutSpec, is_default};
+use crate::{
+    AcceptedRisk, Arg, CertificatesSpec, ClusterConfigStatus, Component, ComponentSpec, EnvVar, File, Patch,
+    RolloutSpec, ServingCertificate, is_default,
+};
 
 /// What should differ from the cluster as it was found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -18,6 +21,7 @@ use crate::{AcceptedRisk, Arg, ClusterConfigStatus, Component, ComponentSpec, En
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Updated","type":"string","jsonPath":".status.nodes.summary"}"#,
     printcolumn = r#"{"name":"Revision","type":"string","priority":1,"jsonPath":".status.targetRevision"}"#,
+    printcolumn = r#"{"name":"Expiry","type":"string","priority":1,"jsonPath":".status.earliestExpiry.notAfter"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
@@ -25,7 +29,7 @@ use crate::{AcceptedRisk, Arg, ClusterConfigStatus, Component, ComponentSpec, En
 pub struct ClusterConfigSpec {
     /// Changes to kube-apiserver.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub api_server: ComponentSpec,
+    pub api_server: ApiServer,
     /// Changes to kube-controller-manager.
     #[serde(default, skip_serializing_if = "is_default")]
     pub controller_manager: ComponentSpec,
@@ -35,6 +39,9 @@ pub struct ClusterConfigSpec {
     /// Changes to etcd.
     #[serde(default, skip_serializing_if = "is_default")]
     pub etcd: Etcd,
+    /// When to renew kubeadm's certificates. Editing this never starts a rollout.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub certificates: CertificatesSpec,
     /// Each entry waives one guard for one field. A refusal prints the entry to paste.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 100))]
@@ -48,15 +55,39 @@ impl ClusterConfigSpec {
     /// One component's section, in the shape that all four share.
     pub fn component(&self, component: Component) -> ComponentSpec {
         match component {
-            Component::ApiServer => self.api_server.clone(),
+            Component::ApiServer => self.api_server.component.clone(),
             Component::ControllerManager => self.controller_manager.clone(),
             Component::Scheduler => self.scheduler.clone(),
             Component::Etcd => {
-                let LocalEtcd { extra_args, remove_args, extra_envs, patches } = self.etcd.local.clone();
-                ComponentSpec { extra_args, remove_args, extra_envs, patches, extra_volumes: Vec::new() }
+                let LocalEtcd { extra_args, remove_args, extra_envs, files, patches, .. } = self.etcd.local.clone();
+                ComponentSpec { extra_args, remove_args, extra_envs, files, patches, extra_volumes: Vec::new() }
             }
         }
     }
+
+    /// The names to add to a certificate, and those to take away.
+    pub fn names(&self, certificate: ServingCertificate) -> (&[String], &[String]) {
+        let etcd = &self.etcd.local;
+        match certificate {
+            ServingCertificate::ApiServer => (&self.api_server.cert_sans, &self.api_server.remove_cert_sans),
+            ServingCertificate::EtcdServer => (&etcd.server_cert_sans, &etcd.remove_cert_sans),
+            ServingCertificate::EtcdPeer => (&etcd.peer_cert_sans, &etcd.remove_cert_sans),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApiServer {
+    #[serde(flatten)]
+    pub component: ComponentSpec,
+    /// DNS names, wildcards and IP addresses to add to each node's serving certificate. Nothing restarts.
+    #[serde(default, rename = "certSANs", skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), inner(length(max = 253)))]
+    pub cert_sans: Vec<String>,
+    /// Names to take out of it. One that kubeadm requires is refused.
+    #[serde(default, rename = "removeCertSANs", skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), inner(length(max = 253)))]
+    pub remove_cert_sans: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +112,22 @@ pub struct LocalEtcd {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 100))]
     pub extra_envs: Vec<EnvVar>,
+    /// Names to add to each member's certificate for clients.
+    #[serde(default, rename = "serverCertSANs", skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), inner(length(max = 253)))]
+    pub server_cert_sans: Vec<String>,
+    /// Names to add to each member's certificate for its peers.
+    #[serde(default, rename = "peerCertSANs", skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), inner(length(max = 253)))]
+    pub peer_cert_sans: Vec<String>,
+    /// Names to take out of both certificates. One that kubeadm requires is refused.
+    #[serde(default, rename = "removeCertSANs", skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), inner(length(max = 253)))]
+    pub remove_cert_sans: Vec<String>,
+    /// Files to put on each control-plane node for the component. A change of content restarts it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32))]
+    pub files: Vec<File>,
     /// Any other change to the static pod, applied in order after the fields above. kubeadm does not store patches.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 50))]

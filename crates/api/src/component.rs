@@ -3,7 +3,7 @@ use std::fmt;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::{File, is_default};
 
 /// A static pod of the control plane. Each depends only on those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -75,6 +75,10 @@ pub struct ComponentSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 50))]
     pub extra_volumes: Vec<HostPathMount>,
+    /// Files to put on each control-plane node for the component. A change of content restarts it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32))]
+    pub files: Vec<File>,
     /// Any other change to the static pod, applied in order after the fields above. kubeadm does not store patches.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 50))]

@@ -3,9 +3,11 @@
 //! A user writes a [`ClusterConfig`]. The controller freezes it into [`Settings`], sends each node an
 //! [`Order`] and reads the node's [`Report`] from its [`NodeState`].
 
+mod certificate;
 mod cluster_config;
 mod component;
 mod duration;
+mod file;
 mod guard;
 pub mod locked;
 pub mod names;
@@ -16,12 +18,16 @@ mod rollout;
 mod schema;
 mod status;
 
-pub use cluster_config::{ClusterConfig, ClusterConfigSpec, Etcd, LocalEtcd};
+pub use certificate::{
+    Certificate, CertificateKind, CertificatesSpec, EarliestExpiry, NameChanges, ServingCertificate,
+};
+pub use cluster_config::{ApiServer, ClusterConfig, ClusterConfigSpec, Etcd, LocalEtcd};
 pub use component::{
     Arg, Component, ComponentSpec, EnvSource, EnvVar, FieldRef, HostPathMount, Patch, PatchType, PathType,
     ResourceFieldRef, flag_name,
 };
 pub use duration::Duration;
+pub use file::{File, FrozenFile, KeyRef};
 pub use guard::{AcceptedRisk, Guard};
 pub use node_state::{NodePhase, NodeState, NodeStateSpec, NodeStateStatus};
 pub use order::{KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};

@@ -7,7 +7,13 @@ pub const CLUSTER: &str = "cluster";
 pub const RETRY: &str = "kubeturn.dev/retry";
 /// On the `ClusterConfig`: any new value gives up the claim on a silent node.
 pub const RELEASE_CLAIM: &str = "kubeturn.dev/release-claim";
+/// On the `ClusterConfig`: any new value renews every control-plane node's certificates now.
+pub const RENEW_CERTIFICATES: &str = "kubeturn.dev/renew-certificates";
 
+/// On a static pod: set or removed to restart it when only a file that it reads has changed.
+pub const RESTARTED: &str = "kubeturn.dev/restarted";
+/// On a Secret: the revision whose files it holds.
+pub const REVISION: &str = "kubeturn.dev/revision";
 /// On a Node: the attempt for which kubeturn cordoned it. Absent if someone else did.
 pub const CORDONED_FOR: &str = "kubeturn.dev/cordoned-for";
 /// On a Node: the last attempt that let go of it. A cordon for that attempt or an earlier one is refused.

@@ -2,7 +2,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Report, is_default};
+use crate::{Certificate, Report, is_default};
 
 /// Empty: a node's configuration comes from the `ClusterConfig`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -32,6 +32,9 @@ pub struct NodeStateStatus {
     /// What is happening on the node, or what went wrong there.
     #[serde(default, skip_serializing_if = "is_default")]
     pub message: Option<String>,
+    /// Every certificate on the node, as of its last report.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub certificates: Vec<Certificate>,
     /// The agent's answer to its latest order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub report: Option<Report>,

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{AcceptedRisk, Component, ComponentSpec, is_default};
+use crate::{AcceptedRisk, Component, ComponentSpec, FrozenFile, NameChanges, ServingCertificate, is_default};
 
 /// An agent refuses an order in any other format.
 pub const ORDER_FORMAT: u32 = 1;
@@ -16,6 +16,19 @@ pub struct Settings {
     /// Only components with something set are present.
     #[serde(default, skip_serializing_if = "is_default")]
     pub control_plane: BTreeMap<Component, ComponentSpec>,
+    /// By name. Their volume and flags are in `control_plane`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: BTreeMap<Component, BTreeMap<String, FrozenFile>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub certificate_names: BTreeMap<ServingCertificate, NameChanges>,
+}
+
+impl Settings {
+    pub fn concerns(&self, component: Component) -> bool {
+        self.control_plane.contains_key(&component)
+            || self.files.contains_key(&component)
+            || self.certificate_names.keys().any(|certificate| certificate.component() == component)
+    }
 }
 
 /// Everything that a node needs for one task, so that it can finish without the API.
@@ -45,18 +58,20 @@ pub struct Order {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Task {
-    /// Report on etcd.
+    /// Report on etcd and the certificates.
     Inspect,
     /// Plan, check and rehearse, changing nothing.
     Rehearse,
     Apply,
     /// Apply a revision that the node ran before, with no guards.
     Undo,
+    /// Renew the certificates, and leave the node on the revision that it has.
+    Renew,
 }
 
 impl Task {
     pub fn writes(self) -> bool {
-        matches!(self, Self::Apply | Self::Undo)
+        matches!(self, Self::Apply | Self::Undo | Self::Renew)
     }
 }
 

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Component, is_default};
+use crate::{Certificate, Component, is_default};
 
 /// The most characters in a message from a node.
 pub const MESSAGE_LIMIT: usize = 2000;
@@ -26,11 +26,22 @@ pub struct Report {
     /// etcd as the node saw it; absent if etcd is external or did not answer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub etcd: Option<EtcdView>,
+    /// The node's certificates when the order ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32))]
+    pub certificates: Vec<Certificate>,
 }
 
 impl Report {
     pub fn new(attempt: u64, outcome: Outcome, message: &str) -> Self {
-        Self { attempt, outcome, message: one_line(message), restarts: BTreeSet::new(), etcd: None }
+        Self {
+            attempt,
+            outcome,
+            message: one_line(message),
+            restarts: BTreeSet::new(),
+            etcd: None,
+            certificates: Vec::new(),
+        }
     }
 }
 

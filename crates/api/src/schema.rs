@@ -38,6 +38,7 @@ fn lock(section: &mut Value, component: Component) {
         let flags = format!("^-*({})$", locked.flags.join("|").replace('-', "[-_]"));
         add_rule(section, "/properties/extraArgs/items", refuse("self.name", &flags, &why));
         add_rule(section, "/properties/removeArgs/items", refuse("self", &flags, &why));
+        add_rule(section, "/properties/files/items/properties/flag", refuse("self", &flags, &why));
         if component == Component::Etcd {
             let variables: Vec<_> = locked.flags.iter().map(|flag| locked::etcd_variable(flag)).collect();
             let variables = format!("^({})$", variables.join("|"));

@@ -2,7 +2,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::{EarliestExpiry, is_default};
 
 /// How far the cluster is from the spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -10,7 +10,7 @@ use crate::is_default;
 pub struct ClusterConfigStatus {
     /// The generation of the spec that the conditions describe; -1 until the controller has seen one.
     pub observed_generation: i64,
-    /// `Ready`, and while it is false one of `Reconciling` and `Stalled`.
+    /// `Ready`, and while it is false one of `Reconciling` and `Stalled`. `CertificateWarning` is there while true.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -26,6 +26,9 @@ pub struct ClusterConfigStatus {
     /// The node and step in hand.
     #[serde(default, skip_serializing_if = "is_default")]
     pub current: Option<CurrentStep>,
+    /// The certificate that expires first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earliest_expiry: Option<EarliestExpiry>,
     /// How the last few rollouts ended, newest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Vec<HistoryEntry>,

@@ -10,14 +10,24 @@ use serde_json::{Value, json};
 
 use crate::error::Action;
 use crate::observe::{CLUSTER_CONFIGURATION, KUBEADM_CONFIG, Observed, cluster_configuration};
-use crate::{Controller, Error, drain, jobs, ledger};
+use crate::{Controller, Error, drain, files, jobs, ledger};
 
 impl Controller {
     pub(crate) async fn perform(&self, effect: &Effect, observed: &Observed) -> Result<(), Error> {
         let client = &self.connection.client();
         let seen = &observed.snapshot;
         match effect {
-            Effect::SaveLedger(ledger) => ledger::write(client, ledger, observed.ledger.as_ref()).await?,
+            Effect::SaveLedger(ledger) => {
+                let (target, old) = (&ledger.rollout.revision, &seen.ledger);
+                // Frozen before the ledger names it, so that no later edit of a source can reach this revision.
+                if target.id != old.rollout.revision.id {
+                    files::freeze(client, &target.id, &target.settings, &observed.contents).await?;
+                }
+                ledger::write(client, ledger, observed.ledger.as_ref()).await?;
+                if target.id != old.rollout.revision.id || ledger.applied.id != old.applied.id {
+                    files::keep_only(client, [&target.id, &ledger.applied.id]).await?;
+                }
+            }
             Effect::Cordon { node, attempt } => {
                 let annotations = json!({names::CORDONED_FOR: attempt.to_string()});
                 self.patch_node(seen.node(node), annotations, json!({"unschedulable": true})).await?;
@@ -39,6 +49,8 @@ impl Controller {
             }
             Effect::StartJobs(orders) => {
                 for order in orders {
+                    // Again, in case kubeturn's namespace was made anew.
+                    files::freeze(client, &order.revision, &order.settings, &observed.contents).await?;
                     self.ensure_node_state(&order.node, observed).await?;
                     let endpoint = seen.node(&order.node).and_then(|node| node.endpoint.as_ref());
                     self.agent.start(client, order, endpoint).await?;

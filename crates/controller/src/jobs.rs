@@ -32,13 +32,17 @@ impl AgentTemplate {
             "name": "agent",
             "image": self.image,
             "imagePullPolicy": self.pull_policy,
-            "args": ["courier", "--order=/order/order.json", format!("--api-servers={}", endpoints.join(","))],
+            "args": ["courier", "--order=/order/order.json", "--files=/files", format!("--api-servers={}", endpoints.join(","))],
             "securityContext": {"privileged": true, "runAsUser": 0, "readOnlyRootFilesystem": true},
             "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
             "terminationMessagePolicy": "FallbackToLogsOnError",
-            "volumeMounts": [{"name": "order", "mountPath": "/order", "readOnly": true}],
+            "volumeMounts": [{"name": "order", "mountPath": "/order", "readOnly": true}, {"name": "files", "mountPath": "/files", "readOnly": true}],
         });
         let order_file = json!({"path": "order.json", "fieldRef": {"fieldPath": format!("metadata.annotations['{}']", names::ORDER)}});
+        // The kubelet mounts it, so the agent needs no right to read Secrets. A revision with no files has none.
+        let secret =
+            json!({"secretName": crate::files::secret_name(&order.revision), "optional": true, "defaultMode": 0o400});
+        let files = json!({"name": "files", "secret": secret});
         let pod = json!({
             // With these it starts while the scheduler, the network plugin or DNS is broken.
             "nodeName": order.node,
@@ -52,7 +56,7 @@ impl AgentTemplate {
             "enableServiceLinks": false,
             "serviceAccountName": self.service_account,
             "containers": [container],
-            "volumes": [{"name": "order", "downwardAPI": {"items": [order_file]}}],
+            "volumes": [{"name": "order", "downwardAPI": {"items": [order_file]}}, files],
         });
         json!({
             "apiVersion": "batch/v1",

@@ -6,6 +6,7 @@ mod connection;
 mod drain;
 mod effects;
 mod error;
+mod files;
 mod jobs;
 mod ledger;
 mod nodes;
@@ -53,7 +54,7 @@ impl Controller {
 
     /// Returns how long to wait for news.
     async fn pass(&self) -> Result<Duration, Error> {
-        let observed = match self.observe().await {
+        let observed = match Box::pin(self.observe()).await {
             Ok(observed) => observed,
             Err(error) => {
                 self.report_blindness(&error).await;

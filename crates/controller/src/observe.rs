@@ -4,11 +4,12 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use kubeturn_api::{ClusterConfig, NodeState, names};
+use kubeturn_core::files::Sources;
 use kubeturn_core::kubeadm;
 use kubeturn_core::rollout::{Config, KubeadmConfig, Snapshot};
 
 use crate::error::Action;
-use crate::{Controller, Error, drain, jobs, ledger, nodes};
+use crate::{Controller, Error, drain, files, jobs, ledger, nodes};
 
 pub(crate) const KUBEADM_CONFIG: &str = "kubeadm-config";
 pub(crate) const CLUSTER_CONFIGURATION: &str = "ClusterConfiguration";
@@ -20,6 +21,7 @@ pub(crate) struct Observed {
     pub ledger: Option<ConfigMap>,
     pub kubeadm: Option<ConfigMap>,
     pub node_states: Vec<NodeState>,
+    pub contents: files::Contents,
 }
 
 impl Controller {
@@ -47,22 +49,27 @@ impl Controller {
             None => None,
         };
         let report = |state: &NodeState| Some((state.name_any(), state.status.as_ref()?.report.clone()?));
+        let stored = describe_kubeadm(kubeadm.as_ref());
+        let pki = kubeadm::pki(stored.as_ref().map_or(&serde_json::Value::Null, |stored| &stored.config));
+        let (found, contents) = files::read(client, config.as_ref().map(|config| &config.spec)).await?;
         let snapshot = Snapshot {
             now: jiff::Timestamp::now(),
             config: config.as_ref().map(|config| Config {
                 spec: config.spec.clone(),
+                sources: Sources { found, pki },
+                renew_certificates: config.annotations().get(names::RENEW_CERTIFICATES).cloned(),
                 retry: config.annotations().get(names::RETRY).cloned(),
                 release_claim: config.annotations().get(names::RELEASE_CLAIM).cloned(),
             }),
             ledger,
-            kubeadm: describe_kubeadm(kubeadm.as_ref()),
+            kubeadm: stored,
             nodes,
             reports: node_states.iter().filter_map(report).collect(),
             jobs,
             survey,
             own_node: self.own_node.clone(),
         };
-        Ok(Observed { snapshot, config, ledger: ledger_object, kubeadm, node_states })
+        Ok(Observed { snapshot, config, ledger: ledger_object, kubeadm, node_states, contents })
     }
 }
 

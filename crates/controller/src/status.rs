@@ -1,10 +1,11 @@
 //! Writes status and Events. Nothing is written that has not changed.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Api, Resource, ResourceExt};
 use kubeturn_api::{ClusterConfig, ClusterConfigStatus, NodeState, NodeStateSpec, NodeStateStatus, names};
-use kubeturn_core::rollout::{Ledger, Progress, State};
+use kubeturn_core::rollout::{Ledger, Progress};
 use kubeturn_core::status;
 use serde_json::json;
 
@@ -28,7 +29,7 @@ impl Controller {
             let previous = config.status.as_ref().map_or(&[][..], |status| &status.conditions);
             let generation = config.metadata.generation.unwrap_or(0);
             let status = status::cluster(&observed.snapshot, ledger, progress, generation, previous);
-            self.write_config_status(config, status, progress).await?;
+            self.write_config_status(config, status).await?;
         }
         node_states
     }
@@ -47,40 +48,40 @@ impl Controller {
         status.observed_generation = config.metadata.generation.unwrap_or(0);
         status.conditions =
             status::conditions(&progress, status.observed_generation, &status.conditions, jiff::Timestamp::now());
-        if let Err(error) = self.write_config_status(&config, status, &progress).await {
+        if let Err(error) = self.write_config_status(&config, status).await {
             tracing::warn!("{error}");
         }
     }
 
-    async fn write_config_status(
-        &self,
-        config: &ClusterConfig,
-        status: ClusterConfigStatus,
-        progress: &Progress,
-    ) -> Result<(), Error> {
+    async fn write_config_status(&self, config: &ClusterConfig, status: ClusterConfigStatus) -> Result<(), Error> {
         if config.status.as_ref() == Some(&status) {
             return Ok(());
         }
-        let ready = config.status.as_ref().and_then(|status| status.conditions.first());
-        let is_news = ready.is_none_or(|ready| ready.message != progress.message);
+        let previous = config.status.iter().flat_map(|status| &status.conditions);
+        let is_news =
+            |new: &&Condition| !previous.clone().any(|old| old.type_ == new.type_ && old.message == new.message);
+        let worth_telling =
+            status.conditions.iter().filter(|c| ["Ready", "CertificateWarning"].contains(&c.type_.as_str()));
+        let news: Vec<_> = worth_telling.filter(is_news).cloned().collect();
         // The resourceVersion keeps a slow controller from overwriting a newer status.
         let updated = ClusterConfig { status: Some(status), ..config.clone() };
         let api = Api::<ClusterConfig>::all(self.connection.client());
         let written = api.replace_status(names::CLUSTER, &PostParams::default(), &updated).await;
-        if written.is_ok() && is_news {
-            self.announce(config, progress).await;
+        for condition in news.iter().filter(|_| written.is_ok()) {
+            self.announce(config, condition).await;
         }
         written.action_unless(409, "write the ClusterConfig's status")
     }
 
-    async fn announce(&self, config: &ClusterConfig, progress: &Progress) {
-        tracing::info!(reason = %progress.reason, "{}", progress.message);
-        let routine = ["Rehearsing", "CheckingEtcd", "Draining", "Applying", "Settling", "Releasing", "Publishing"];
-        let normal = progress.state == State::Ready || routine.contains(&progress.reason.as_str());
+    async fn announce(&self, config: &ClusterConfig, news: &Condition) {
+        tracing::info!(reason = %news.reason, "{}", news.message);
+        let routine =
+            ["Rehearsing", "CheckingEtcd", "Draining", "Applying", "Settling", "Releasing", "Publishing", "UpToDate"];
+        let normal = routine.contains(&news.reason.as_str());
         let event = Event {
             type_: if normal { EventType::Normal } else { EventType::Warning },
-            reason: progress.reason.clone(),
-            note: Some(progress.message[..progress.message.floor_char_boundary(NOTE_LIMIT)].into()),
+            reason: news.reason.clone(),
+            note: Some(news.message[..news.message.floor_char_boundary(NOTE_LIMIT)].into()),
             action: "Reconcile".into(),
             secondary: None,
         };
@@ -111,7 +112,7 @@ impl Controller {
             let new = status::node(node, ledger, progress);
             if old.as_ref() != Some(&new) {
                 self.ensure_node_state(&node.name, observed).await?;
-                let patch = json!({"status": {"phase": new.phase, "revision": new.revision, "message": new.message}});
+                let patch = json!({"status": {"phase": new.phase, "revision": new.revision, "message": new.message, "certificates": new.certificates}});
                 let patched = api.patch_status(&node.name, &PatchParams::default(), &Patch::Merge(patch)).await;
                 patched.action(format!("write the NodeState {}", node.name))?;
             }

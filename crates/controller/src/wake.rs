@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Secret};
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
@@ -24,6 +24,8 @@ pub(crate) fn watch(client: &Client) -> Arc<Notify> {
     spawn::<PartialObjectMeta<NodeState>>(Api::all(client.clone()), "", &wake);
     spawn::<PartialObjectMeta<Node>>(Api::all(client.clone()), CONTROL_PLANE_NODES, &wake);
     spawn::<PartialObjectMeta<Pod>>(Api::namespaced(client.clone(), names::KUBE_SYSTEM), STATIC_PODS, &wake);
+    spawn::<PartialObjectMeta<ConfigMap>>(Api::default_namespaced(client.clone()), "", &wake);
+    spawn::<PartialObjectMeta<Secret>>(Api::default_namespaced(client.clone()), "", &wake);
     wake
 }
 

@@ -1,5 +1,7 @@
 //! Names what a change touches, in the spec's terms, for messages.
 
+use kubeturn_api::names;
+
 use crate::list;
 use crate::manifest::{Manifest, Slot, Step};
 
@@ -17,7 +19,7 @@ pub fn changed(before: &Manifest, after: &Manifest) -> Vec<String> {
             after.field(path.trim_start_matches(&format!("spec.containers[{}].", after.component)))
         }
     };
-    before.differences(after).iter().map(name).collect()
+    before.differences(after).iter().map(name).filter(|name| !name.ends_with(names::RESTARTED)).collect()
 }
 
 /// A sentence to follow a component's error.

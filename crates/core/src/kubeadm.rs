@@ -3,11 +3,13 @@
 //! The unit of an edit is all the entries with one name in one list of one component.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
-use kubeturn_api::{AcceptedRisk, Component, Guard, Settings, flag_name};
+use kubeturn_api::{AcceptedRisk, Component, Guard, ServingCertificate, Settings, flag_name};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::certificates::names::canonical;
 use crate::{items, text, yaml};
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
@@ -18,6 +20,7 @@ pub enum List {
     ExtraArgs,
     ExtraEnvs,
     ExtraVolumes,
+    Names(ServingCertificate),
 }
 
 impl List {
@@ -26,6 +29,7 @@ impl List {
             Self::ExtraArgs => "extraArgs",
             Self::ExtraEnvs => "extraEnvs",
             Self::ExtraVolumes => "extraVolumes",
+            Self::Names(certificate) => certificate.list(),
         }
     }
 }
@@ -47,6 +51,7 @@ impl Entries {
     fn holds(&self, entry: &Value) -> bool {
         match self.list {
             List::ExtraArgs => flag_name(text(&entry["name"])) == self.name,
+            List::Names(_) => canonical(text(entry)) == self.name,
             _ => entry["name"] == self.name.as_str(),
         }
     }
@@ -102,6 +107,10 @@ pub fn parse(stored: &str) -> Result<Value, String> {
     }
 }
 
+pub fn pki(config: &Value) -> PathBuf {
+    config["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki").into()
+}
+
 pub fn has_stacked_etcd(config: &Value) -> bool {
     config["etcd"]["external"].is_null()
 }
@@ -120,6 +129,12 @@ pub fn edits(settings: &Settings) -> Vec<Entries> {
         }
         edits.extend(section.extra_envs.iter().map(|env| entries(List::ExtraEnvs, &env.name, vec![json!(env)])));
         edits.extend(section.extra_volumes.iter().map(|v| entries(List::ExtraVolumes, &v.name, vec![json!(v)])));
+    }
+    for (&certificate, changes) in &settings.certificate_names {
+        let (component, list) = (certificate.component(), List::Names(certificate));
+        let entries = |name: &String, values| Entries { component, list, name: name.clone(), values };
+        edits.extend(changes.add.iter().map(|name| entries(name, vec![json!(name)])));
+        edits.extend(changes.remove.iter().map(|name| entries(name, Vec::new())));
     }
     edits
 }

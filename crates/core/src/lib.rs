@@ -3,12 +3,15 @@
 //! [`rollout`] picks the controller's next effect. [`manifest`] works out a node's new static pods and
 //! [`guards`] judges them. [`kubeadm`] edits kubeadm's stored configuration.
 
+pub mod certificates;
 pub mod diagnosis;
 pub mod drain;
 pub mod fields;
+pub mod files;
 pub mod guards;
 pub mod kubeadm;
 pub mod manifest;
+pub mod redact;
 pub mod revision;
 pub mod rollout;
 pub mod status;

@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use kubeturn_api::{ClusterConfigSpec, Component, ComponentSpec, PatchType, Settings, flag_name};
+use kubeturn_api::{
+    ClusterConfigSpec, Component, ComponentSpec, NameChanges, PatchType, ServingCertificate, Settings, flag_name,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::yaml;
+use crate::certificates::names;
+use crate::files::{self, Sources};
+use crate::{kubeadm, yaml};
 
 /// The ledger holds two revisions in one ConfigMap, and an order holds one, with kubeadm's configuration
 /// twice, in a pod annotation of at most 256 KiB.
@@ -28,13 +32,33 @@ impl Default for Revision {
 }
 
 impl Revision {
-    /// The error names the field at fault.
+    /// For a spec that refers to nothing outside itself.
     pub fn freeze(spec: &ClusterConfigSpec) -> Result<Self, String> {
+        Self::freeze_with(spec, &Sources { pki: kubeadm::pki(&Value::Null), ..Sources::default() })
+    }
+
+    /// The error names the field at fault.
+    pub fn freeze_with(spec: &ClusterConfigSpec, sources: &Sources) -> Result<Self, String> {
         let mut settings = Settings::default();
+        let mut bytes = 0;
         for component in Component::ALL {
-            let section = tidy(spec.component(component)).map_err(|why| format!("{}.{why}", component.section()))?;
+            let blame = |why| format!("{}.{why}", component.section());
+            let mut section = spec.component(component);
+            let frozen = files::freeze(component, &mut section, sources, &mut bytes).map_err(blame)?;
+            let section = tidy(section).map_err(blame)?;
+            if !frozen.is_empty() {
+                settings.files.insert(component, frozen);
+            }
             if section != ComponentSpec::default() {
                 settings.control_plane.insert(component, section);
+            }
+        }
+        for certificate in ServingCertificate::ALL {
+            let (add, remove) = spec.names(certificate);
+            let changes = names::freeze(certificate, add, remove);
+            let changes = changes.map_err(|why| format!("{}.{why}", certificate.component().section()))?;
+            if changes != NameChanges::default() {
+                settings.certificate_names.insert(certificate, changes);
             }
         }
         match json!(settings).to_string().len() {

@@ -2,9 +2,12 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kubeturn_api::{ClusterConfigStatus, CurrentStep, HistoryEntry, NodeCounts, NodePhase, NodeStateStatus, Task};
+use kubeturn_api::{
+    CertificateKind, ClusterConfigStatus, CurrentStep, EarliestExpiry, HistoryEntry, NodeCounts, NodePhase,
+    NodeStateStatus, Task, one_line,
+};
 
-use crate::revision::Revision;
+use crate::certificates::expiry;
 use crate::rollout::{ClaimStep, Ledger, Node, Progress, Snapshot, State};
 
 /// `ledger` is the one in force after the decision's effect.
@@ -15,7 +18,7 @@ pub fn cluster(
     generation: i64,
     previous: &[Condition],
 ) -> ClusterConfigStatus {
-    let target = seen.config.as_ref().and_then(|config| Revision::freeze(&config.spec).ok());
+    let target = seen.config.as_ref().and_then(|config| config.revision().ok());
     let count = |nodes: usize| u32::try_from(nodes).unwrap_or(u32::MAX);
     let total = count(seen.control_plane().count());
     let updated =
@@ -25,9 +28,14 @@ pub fn cluster(
         outcome: ending.outcome.clone(),
         time: time(ending.time),
     });
+    let mut conditions = conditions(progress, generation, previous, seen.now);
+    if let Some(warning) = certificate_warning(seen, ledger) {
+        conditions.push(condition("CertificateWarning", "True", &warning, generation, previous, seen.now));
+    }
     ClusterConfigStatus {
         observed_generation: generation,
-        conditions: conditions(progress, generation, previous, seen.now),
+        conditions,
+        earliest_expiry: earliest_expiry(seen, ledger),
         target_revision: target.map(|revision| revision.id),
         applied_revision: Some(ledger.applied.id.clone()),
         nodes: Some(NodeCounts { total, updated, summary: format!("{updated}/{total}") }),
@@ -42,22 +50,65 @@ pub fn cluster(
 
 /// Flux's rules: `Ready` is always there, and `Reconciling` or `Stalled` only while true.
 pub fn conditions(progress: &Progress, generation: i64, previous: &[Condition], now: Timestamp) -> Vec<Condition> {
-    let condition = |kind: &str, status: &str| {
-        let unchanged = previous.iter().find(|old| old.type_ == kind && old.status == status);
-        Condition {
-            type_: kind.into(),
-            status: status.into(),
-            reason: progress.reason.clone(),
-            message: progress.message.clone(),
-            observed_generation: Some(generation),
-            last_transition_time: unchanged.map_or_else(|| time(now), |old| old.last_transition_time.clone()),
-        }
-    };
+    let condition = |kind, status| condition(kind, status, progress, generation, previous, now);
     match progress.state {
         State::Ready => vec![condition("Ready", "True")],
         State::Reconciling => vec![condition("Ready", "False"), condition("Reconciling", "True")],
         State::Stalled => vec![condition("Ready", "False"), condition("Stalled", "True")],
     }
+}
+
+fn condition(
+    kind: &str,
+    status: &str,
+    words: &Progress,
+    generation: i64,
+    previous: &[Condition],
+    now: Timestamp,
+) -> Condition {
+    let unchanged = previous.iter().find(|old| old.type_ == kind && old.status == status);
+    Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: words.reason.clone(),
+        message: words.message.clone(),
+        observed_generation: Some(generation),
+        last_transition_time: unchanged.map_or_else(|| time(now), |old| old.last_transition_time.clone()),
+    }
+}
+
+fn earliest_expiry(seen: &Snapshot, ledger: &Ledger) -> Option<EarliestExpiry> {
+    let inventories = seen.control_plane().filter_map(|node| Some((node, ledger.inventory(node)?)));
+    let all = inventories.flat_map(|(node, inventory)| inventory.certificates.iter().map(move |c| (node, c)));
+    let (node, first) =
+        all.filter(|(_, c)| c.kind != CertificateKind::SelfSigned).min_by_key(|(_, c)| c.not_after.0)?;
+    Some(EarliestExpiry { not_after: first.not_after.clone(), name: one_line(&first.name), node: node.name.clone() })
+}
+
+/// The first few, so that status does not grow with the cluster.
+fn certificate_warning(seen: &Snapshot, ledger: &Ledger) -> Option<Progress> {
+    const SHOWN: usize = 3;
+    let of_node = |node: &Node| {
+        let inventory = ledger.inventory(node)?;
+        let unlisted = inventory.certificates.is_empty().then(|| "no Job has listed its certificates".to_owned());
+        let expiring = expiry::warnings(&inventory.certificates, seen.renewal_margin(), seen.now);
+        let name = node.name.clone();
+        Some(
+            inventory
+                .trouble
+                .clone()
+                .into_iter()
+                .chain(unlisted)
+                .chain(expiring)
+                .map(move |why| format!("{name}: {why}")),
+        )
+    };
+    let warnings: Vec<_> = seen.control_plane().filter_map(of_node).flatten().collect();
+    let message = match warnings.split_at_checked(SHOWN) {
+        Some((shown, rest @ [_, ..])) => format!("{}; and {} more, see the NodeStates", shown.join("; "), rest.len()),
+        _ => warnings.join("; "),
+    };
+    (!warnings.is_empty()).then(|| Progress::stalled("CertificateWarning", message))
 }
 
 /// The controller's part of a `NodeState`.
@@ -80,6 +131,7 @@ pub fn node(node: &Node, ledger: &Ledger, progress: &Progress) -> NodeStateStatu
         phase: Some(phase),
         revision: ledger.nodes.get(name).and_then(|record| record.revision.clone()),
         message: message.map(|message| message.trim_start_matches(&format!("{name}: ")).into()),
+        certificates: ledger.inventory(node).map(|inventory| inventory.certificates.clone()).unwrap_or_default(),
         report: None,
     }
 }

@@ -109,3 +109,21 @@ fn a_claim_does_not_go_ahead_on_an_earlier_claims_cordon() {
     };
     assert_eq!(decide(&snapshot(ledger, node)).effect, Some(Effect::Release { node: "cp0".into(), attempt: 9 }));
 }
+
+#[test]
+fn anything_for_etcd_is_refused_where_it_is_external() {
+    let sections = [
+        json!({"removeArgs": ["v"]}),
+        json!({"peerCertSANs": ["a"]}),
+        json!({"files": [{"name": "a", "content": ""}]}),
+    ];
+    for local in sections {
+        let spec = serde_json::from_value(json!({"etcd": {"local": local}})).unwrap();
+        let seen = Snapshot {
+            config: Some(Config { spec, ..Config::default() }),
+            kubeadm: Ok(KubeadmConfig { config: json!({"etcd": {"external": {}}}), published: 0 }),
+            ..snapshot(Ledger::default(), Node::default())
+        };
+        assert_eq!(decide(&seen).progress.message, "etcd.local is set, but this cluster's etcd is external");
+    }
+}

@@ -1,9 +1,9 @@
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
-use kubeturn_agent::commands;
+use kubeturn_agent::{commands, joining};
 use kubeturn_controller::{AgentTemplate, Connection, Controller};
 use kubeturn_core::yaml;
 use tokio::signal::unix::{SignalKind, signal};
@@ -20,7 +20,7 @@ pub struct Cli {
 enum Command {
     /// Run the controller, inside the cluster
     Controller(ControllerArgs),
-    /// Look at or restore this host; needs root and no API server
+    /// Look at, restore or prepare this host; needs root and no API server
     #[command(subcommand)]
     Node(NodeCommand),
     /// Print the CustomResourceDefinitions
@@ -30,6 +30,8 @@ enum Command {
     Courier {
         #[arg(long)]
         order: PathBuf,
+        #[arg(long)]
+        files: PathBuf,
         #[arg(long, value_delimiter = ',')]
         api_servers: Vec<String>,
     },
@@ -63,6 +65,14 @@ enum NodeCommand {
     Status,
     /// Undo the open change now and wait until the node is healthy
     Restore,
+    /// Print this control-plane node's files for `node prepare`; the output may hold secrets
+    Bundle,
+    /// Give this host the files that it needs before `kubeadm join --control-plane`
+    Prepare {
+        /// The output of `kubeturn node bundle` on a node of the cluster; - is standard input
+        #[arg(long, value_name = "FILE")]
+        from: PathBuf,
+    },
     #[command(hide = true)]
     Run,
     #[command(hide = true)]
@@ -94,9 +104,9 @@ impl Cli {
                 }
                 Ok(())
             }
-            Command::Courier { order, mut api_servers } => {
+            Command::Courier { order, files, mut api_servers } => {
                 api_servers.retain(|endpoint| !endpoint.is_empty());
-                kubeturn_agent::courier(Connection::in_cluster(&api_servers)?.client(), &order).await
+                kubeturn_agent::courier(Connection::in_cluster(&api_servers)?.client(), &order, &files).await
             }
         }
     }
@@ -129,6 +139,19 @@ impl NodeCommand {
         match self {
             Self::Status => print!("{}", commands::status()?),
             Self::Restore => print!("{}", commands::restore().await?),
+            Self::Bundle => println!("{}", joining::bundle()?),
+            Self::Prepare { from } => {
+                let bundle = if from == Path::new("-") {
+                    std::io::read_to_string(std::io::stdin())
+                } else {
+                    std::fs::read_to_string(&from)
+                };
+                let bundle = bundle.with_context(|| format!("cannot read {}", from.display()))?;
+                for path in joining::prepare(bundle.as_bytes())? {
+                    println!("wrote {}", path.display());
+                }
+                println!("This host is ready for kubeadm join.");
+            }
             Self::Run => commands::run().await?,
             Self::Boot => commands::boot()?,
             Self::Errand => kubeturn_agent::errand().await?,

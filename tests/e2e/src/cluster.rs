@@ -9,13 +9,16 @@ use std::time::Instant;
 use serde_json::Value;
 
 use crate::Node;
+use crate::proxy::Proxy;
 
+pub(crate) const BALANCER: &str = "10.77.0.1";
 const IMAGE: &str = "lab.local/kubeturn";
 
 pub struct Cluster {
     name: String,
     planes: usize,
     started: Instant,
+    proxy: Mutex<Option<Proxy>>,
     /// The last progress line that was printed.
     pub(crate) said: Mutex<String>,
 }
@@ -31,7 +34,7 @@ pub(crate) fn lab(name: &str) -> Command {
 }
 
 /// Standard output, or standard error if the command fails.
-pub(crate) fn run(command: &mut Command, input: &str) -> Result<String, String> {
+fn run(command: &mut Command, input: &str) -> Result<String, String> {
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = child.map_err(|error| error.to_string())?;
     // A command that ends without reading says why on its standard error.
@@ -51,7 +54,13 @@ impl Cluster {
     pub fn up_with(name: &str, planes: usize, workers: usize, extra: &str) -> Self {
         let binary = root().join("target/dist/kubeturn");
         assert!(binary.is_file(), "run `cargo xtask build` first");
-        let cluster = Self { name: format!("e2e-{name}"), planes, started: Instant::now(), said: Mutex::default() };
+        let cluster = Self {
+            name: format!("e2e-{name}"),
+            planes,
+            started: Instant::now(),
+            proxy: Mutex::default(),
+            said: Mutex::default(),
+        };
         cluster.lab(&["down"]);
         let mut up = cluster.command();
         if std::env::var_os("LAB_KEEP").is_none() {
@@ -123,7 +132,13 @@ impl Cluster {
 
     /// Reads one API path through the load balancer. `None` while the API is down or the object is missing.
     pub fn try_get(&self, path: &str) -> Option<Value> {
-        serde_json::from_str(&self.try_kubectl(&["--request-timeout=3s", "get", "--raw", path], "").ok()?).ok()
+        self.proxy.lock().ok()?.get_or_insert_with(|| Proxy::start(&self.name, BALANCER)).json(path)
+    }
+
+    /// Replaces the administrator's kubeconfig, for when the first one expires.
+    pub fn use_kubeconfig(&self, text: &str) {
+        self.try_lab(&["run", "sh", "-c", "cat >$KUBECONFIG"], text).expect("cannot store the kubeconfig");
+        *self.proxy.lock().expect("another thread failed") = None;
     }
 
     #[track_caller]

@@ -51,7 +51,8 @@ impl Status {
             return None;
         }
         let conditions = status["conditions"].as_array().expect("no conditions");
-        let true_ones: Vec<_> = conditions.iter().filter(|condition| condition["status"] == "True").collect();
+        let true_ones: Vec<_> =
+            conditions.iter().filter(|c| c["status"] == "True" && c["type"] != "CertificateWarning").collect();
         let ready = conditions.iter().find(|condition| condition["type"] == "Ready").expect("no Ready condition");
         assert_eq!(true_ones.len(), 1, "exactly one of Ready, Reconciling and Stalled is true: {status}");
         assert!(

@@ -5,6 +5,7 @@ mod cluster;
 mod config;
 mod monitor;
 mod node;
+mod proxy;
 
 use std::time::{Duration, Instant};
 

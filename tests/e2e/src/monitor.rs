@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::Cluster;
-use crate::cluster::{items, lab, run, text};
+use crate::cluster::{BALANCER, items, text};
+use crate::proxy::Proxy;
+use crate::{Cluster, Node};
 
 #[derive(Debug, Default)]
 pub struct Record {
@@ -31,15 +32,16 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn start(cluster: &Cluster) -> Self {
-        let name = cluster.name().to_owned();
-        let planes: Vec<_> = cluster.planes().iter().map(|node| (node.name.clone(), node.address())).collect();
+        let api = Proxy::start(cluster.name(), BALANCER);
+        let direct = |node: &Node| (node.name.clone(), Proxy::start(cluster.name(), &node.address()));
+        let planes: Vec<_> = cluster.planes().iter().map(direct).collect();
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = Arc::clone(&stop);
         let thread = std::thread::spawn(move || {
             let mut record = Record::default();
             while !stopped.load(Ordering::Relaxed) {
-                sample(&name, &planes, &mut record);
-                std::thread::sleep(Duration::from_secs(1));
+                sample(&api, &planes, &mut record);
+                std::thread::sleep(Duration::from_millis(500));
             }
             record
         });
@@ -63,62 +65,42 @@ impl Drop for Monitor {
     }
 }
 
-fn sample(cluster: &str, planes: &[(String, String)], record: &mut Record) {
-    let get = ["kubectl", "--request-timeout=3s", "get", "--ignore-not-found", "-o", "json", "-f", "-"];
-    let nodes = planes.iter().map(|(name, _)| format!("{{apiVersion: v1, kind: Node, metadata: {{name: {name}}}}}"));
-    let others = [
-        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: workload, namespace: default}}".to_owned(),
-        "{apiVersion: v1, kind: ConfigMap, metadata: {name: kubeadm-config, namespace: kube-system}}".to_owned(),
-    ];
-    let wanted: String = nodes.chain(others).flat_map(|object| ["---\n".into(), object, "\n".into()]).collect();
-    let read = || serde_json::from_str::<Value>(&run(lab(cluster).args(get), &wanted).ok()?).ok();
-    let cordoned = |objects: &Value| -> BTreeSet<String> {
-        let ours = items(objects)
+fn sample(api: &Proxy, planes: &[(String, Proxy)], record: &mut Record) {
+    let nodes = || api.json("/api/v1/nodes").unwrap_or_default();
+    let having = |nodes: &Value, field: &str| -> BTreeSet<String> {
+        items(nodes)
             .iter()
-            .filter(|node| node["metadata"]["annotations"]["kubeturn.dev/cordoned-for"].is_string());
-        ours.map(|node| text(&node["metadata"]["name"])).collect()
+            .filter(|node| node.pointer(field).is_some())
+            .map(|node| text(&node["metadata"]["name"]))
+            .collect()
     };
-    let down = || -> BTreeSet<String> {
-        let mut curl = lab(cluster);
-        curl.args(["run", "sh", "-c", "curl -skZ -m 10 -w '%{url} %{http_code}\\n' \"$@\" || true", "sh"]);
-        curl.args(
-            planes
-                .iter()
-                .flat_map(|(_, address)| ["-o".into(), "/dev/null".into(), format!("https://{address}:6443/readyz")]),
-        );
-        let codes = run(&mut curl, "").unwrap_or_default();
-        let is_up = |address| codes.contains(&format!("{address}:6443/readyz 200"));
-        planes.iter().filter(|(_, address)| !is_up(address)).map(|(name, _)| name.clone()).collect()
+    let disturbed_in = |nodes: &Value| {
+        let down = planes.iter().filter(|(_, server)| server.text("/readyz").is_none()).map(|(name, _)| name.clone());
+        &having(nodes, "/metadata/annotations/kubeturn.dev~1cordoned-for") | &down.collect()
     };
 
-    let objects = read().unwrap_or_default();
-    let mut disturbed = &cordoned(&objects) | &down();
+    let seen = nodes();
+    let mut disturbed = disturbed_in(&seen);
     // The reads are not simultaneous, so an overlap counts only if a second look shows it too.
     if disturbed.len() > 1 {
-        disturbed = &disturbed & &(&cordoned(&read().unwrap_or_default()) | &down());
+        disturbed = &disturbed & &disturbed_in(&nodes());
     }
     record.samples += 1;
-    for node in &disturbed {
-        if record.order.last() != Some(node) && (cordoned(&objects).contains(node) || is_cordoned(&objects, node)) {
-            record.order.push(node.clone());
+    // Cordoned by anyone, since kubeturn leaves no mark on a node that was cordoned before.
+    for node in &disturbed & &having(&seen, "/spec/unschedulable") {
+        if record.order.last() != Some(&node) {
+            record.order.push(node);
         }
     }
     if disturbed.len() > record.most_disturbed.len() {
         record.most_disturbed = disturbed;
     }
-    for object in items(&objects) {
-        if object["kind"] == "Deployment" {
-            let available = object["status"]["availableReplicas"].as_u64().unwrap_or(0);
-            record.least_available = Some(record.least_available.map_or(available, |least| least.min(available)));
-        } else if object["kind"] == "ConfigMap" {
-            record.kubeadm_configs.insert(text(&object["data"]["ClusterConfiguration"]));
-        }
+    if let Some(workload) = api.json("/apis/apps/v1/namespaces/default/deployments/workload") {
+        let available = workload["status"]["availableReplicas"].as_u64().unwrap_or(0);
+        record.least_available = Some(record.least_available.map_or(available, |least| least.min(available)));
     }
-}
-
-/// By anyone: kubeturn leaves no mark on a node that was cordoned before.
-fn is_cordoned(objects: &Value, node: &str) -> bool {
-    items(objects).iter().any(|object| object["metadata"]["name"] == node && object["spec"]["unschedulable"] == true)
+    let stored = api.json("/api/v1/namespaces/kube-system/configmaps/kubeadm-config");
+    record.kubeadm_configs.extend(stored.map(|stored| text(&stored["data"]["ClusterConfiguration"])));
 }
 
 /// A client that writes through the load balancer ten times a second.

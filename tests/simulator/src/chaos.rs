@@ -80,7 +80,7 @@ fn disturb(sim: &mut Simulation) -> Option<Action> {
     let claimed =
         sim.cluster.api.ledger.claim.as_ref().and_then(|claim| hosts.iter().position(|h| h.name == claim.node));
     let host = claimed.filter(|_| sim.rng.bool()).unwrap_or_else(|| sim.rng.usize(..hosts.len()));
-    let (fault, cure) = match sim.rng.u8(..13) {
+    let (fault, cure) = match sim.rng.u8(..14) {
         0 | 1 => (Action::PowerOff(host), Some(Action::PowerOn(host))),
         2 => (Action::DeleteNode(host), Some(Action::Register(host))),
         3 => (Action::SpendBudget(true), Some(Action::SpendBudget(false))),
@@ -90,6 +90,7 @@ fn disturb(sim: &mut Simulation) -> Option<Action> {
         7 => (Action::Elect(host), None),
         8 => (Action::DeleteResource, None),
         9 => (Action::Retry, None),
+        10 => (Action::RenewCertificates, None),
         _ => {
             let spec = any_spec(sim);
             sim.cluster.apply(spec);

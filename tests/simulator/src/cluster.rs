@@ -18,6 +18,7 @@ const START: Timestamp = Timestamp::constant(1_700_000_000, 0);
 pub enum Action {
     DeleteResource,
     Retry,
+    RenewCertificates,
     ReleaseClaim,
     Cordon(usize),
     PowerOff(usize),
@@ -83,6 +84,7 @@ impl Cluster {
         match action {
             Action::DeleteResource => self.api.resource = None,
             Action::Retry => self.api.edit_resource(|resource| resource.config.retry = fresh),
+            Action::RenewCertificates => self.api.edit_resource(|resource| resource.config.renew_certificates = fresh),
             Action::ReleaseClaim => self.api.edit_resource(|resource| resource.config.release_claim = fresh),
             Action::Cordon(index) => self.api.edit_node(&self.hosts[index].name, |node| {
                 if !std::mem::replace(&mut node.unschedulable, true) {
@@ -107,7 +109,7 @@ impl Cluster {
     }
 
     pub(crate) fn time(&self) -> Timestamp {
-        START + SignedDuration::from_secs(self.now)
+        time(self.now)
     }
 
     pub(crate) fn note(&mut self, event: impl Into<Option<Event>>) {
@@ -216,4 +218,8 @@ impl Cluster {
         }
         self.api.jobs = jobs;
     }
+}
+
+pub(crate) fn time(seconds: i64) -> Timestamp {
+    START + SignedDuration::from_secs(seconds)
 }

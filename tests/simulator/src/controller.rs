@@ -66,6 +66,7 @@ impl Controller {
             phase: state.phase,
             revision: state.revision.clone(),
             message: state.message.clone(),
+            certificates: state.certificates.clone(),
             report: None,
         };
         Pass {

@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use kubeturn_api::{Component, EtcdView, Order, Outcome, Report, Settings, Task};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kubeturn_api::{Certificate, CertificateKind, Component, EtcdView, Order, Outcome, Report, Settings, Task};
 use kubeturn_core::rollout::etcd_objection;
 
+use crate::cluster::time;
 use crate::specs;
 
 /// As in the agent: an order that the courier has stopped renewing is dropped.
 const ORDER_LIFE: i64 = 30;
+pub const YEAR: i64 = 365 * 24 * 3600;
 const RESTART_TAKES: i64 = 10;
 const RECOVERY_TAKES: i64 = 90;
 
@@ -36,6 +39,9 @@ pub struct Host {
     pub runs: Settings,
     /// Down until a change restarts them.
     pub broken: BTreeSet<Component>,
+    /// When its leaves and its CA expire, in seconds on the simulation's clock.
+    pub leaves_end: i64,
+    pub ca_ends: i64,
     pub(crate) is_up: bool,
     /// Every revision that it has committed.
     pub(crate) committed: Vec<Settings>,
@@ -62,6 +68,8 @@ impl Host {
             flaw: None,
             runs: Settings::default(),
             broken: BTreeSet::new(),
+            leaves_end: YEAR,
+            ca_ends: 10 * YEAR,
             is_up: true,
             committed: Vec::new(),
             inbox: None,
@@ -98,7 +106,8 @@ impl Host {
 
     pub(crate) fn run_errand(&self, order: &Order, etcd: Option<&EtcdView>) -> Report {
         let report = |outcome, message| Report::new(order.attempt, outcome, message);
-        let answer = Report { etcd: etcd.cloned(), ..report(Outcome::Succeeded, "") };
+        let answer =
+            Report { etcd: etcd.cloned(), certificates: self.certificates(), ..report(Outcome::Succeeded, "") };
         match self.flaw_with(&order.settings) {
             _ if order.task == Task::Inspect => answer,
             _ if self.open.is_some() && !self.restore_failed() => {
@@ -129,7 +138,26 @@ impl Host {
         self.journal.as_ref().is_some_and(|report| report.outcome == Outcome::RestoreFailed)
     }
 
+    fn certificates(&self) -> Vec<Certificate> {
+        let certificate = |name: &str, kind, authority: Option<&str>, ends| Certificate {
+            name: name.into(),
+            kind,
+            not_before: Time(time(ends - YEAR)),
+            not_after: Time(time(ends)),
+            authority: authority.map(String::from),
+            obstacle: None,
+            missing_names: Vec::new(),
+        };
+        vec![
+            certificate("scheduler.conf", CertificateKind::Leaf, Some("ca"), self.leaves_end),
+            certificate("ca", CertificateKind::Authority, None, self.ca_ends),
+        ]
+    }
+
     fn restarts(&self, order: &Order) -> BTreeSet<Component> {
+        if order.task == Task::Renew {
+            return order.restarts.clone();
+        }
         let differs = |c: &Component| self.runs.control_plane.get(c) != order.settings.control_plane.get(c);
         Component::ALL.into_iter().filter(differs).collect()
     }
@@ -175,6 +203,10 @@ impl Host {
             }
             (Some(Outcome::RolledBack), _) => (Outcome::RolledBack, "kube-apiserver exited: bad value."),
             (Some(outcome), _) => (outcome, "the host unit was stopped in mid-change"),
+            (None, _) if change.order.task == Task::Renew => {
+                self.leaves_end = self.ca_ends.min(now + YEAR);
+                (Outcome::Succeeded, "verified")
+            }
             (None, _) => {
                 self.runs = change.order.settings.clone();
                 self.committed.push(self.runs.clone());
@@ -185,6 +217,7 @@ impl Host {
         let mut report = Report::new(change.order.attempt, outcome, message);
         if outcome.is_final() {
             (report.restarts, report.etcd) = (change.restarts, Some(etcd.clone()));
+            report.certificates = self.certificates();
             // The view was taken while this host's own member was still restarting.
             for member in report.etcd.iter_mut().flat_map(|view| &mut view.members) {
                 member.healthy |= member.name == self.name && self.is_healthy(Component::Etcd);

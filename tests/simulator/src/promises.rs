@@ -57,7 +57,12 @@ pub(crate) fn publication(cluster: &Cluster) -> Verdict {
 
 /// The rules for every status that a controller tries to write.
 pub(crate) fn conditions(status: &ClusterConfigStatus) -> Verdict {
-    let pairs: Vec<_> = status.conditions.iter().map(|c| (c.type_.as_str(), c.status.as_str())).collect();
+    let pairs: Vec<_> = status
+        .conditions
+        .iter()
+        .filter(|c| c.type_ != "CertificateWarning")
+        .map(|c| (c.type_.as_str(), c.status.as_str()))
+        .collect();
     match pairs[..] {
         [("Ready", "True")] => {
             require(status.target_revision == status.applied_revision, "Ready before the revision is applied")?;

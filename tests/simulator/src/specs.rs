@@ -12,7 +12,7 @@ pub fn setting(components: &[Component], value: &str) -> ClusterConfigSpec {
     for component in components {
         let args = match component {
             Component::Etcd => &mut spec.etcd.local.extra_args,
-            Component::ApiServer => &mut spec.api_server.extra_args,
+            Component::ApiServer => &mut spec.api_server.component.extra_args,
             Component::ControllerManager => &mut spec.controller_manager.extra_args,
             Component::Scheduler => &mut spec.scheduler.extra_args,
         };

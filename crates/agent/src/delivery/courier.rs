@@ -14,13 +14,14 @@ use kubeturn_core::stored;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 
+use super::parcel::Parcel;
 use crate::host;
 
 const RETRY: Duration = Duration::from_millis(500);
 const RECHECK: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub async fn courier(client: Client, order_file: &Path) -> Result<()> {
+pub async fn courier(client: Client, order_file: &Path, files: &Path) -> Result<()> {
     let json = std::fs::read(order_file).with_context(|| format!("cannot read {}", order_file.display()))?;
     let order: Order = stored::decode(&json, ORDER_FORMAT).context("cannot read the order")?;
     if !patiently(async || stands(&client, &order).await).await {
@@ -28,9 +29,10 @@ pub async fn courier(client: Client, order_file: &Path) -> Result<()> {
         return Ok(());
     }
 
+    let parcel = serde_json::to_vec(&Parcel::pack(order.clone(), files))?;
     let mut receiver = host::command("/proc/self/exe");
     let mut receiver = receiver.args(["node", "receive"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    receiver.stdin.take().context("no pipe")?.write_all(&json).await?;
+    receiver.stdin.take().context("no pipe")?.write_all(&parcel).await?;
     let mut lines = BufReader::new(receiver.stdout.take().context("no pipe")?).lines();
 
     // Only the latest report matters, and the receiver must never wait for the API.

@@ -11,9 +11,16 @@ use crate::layout::{BOOT_UNIT, CHANGE_UNIT};
 use crate::transaction::{Disk, RealDisk};
 use crate::{host, layout};
 
+/// Two couriers can be on a node at once. Only the one that holds this installs anything.
+pub fn turn() -> Result<File> {
+    host::private_folder(layout::RUN)?;
+    let file = File::create(Path::new(layout::RUN).join("delivery-lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
 pub fn program(mut own: File) -> Result<()> {
     ensure!(Path::new("/run/systemd/system").is_dir(), "the host does not run systemd, which kubeturn needs");
-    host::private_folder(layout::RUN)?;
     host::private_folder(layout::STATE)?;
     let mut bytes = Vec::new();
     own.read_to_end(&mut bytes)?;

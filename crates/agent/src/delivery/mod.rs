@@ -5,4 +5,5 @@
 
 pub mod courier;
 mod install;
+pub mod parcel;
 pub mod receive;

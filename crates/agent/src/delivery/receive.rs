@@ -5,11 +5,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use kubeturn_api::{ORDER_FORMAT, Order, Outcome, Report};
+use kubeturn_api::{Order, Outcome, Report};
 use kubeturn_core::rollout::HOST_BINARY;
-use kubeturn_core::stored;
 
 use super::install;
+use super::parcel::Parcel;
 use crate::transaction::{Disk, Journal, RealDisk, Setback};
 use crate::{host, layout, preflight};
 
@@ -22,7 +22,7 @@ const START_TIMEOUT: Duration = Duration::from_mins(10);
 pub async fn receive() -> Result<()> {
     let mut json = Vec::new();
     std::io::stdin().read_to_end(&mut json)?;
-    let order: Order = stored::decode(&json, ORDER_FORMAT)?;
+    let order = Parcel::open(&json)?.order;
     let program = std::fs::File::open("/proc/self/exe")?;
     // The pod shares the host's PID namespace, so process 1 is the host's.
     std::os::unix::fs::chroot("/proc/1/root").context("cannot enter the host; the pod must be privileged")?;
@@ -44,6 +44,7 @@ fn journal() -> Result<Journal> {
 /// Fails only while the order has not been taken and cannot be. After that, the journal alone says how it ends.
 async fn change(order: &Order, json: &[u8], program: std::fs::File) -> Result<Report> {
     if journal()?.attempt() < order.attempt && !host::is_active(layout::CHANGE_UNIT).await {
+        let _turn = install::turn()?;
         install::program(program)?;
         install::units().await?;
     }
@@ -109,13 +110,7 @@ async fn errand(order: &Order, json: &[u8], program: std::fs::File) -> Result<Re
     if let Some(report) = answer() {
         return Ok(report);
     }
-    install::program(program)?;
-    // One that is still running has been withdrawn, or has lost its courier.
-    let _ = host::systemctl(&["stop", layout::ERRAND_UNIT]).await;
-    RealDisk.replace(&layout::errand_order(), json, 0o600)?;
-    let mut unit = host::command("systemd-run");
-    unit.args(["--quiet", "--collect", "--unit", layout::ERRAND_UNIT, HOST_BINARY, "node", "errand"]);
-    host::output(&mut unit).await?;
+    start_errand(order, json, program).await?;
 
     let mut checked = Instant::now();
     loop {
@@ -132,4 +127,19 @@ async fn errand(order: &Order, json: &[u8], program: std::fs::File) -> Result<Re
             None => tokio::time::sleep(POLL).await,
         }
     }
+}
+
+/// A withdrawn errand's courier may still be at work, and must not displace a later one.
+async fn start_errand(order: &Order, json: &[u8], program: std::fs::File) -> Result<()> {
+    let _turn = install::turn()?;
+    let latest = Path::new(layout::RUN).join("errand-attempt");
+    let started = std::fs::read_to_string(&latest).ok().and_then(|attempt| attempt.parse::<u64>().ok());
+    anyhow::ensure!(started <= Some(order.attempt), "the node has already taken a later order");
+    std::fs::write(latest, order.attempt.to_string())?;
+    install::program(program)?;
+    let _ = host::systemctl(&["stop", layout::ERRAND_UNIT]).await;
+    RealDisk.replace(&layout::errand_order(), json, 0o600)?;
+    let mut unit = host::command("systemd-run");
+    unit.args(["--quiet", "--collect", "--unit", layout::ERRAND_UNIT, HOST_BINARY, "node", "errand"]);
+    host::output(&mut unit).await.map(drop)
 }

@@ -79,6 +79,13 @@ pub fn private_folder(path: impl AsRef<Path>) -> Result<()> {
         .with_context(|| format!("cannot make {}", path.display()))
 }
 
+/// Makes a folder that survives a power cut, as the files in it must.
+pub fn lasting_folder(path: &Path) -> Result<()> {
+    let made = fs::create_dir_all(path)
+        .and_then(|()| path.ancestors().try_for_each(|folder| fs::File::open(folder)?.sync_all()));
+    made.with_context(|| format!("cannot make {}", path.display()))
+}
+
 pub fn free_bytes(path: &Path) -> Result<u64> {
     let stats = rustix::fs::statvfs(path).with_context(|| format!("cannot inspect {}", path.display()))?;
     Ok(stats.f_bavail.saturating_mul(stats.f_frsize))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use kubeturn_api::{Component, Order};
@@ -24,6 +24,8 @@ pub struct Node {
     /// Without etcd where that is external.
     pub components: Vec<Component>,
     pub etcd: Option<Etcd>,
+    /// kubeadm's `certificatesDir`.
+    pub pki: PathBuf,
 }
 
 /// A manifest and the text that it was read from.
@@ -40,7 +42,7 @@ impl Node {
         let endpoint =
             endpoint.with_context(|| format!("the API server's manifest lacks kubeadm's annotation {ENDPOINT}"))?;
         let stacked = kubeadm::has_stacked_etcd(&order.kubeadm.stored);
-        let pki = Path::new(order.kubeadm.stored["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki"));
+        let pki = kubeadm::pki(&order.kubeadm.stored);
         Ok(Self {
             runtime: Runtime::new(&order.node)?,
             endpoint,
@@ -48,7 +50,8 @@ impl Node {
                 .into_iter()
                 .filter(|component| stacked || *component != Component::Etcd)
                 .collect(),
-            etcd: if stacked { Etcd::new(&read_manifest(Component::Etcd)?.0, pki) } else { None },
+            etcd: if stacked { Etcd::new(&read_manifest(Component::Etcd)?.0, &pki) } else { None },
+            pki,
         })
     }
 

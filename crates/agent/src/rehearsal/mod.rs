@@ -14,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use kubeturn_api::{AcceptedRisk, Component, Guard, Order, Outcome};
 use kubeturn_core::guards::Finding;
 use kubeturn_core::manifest::{Manifest, Plan};
+use kubeturn_core::redact::Redactor;
 use kubeturn_core::rollout::HOST_BINARY;
 use kubeturn_core::{items, text};
 use serde::{Deserialize, Serialize};
@@ -22,7 +23,8 @@ use tokio::io::AsyncWriteExt;
 
 use crate::host::http::{self, Http};
 use crate::host::node::{Node, read_manifest};
-use crate::transaction::Setback;
+use crate::prepare::{Prepared, redactor};
+use crate::transaction::{FileChange, FileKind, Setback};
 use crate::{host, layout};
 
 /// An empty control plane needs about 500 MiB.
@@ -39,6 +41,7 @@ struct Script {
     /// In the order in which they start.
     players: Vec<Player>,
     accept_risks: Vec<AcceptedRisk>,
+    redactor: Redactor,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,9 +52,12 @@ struct Player {
     present: Value,
     /// `None` for a component that is only there for the others.
     changed: Option<Value>,
+    /// What the change does to the spec's files.
+    files: Vec<FileChange>,
 }
 
-pub async fn rehearse(node: &Node, order: &Order, plans: &[Plan]) -> Result<(), Setback> {
+pub async fn rehearse(node: &Node, order: &Order, prepared: &Prepared) -> Result<(), Setback> {
+    let plans = &prepared.plans;
     let judge = |component, guard, problem| verdict(component, guard, problem, &order.accept_risks);
     for plan in plans {
         match pod_objection(node, plan).await {
@@ -65,7 +71,7 @@ pub async fn rehearse(node: &Node, order: &Order, plans: &[Plan]) -> Result<(), 
     if plans.is_empty() {
         return Ok(());
     }
-    Box::pin(perform(node, order, plans)).await.unwrap_or_else(|error| {
+    Box::pin(perform(node, order, prepared)).await.unwrap_or_else(|error| {
         let why = format!("cannot be rehearsed: {error:#}");
         plans.iter().try_for_each(|plan| judge(plan.after.component, Guard::RehearsalInconclusive, why.clone()))
     })
@@ -105,7 +111,8 @@ async fn pod_objection(node: &Node, plan: &Plan) -> Result<Option<String>> {
     }
 }
 
-async fn perform(node: &Node, order: &Order, plans: &[Plan]) -> Result<Result<(), Setback>> {
+async fn perform(node: &Node, order: &Order, prepared: &Prepared) -> Result<Result<(), Setback>> {
+    let Prepared { plans, files, .. } = prepared;
     let cap = memory_cap()?;
     let (mut players, mut images) = (Vec::new(), Vec::new());
     for &component in &node.components {
@@ -120,6 +127,11 @@ async fn perform(node: &Node, order: &Order, plans: &[Plan]) -> Result<Result<()
                 image: path,
                 present: present.pod,
                 changed: plan.map(|plan| plan.after.pod.clone()),
+                files: files
+                    .iter()
+                    .filter(|file| file.component == component && file.kind == FileKind::Delivered)
+                    .cloned()
+                    .collect(),
             });
             images.push(image);
         }
@@ -134,6 +146,7 @@ async fn perform(node: &Node, order: &Order, plans: &[Plan]) -> Result<Result<()
         addresses: addresses.collect(),
         players,
         accept_risks: order.accept_risks.clone(),
+        redactor: redactor(node, order, files),
     };
 
     let mut command = host::command("systemd-run");

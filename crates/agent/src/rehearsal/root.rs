@@ -10,6 +10,8 @@ use kubeturn_api::Component;
 use kubeturn_core::manifest::{Manifest, Mount};
 use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 
+use crate::transaction::{Disk, FileChange, RealDisk};
+
 /// A larger file is a log, whose content does not matter.
 const COPY_LIMIT: u64 = 16 << 20;
 const MOST_LINKS: usize = 40;
@@ -35,8 +37,8 @@ pub fn missing_volume(manifest: &Manifest) -> Option<String> {
     })
 }
 
-/// `scratch` is an empty folder in memory.
-pub fn build(scratch: &Path, image: &Path, manifest: &Manifest) -> Result<PathBuf> {
+/// `scratch` is an empty folder in memory. `files` are changed as if on the host.
+pub fn build(scratch: &Path, image: &Path, manifest: &Manifest, files: &[FileChange]) -> Result<PathBuf> {
     let root = scratch.join("root");
     overlay(&scratch.join("image"), image, &root)?;
     let proc = inside(&root, Path::new("/proc"))?;
@@ -56,6 +58,19 @@ pub fn build(scratch: &Path, image: &Path, manifest: &Manifest) -> Result<PathBu
         let target = inside(&root, &mount.path)?;
         let made = volume(&scratch.join(format!("volume-{index}")), manifest, mount, &target);
         made.with_context(|| format!("cannot mount the volume {}", mount.name))?;
+        for file in files {
+            let Some(relative) = mount.host_path.as_ref().and_then(|host| file.path.strip_prefix(host).ok()) else {
+                continue;
+            };
+            let path = inside(&root, &mount.path.join(relative))?;
+            match &file.new {
+                Some(content) => {
+                    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+                    RealDisk.write(&path, &content.0, file.mode)?;
+                }
+                None => RealDisk.remove(&path)?,
+            }
+        }
         read_only.extend(mount.read_only.then_some(target));
     }
     // Last, since one volume may need a mount point inside another.

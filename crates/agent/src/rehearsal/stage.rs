@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::process::{self, Ending, Process, START_TIMEOUT};
 use super::{Player, Script, root, verdict};
-use crate::transaction::Setback;
+use crate::transaction::{FileChange, Setback};
 use crate::{host, layout};
 
 /// Flags and files are read well within this time.
@@ -69,7 +69,9 @@ impl Stage<'_> {
             if let (Some((guard, why)), Some(changed)) = (problem, &player.changed) {
                 let [before, after] =
                     [&player.present, changed].map(|pod| Manifest { component: player.component, pod: pod.clone() });
-                let why = format!("{why}. {}", fields::blame(&fields::changed(&before, &after)));
+                let mut changed = fields::changed(&before, &after);
+                changed.extend(player.files.iter().map(|file| file.path.display().to_string()));
+                let why = format!("{}. {}", script.redactor.redact(&why), fields::blame(&changed));
                 verdict(player.component, guard, why, &script.accept_risks)?;
             }
             Ok::<_, Setback>(passed)
@@ -95,7 +97,7 @@ impl Stage<'_> {
         if let Some(why) = root::missing_volume(&changed) {
             return Ok(Some((Guard::RehearsalFailed, format!("would not start: {why}"))));
         }
-        let root = self.root(player, &changed)?;
+        let root = self.root(player, &changed, &player.files)?;
         let Err(error) = run(&root, &changed, &[process::words(&changed), vec!["--version".into()]].concat()).await?
         else {
             return Ok(None);
@@ -119,7 +121,7 @@ impl Stage<'_> {
             return Err(anyhow!("its flags parse, but {lacking}"));
         }
         let limit = if self.lacking.is_some() { EARLY } else { START_TIMEOUT };
-        let mut process = self.start(player, self.cast(player, changed))?;
+        let mut process = self.start(player, self.cast(player, changed), &player.files)?;
         let (words, outlast) = match process.ending(&self.script.address, limit).await? {
             Ending::Ready => {
                 self.running.push(process);
@@ -138,7 +140,7 @@ impl Stage<'_> {
             // The failed one may have left its lease behind, and a standby hides its faults.
             present.set_flag("leader-elect", &["--leader-elect=false".into()]);
         }
-        let mut process = self.start(player, present)?;
+        let mut process = self.start(player, present, &[])?;
         let ending = process.ending(&self.script.address, outlast.unwrap_or(START_TIMEOUT)).await?;
         process.stop().await?;
         Ok(Some(match (ending, outlast) {
@@ -156,7 +158,7 @@ impl Stage<'_> {
 
     /// Starts a component as it is now, for those that need it.
     async fn support(&mut self, player: &Player) -> Result<()> {
-        let mut process = self.start(player, self.cast(player, &player.present))?;
+        let mut process = self.start(player, self.cast(player, &player.present), &[])?;
         match process.ending(&self.script.address, START_TIMEOUT).await? {
             Ending::Ready => {
                 self.running.push(process);
@@ -168,14 +170,14 @@ impl Stage<'_> {
         }
     }
 
-    fn start(&mut self, player: &Player, manifest: Manifest) -> Result<Process> {
-        Process::start(&self.root(player, &manifest)?, manifest)
+    fn start(&mut self, player: &Player, manifest: Manifest, files: &[FileChange]) -> Result<Process> {
+        Process::start(&self.root(player, &manifest, files)?, manifest)
     }
 
-    fn root(&mut self, player: &Player, manifest: &Manifest) -> Result<PathBuf> {
+    fn root(&mut self, player: &Player, manifest: &Manifest, files: &[FileChange]) -> Result<PathBuf> {
         self.roots += 1;
         let image = player.image.as_ref().map_err(|why| anyhow!("{why}"))?;
-        root::build(&self.scratch.join(self.roots.to_string()), image, manifest)
+        root::build(&self.scratch.join(self.roots.to_string()), image, manifest, files)
     }
 
     /// The manifest with the few changes that a control plane of one empty member needs.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub trait Disk {
@@ -59,6 +59,10 @@ impl Disk for RealDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        // A control plane that does not run as root could no longer read the file.
+        if let Ok(old) = fs::metadata(to) {
+            std::os::unix::fs::chown(from, Some(old.uid()), Some(old.gid()))?;
+        }
         fs::rename(from, to)
     }
 

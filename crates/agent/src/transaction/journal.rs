@@ -1,16 +1,18 @@
 //! The node's one record. A single rename commits a change, its ownership record and its report together.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use kubeturn_api::{Component, Order, Outcome, Report};
+use kubeturn_api::{Component, NameChanges, Order, Outcome, Report, ServingCertificate};
 use kubeturn_core::manifest::Owned;
 use kubeturn_core::stored;
 use serde::{Deserialize, Serialize};
 
 use super::Disk;
+use crate::Content;
 
 pub const JOURNAL_FORMAT: u32 = 1;
 const FILE: &str = "journal.json";
@@ -32,6 +34,12 @@ pub struct Record {
     pub node_uid: String,
     pub revision: String,
     pub owned: BTreeMap<Component, Vec<Owned>>,
+    /// The names that it added to certificates, and those that it took away.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub names: BTreeMap<ServingCertificate, NameChanges>,
+    /// kubeadm's `certificatesDir`, if the revision has files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pki: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,18 +56,47 @@ pub struct Change {
 }
 
 impl Change {
+    /// Those that restart.
     pub fn components(&self) -> BTreeSet<Component> {
-        self.files.iter().map(|file| file.component).collect()
+        restarted(&self.files)
     }
+}
+
+pub fn restarted(files: &[FileChange]) -> BTreeSet<Component> {
+    files.iter().filter(|file| file.kind == FileKind::Manifest).map(|file| file.component).collect()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileChange {
+    /// The one that reads it.
     pub component: Component,
+    #[serde(default)]
+    pub kind: FileKind,
     pub path: PathBuf,
     pub mode: u32,
-    pub old: String,
-    pub new: String,
+    /// `None` where there is no file.
+    pub old: Option<Content>,
+    pub new: Option<Content>,
+}
+
+impl FileChange {
+    /// For a file that exists, and keeps its mode.
+    pub(crate) fn of(component: Component, kind: FileKind, path: PathBuf, old: String, new: String) -> Result<Self> {
+        let mode = path.metadata()?.permissions().mode() & 0o7777;
+        Ok(Self { component, kind, path, mode, old: Some(old.into()), new: Some(new.into()) })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum FileKind {
+    /// Writing it restarts the component.
+    #[default]
+    Manifest,
+    /// One of the spec's files.
+    Delivered,
+    /// With the `host:port` where a server must come to present it.
+    Certificate { served_at: Option<String> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

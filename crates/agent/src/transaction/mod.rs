@@ -12,11 +12,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use kubeturn_api::{Component, EtcdView, Outcome, Report};
+use kubeturn_api::{Component, Outcome, Report};
 use kubeturn_core::list;
 
+use crate::Content;
 pub use disk::{Disk, RealDisk};
-pub use journal::{Change, FileChange, JOURNAL_FORMAT, Journal, Record, Setback, Undo};
+pub use journal::{Change, FileChange, FileKind, JOURNAL_FORMAT, Journal, Record, Setback, Undo, restarted};
 
 /// The scheduler and controller manager exit if they start while the API server is down, so they go second.
 const WAVES: [[Component; 2]; 2] =
@@ -36,7 +37,8 @@ pub trait Machine {
     async fn confirm(&mut self, change: &Change) -> Result<(), Setback>;
     /// The same after an undo, for the files that are there now.
     async fn confirm_restored(&mut self, change: &Change, restored: Timestamp) -> Result<(), String>;
-    async fn etcd(&mut self) -> Option<EtcdView>;
+    /// Adds the state of etcd and of the certificates.
+    async fn describe(&mut self, change: &Change, report: &mut Report);
 }
 
 pub struct Transaction<'a, D> {
@@ -73,7 +75,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         if let Err(cause) = self.change(machine, &change).await {
             return self.undo(machine, cause).await;
         }
-        let message = if change.files.is_empty() { "nothing had to restart" } else { "verified" };
+        let message = if change.components().is_empty() { "nothing had to restart" } else { "verified" };
         let report = Report::new(attempt, Outcome::Succeeded, message);
         let Err(error) = self.close(machine, &change, record, report).await else { return Ok(()) };
         // A commit can fail after its rename. It then stands, since the disk may take no write that withdraws it.
@@ -85,28 +87,29 @@ impl<'a, D: Disk> Transaction<'a, D> {
         let working = |step: &str| Report::new(change.order.attempt, Outcome::Working, step);
         // With the old bytes ready beside each file, a restore is a rename and works on a full disk.
         for file in &change.files {
+            let Some(old) = &file.old else { continue };
             let spare = disk::hidden(&file.path, "old");
-            let staged = self.disk.write(&spare, file.old.as_bytes(), file.mode).and_then(|()| self.disk.sync(&spare));
+            let staged = self.disk.write(&spare, &old.0, file.mode).and_then(|()| self.disk.sync(&spare));
             staged.with_context(|| format!("cannot write {}", spare.display()))?;
         }
         for wave in WAVES {
             let components = &change.components() & &wave.into();
-            if components.is_empty() {
-                continue;
+            if !components.is_empty() {
+                self.report(working(&format!("restarting {}", list(&components))))?;
             }
-            self.report(working(&format!("restarting {}", list(&components))))?;
             let written = Timestamp::now();
-            for file in change.files.iter().filter(|file| components.contains(&file.component)) {
-                if !self.holds(&file.path, &file.old)? {
+            for file in change.files.iter().filter(|file| wave.contains(&file.component)) {
+                if !self.holds(&file.path, file.old.as_ref())? {
                     return Err(Setback::new(
                         Outcome::Interrupted,
                         format!("someone else changed {}", file.path.display()),
                     ));
                 }
-                let replaced = self.disk.replace(&file.path, file.new.as_bytes(), file.mode);
-                replaced.with_context(|| format!("cannot write {}", file.path.display()))?;
+                self.set(file, file.new.as_ref()).with_context(|| format!("cannot write {}", file.path.display()))?;
             }
-            machine.await_restart(change, &components, written).await?;
+            if !components.is_empty() {
+                machine.await_restart(change, &components, written).await?;
+            }
         }
         self.report(working("verifying"))?;
         machine.confirm(change).await
@@ -119,7 +122,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
         committed: Record,
         report: Report,
     ) -> Result<()> {
-        let report = Report { restarts: change.components(), etcd: machine.etcd().await, ..report };
+        let mut report = Report { restarts: change.components(), ..report };
+        machine.describe(change, &mut report).await;
         self.save(Journal { committed, report: Some(report), open: None, format: JOURNAL_FORMAT })?;
         for file in &change.files {
             for purpose in ["old", "new"] {
@@ -143,7 +147,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         }
         let mut foreign = Vec::new();
         for file in &change.files {
-            if !self.holds(&file.path, &file.old)? {
+            if !self.holds(&file.path, file.old.as_ref())? {
                 foreign.push(file.path.display());
             }
         }
@@ -187,19 +191,28 @@ impl<'a, D: Disk> Transaction<'a, D> {
     /// Only over bytes that kubeturn wrote: anything else is a person's repair or kubeadm's upgrade.
     fn restore(&self, file: &FileChange) -> Result<()> {
         let spare = disk::hidden(&file.path, "old");
-        let restored = if !self.holds(&file.path, &file.new)? {
+        let restored = if !self.holds(&file.path, file.new.as_ref())? {
             // An earlier try may have renamed it and been killed before the sync.
             self.disk.sync(file.path.parent().unwrap_or(&file.path))
-        } else if self.holds(&spare, &file.old)? {
+        } else if file.old.is_some() && self.holds(&spare, file.old.as_ref())? {
             self.disk.put(&spare, &file.path)
         } else {
-            self.disk.replace(&file.path, file.old.as_bytes(), file.mode)
+            self.set(file, file.old.as_ref())
         };
         restored.with_context(|| format!("cannot restore {}", file.path.display()))
     }
 
-    fn holds(&self, path: &Path, content: &str) -> Result<bool> {
+    fn set(&self, file: &FileChange, content: Option<&Content>) -> std::io::Result<()> {
+        match content {
+            Some(content) => self.disk.replace(&file.path, &content.0, file.mode),
+            None => {
+                self.disk.remove(&file.path).and_then(|()| self.disk.sync(file.path.parent().unwrap_or(&file.path)))
+            }
+        }
+    }
+
+    fn holds(&self, path: &Path, content: Option<&Content>) -> Result<bool> {
         let bytes = self.disk.read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(bytes.as_deref() == Some(content.as_bytes()))
+        Ok(bytes.as_ref() == content.map(|content| &content.0))
     }
 }

@@ -14,6 +14,7 @@ use super::target::{Look, Streak};
 use crate::host::http::{self, Answer, Http};
 use crate::host::node::Node;
 use crate::layout;
+use crate::prepare::{Prepared, rewrites_encryption};
 
 /// The server is ready by now, so only a cache or a webhook can still be catching up.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -46,7 +47,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub async fn baseline(node: &Node, order: &Order, plans: &[Plan]) -> Self {
+    pub async fn baseline(node: &Node, order: &Order, prepared: &Prepared) -> Self {
         let mut access = Self { endpoint: node.endpoint.to_string(), ..Self::default() };
         let credentials = |who, file, path| Check::Credentials { who, file, path };
         let mut checks = vec![
@@ -64,8 +65,15 @@ impl Access {
         }
         checks.push(Check::NewToken);
         checks.extend(admissions(&order.agent_job));
-        for plan in plans.iter().filter(|plan| plan.after.component == Component::ApiServer) {
-            checks.extend(access.encrypted(plan).await.unwrap_or_default().into_iter().map(Check::Readable));
+        for plan in prepared.plans.iter().filter(|plan| plan.after.component == Component::ApiServer) {
+            checks.extend(
+                access
+                    .encrypted(plan, rewrites_encryption(plan, &prepared.files))
+                    .await
+                    .unwrap_or_default()
+                    .into_iter()
+                    .map(Check::Readable),
+            );
         }
         for check in checks {
             match access.run(&check).await {
@@ -145,9 +153,9 @@ impl Access {
 
     /// The resources that the old encryption configuration covers, if the change replaces it. `/readyz` notices
     /// unreadable Secrets, but no other resource.
-    async fn encrypted(&self, plan: &Plan) -> Result<Vec<String>> {
+    async fn encrypted(&self, plan: &Plan, rewritten: bool) -> Result<Vec<String>> {
         let file = |manifest: &Manifest| manifest.host_path(Path::new(&manifest.value("encryption-provider-config")?));
-        let Some(old) = file(&plan.before).filter(|old| Some(old) != file(&plan.after).as_ref()) else {
+        let Some(old) = file(&plan.before).filter(|old| rewritten || Some(old) != file(&plan.after).as_ref()) else {
             return Ok(Vec::new());
         };
         let config = yaml::parse(&std::fs::read_to_string(old)?)?;

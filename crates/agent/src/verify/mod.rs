@@ -10,20 +10,26 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubeturn_api::{Component, EtcdView, Order, Outcome};
+use kubeturn_api::{Component, Order, Outcome, Report};
 use kubeturn_core::fields;
-use kubeturn_core::manifest::{Manifest, Plan};
+use kubeturn_core::manifest::Manifest;
+use kubeturn_core::redact::Redactor;
 use tokio::time::Instant;
 
+use crate::Content;
+use crate::certificates::{self, served};
 use crate::host::node::Node;
 use crate::host::{self, http};
-use crate::transaction::{Change, Machine, Setback};
+use crate::prepare::{Prepared, redactor};
+use crate::transaction::{Change, FileChange, FileKind, Machine, Setback};
 use access::Access;
 use target::{Look, Pod, Target};
 
 const POLL: Duration = Duration::from_millis(250);
 /// With nothing restarted, a process that is not there soon has another problem.
 const UNCHANGED_PATIENCE: Duration = Duration::from_secs(20);
+/// The API server notices a new certificate at once, and rereads it every minute in case it did not.
+const CERTIFICATE_RELOAD: Duration = Duration::from_secs(90);
 
 pub struct Verifier {
     node: Node,
@@ -34,12 +40,22 @@ pub struct Verifier {
     /// The components that have been restarted so far.
     restarted: Vec<Target>,
     access: Access,
+    redactor: Redactor,
 }
 
 impl Verifier {
-    pub fn new(node: Node, order: &Order) -> Self {
+    pub fn new(node: Node, order: &Order, files: &[FileChange]) -> Self {
+        let redactor = redactor(&node, order, files);
         let (node_timeout, min_ready) = (order.node_timeout.unsigned_abs(), order.min_ready.unsigned_abs());
-        Self { node, node_timeout, min_ready, deadline: None, restarted: Vec::new(), access: Access::default() }
+        Self {
+            node,
+            node_timeout,
+            min_ready,
+            deadline: None,
+            restarted: Vec::new(),
+            access: Access::default(),
+            redactor,
+        }
     }
 
     pub fn node(&self) -> &Node {
@@ -47,10 +63,28 @@ impl Verifier {
     }
 
     /// Notes what works before the change. Only that is required of it.
-    pub async fn take_baseline(&mut self, order: &Order, plans: &[Plan]) {
-        if plans.iter().any(|plan| plan.after.component <= Component::ApiServer) {
-            self.access = Access::baseline(&self.node, order, plans).await;
+    pub async fn take_baseline(&mut self, order: &Order, prepared: &Prepared) {
+        if prepared.files.iter().any(|file| file.component <= Component::ApiServer) {
+            self.access = Access::baseline(&self.node, order, prepared).await;
         }
+    }
+
+    /// Waits until each server presents the certificate that its file holds now.
+    async fn await_certificates(&self, change: &Change) -> Result<(), String> {
+        let deadline = Instant::now() + CERTIFICATE_RELOAD;
+        for file in &change.files {
+            let FileKind::Certificate { served_at: Some(authority) } = &file.kind else { continue };
+            let is_up = change.healthy_before.contains(&file.component);
+            while let (true, Err(error)) =
+                (is_up, served::check(authority, &std::fs::read(&file.path).unwrap_or_default()).await)
+            {
+                if Instant::now() >= deadline {
+                    return Err(format!("{} does not serve {}: {error:#}", file.component, file.path.display()));
+                }
+                tokio::time::sleep(POLL).await;
+            }
+        }
+        Ok(())
     }
 
     /// Waits for the restarted components, and for those up to `last` that were healthy before.
@@ -77,7 +111,7 @@ impl Verifier {
     async fn watch(&mut self, targets: &mut [Target], deadline: Instant, hold: Duration) -> Result<(), String> {
         let mut steady: Option<(Vec<String>, Instant)> = None;
         loop {
-            match self.look(targets).await? {
+            match self.look(targets).await.map_err(|why| self.redactor.redact(&why))? {
                 Ok(containers) => {
                     let (_, since) = steady.insert(
                         steady.clone().filter(|(old, _)| *old == containers).unwrap_or((containers, Instant::now())),
@@ -86,7 +120,9 @@ impl Verifier {
                         return Ok(());
                     }
                 }
-                Err(why) if Instant::now() >= deadline => return Err(format!("{why}, and time ran out")),
+                Err(why) if Instant::now() >= deadline => {
+                    return Err(format!("{}, and time ran out", self.redactor.redact(&why)));
+                }
                 Err(_) => steady = None,
             }
             tokio::time::sleep(POLL).await;
@@ -129,11 +165,17 @@ async fn blame(change: &Change, why: String) -> Setback {
     } else if !peers.is_empty() && !reached.contains(&true) {
         Setback::new(Outcome::Interrupted, format!("the node could not reach any other control-plane node: {why}"))
     } else {
-        let changed = change.files.iter().filter_map(|file| {
-            let [old, new] = [&file.old, &file.new].map(|text| Manifest::parse(file.component, text).ok());
-            Some(fields::changed(&old?, &new?))
-        });
-        Setback::new(Outcome::RolledBack, format!("{why}. {}", fields::blame(&changed.flatten().collect::<Vec<_>>())))
+        let named = |file: &FileChange| {
+            let parse = |content: &Option<Content>| {
+                Manifest::parse(file.component, str::from_utf8(&content.as_ref()?.0).ok()?).ok()
+            };
+            match (&file.kind, parse(&file.old), parse(&file.new)) {
+                (FileKind::Manifest, Some(old), Some(new)) => fields::changed(&old, &new),
+                _ => vec![file.path.display().to_string()],
+            }
+        };
+        let changed: Vec<_> = change.files.iter().flat_map(named).collect();
+        Setback::new(Outcome::RolledBack, format!("{why}. {}", fields::blame(&changed)))
     }
 }
 
@@ -153,7 +195,11 @@ impl Machine for Verifier {
 
     async fn confirm(&mut self, change: &Change) -> Result<(), Setback> {
         if !change.files.is_empty() {
-            self.await_node(change, Component::Scheduler, self.min_ready).await?;
+            if let Err(why) = self.await_certificates(change).await {
+                return Err(blame(change, why).await);
+            }
+            let hold = if change.components().is_empty() { Duration::ZERO } else { self.min_ready };
+            self.await_node(change, Component::Scheduler, hold).await?;
         }
         // A manifest that was right already proves nothing about its process.
         let unchanged =
@@ -177,10 +223,12 @@ impl Machine for Verifier {
             let pod = if change.components().contains(&component) { Pod::Restored { old, restored } } else { Pod::Any };
             targets.push(Target::live(component, pod).map_err(|error| format!("{error:#}"))?);
         }
-        self.watch(&mut targets, Instant::now() + self.node_timeout, self.min_ready).await
+        self.watch(&mut targets, Instant::now() + self.node_timeout, self.min_ready).await?;
+        self.await_certificates(change).await
     }
 
-    async fn etcd(&mut self) -> Option<EtcdView> {
-        Some(self.node.etcd_cluster().await?.view)
+    async fn describe(&mut self, change: &Change, report: &mut Report) {
+        report.etcd = self.node.etcd_cluster().await.map(|cluster| cluster.view);
+        report.certificates = certificates::inventory(&self.node, &change.order);
     }
 }

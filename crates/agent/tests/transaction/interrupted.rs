@@ -8,7 +8,7 @@ use kubeturn_agent::transaction::{FileChange, Journal, Record};
 use kubeturn_api::{Outcome, Report};
 
 use crate::disk::{Fault, Image, MemoryDisk};
-use crate::{Step, boot, change, new_record, pinned, resume, run};
+use crate::{Step, boot, bytes, change, new_record, pinned, resume, run};
 
 const EDIT: &[u8] = b"someone else's edit";
 
@@ -33,7 +33,7 @@ fn start() -> Image {
     let mut image = Image::default();
     image.plant(Path::new("/state/journal.json"), &serde_json::to_vec(&idle()).unwrap());
     for file in files() {
-        image.plant(&file.path, file.old.as_bytes());
+        file.old.inspect(|old| image.plant(&file.path, &old.0));
     }
     image
 }
@@ -108,13 +108,17 @@ impl Explorer {
     /// True at every instant, since the kubelet may look at any.
     fn assert_whole(&self, image: &Image, edited: bool) {
         let visible = image.paths().filter(|path| !path.file_name().unwrap().to_str().unwrap().starts_with('.'));
-        assert_eq!(visible.filter(|path| path.starts_with("/manifests")).count(), self.files.len());
+        assert!(
+            visible
+                .filter(|path| path.starts_with("/manifests"))
+                .all(|path| self.files.iter().any(|file| file.path == *path))
+        );
         for (index, file) in self.files.iter().enumerate() {
-            let now = image.get(&file.path).unwrap();
+            let now = image.get(&file.path);
             if edited && index == 0 {
-                assert_eq!(now, EDIT);
+                assert_eq!(now, Some(EDIT));
             } else {
-                assert!(now == file.old.as_bytes() || now == file.new.as_bytes(), "a manifest is damaged");
+                assert!(now == bytes(file.old.as_ref()) || now == bytes(file.new.as_ref()), "a manifest is damaged");
             }
         }
     }
@@ -127,8 +131,7 @@ impl Explorer {
         let is_new = report.attempt == 7 && report.outcome == Outcome::Succeeded;
         assert_eq!(journal.committed, if is_new { new_record() } else { Record::default() });
         for file in self.files.iter().skip(edited.into()) {
-            let now = String::from_utf8_lossy(image.get(&file.path).unwrap());
-            assert_eq!(&now, if is_new { &file.new } else { &file.old }, "{report:?}");
+            assert_eq!(image.get(&file.path), bytes(if is_new { &file.new } else { &file.old }.as_ref()), "{report:?}");
         }
         journal
     }
@@ -211,7 +214,7 @@ fn the_files_are_restored_while_the_disk_stays_full() {
     let disk = MemoryDisk { fault: Some((Fault::Full, full_from.get())), ..MemoryDisk::new(start()) };
     run(&disk, root(), |step| step != Step::Confirm).unwrap_err();
     for file in files() {
-        assert_eq!(disk.image.borrow().get(&file.path), Some(file.old.as_bytes()));
+        assert_eq!(disk.image.borrow().get(&file.path), bytes(file.old.as_ref()));
     }
 }
 
@@ -226,7 +229,7 @@ fn an_edit_before_the_write_stops_the_change() {
     assert_eq!(report.outcome, Outcome::Interrupted);
     assert!(report.message.contains("edit of /manifests/kube-scheduler.yaml was left in place"), "{report:?}");
     assert_eq!(image.get(&files()[2].path), Some(EDIT));
-    assert_eq!(image.get(&files()[0].path), Some(files()[0].old.as_bytes()));
+    assert_eq!(image.get(&files()[0].path), bytes(files()[0].old.as_ref()));
 }
 
 #[test]

@@ -10,8 +10,9 @@ use std::path::Path;
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use kubeturn_agent::transaction::{Change, Disk, FileChange, Journal, Machine, Record, Setback, Transaction};
-use kubeturn_api::{Component, EtcdView, Outcome};
+use kubeturn_agent::Content;
+use kubeturn_agent::transaction::{Change, Disk, FileChange, FileKind, Journal, Machine, Record, Setback, Transaction};
+use kubeturn_api::{Component, Outcome, Report};
 use kubeturn_core::manifest::{Original, Owned, Slot};
 
 const PINNED_JOURNAL: &str = include_str!("journal-1.json");
@@ -20,17 +21,26 @@ fn pinned() -> Journal {
     serde_json::from_str(PINNED_JOURNAL).unwrap()
 }
 
-/// A change with two manifests in the first wave and one in the second.
+fn bytes(content: Option<&Content>) -> Option<&[u8]> {
+    content.map(|content| content.0.as_slice())
+}
+
+/// A change with a manifest in each wave, a file that comes and a file that goes.
 fn change(manifests: &Path) -> Change {
     let file = |component| FileChange {
         component,
         path: manifests.join(format!("{component}.yaml")),
         mode: 0o640,
-        old: format!("old {component}"),
-        new: format!("new {component}"),
+        kind: FileKind::Manifest,
+        old: Some(format!("old {component}").into()),
+        new: Some(format!("new {component}").into()),
     };
+    let delivered =
+        |name: &str| FileChange { kind: FileKind::Delivered, path: manifests.join(name), ..file(Component::Scheduler) };
+    let added = FileChange { old: None, new: Some(Content(vec![0xff, 0])), ..delivered("added") };
+    let removed = FileChange { new: None, ..delivered("removed") };
     Change {
-        files: [Component::Etcd, Component::ApiServer, Component::Scheduler].map(file).into(),
+        files: vec![file(Component::Etcd), added, file(Component::Scheduler), removed],
         undo: None,
         ..pinned().open.unwrap()
     }
@@ -38,7 +48,12 @@ fn change(manifests: &Path) -> Change {
 
 fn new_record() -> Record {
     let owned = vec![Owned { slot: Slot::Flag("v".into()), original: Original::Default }];
-    Record { node_uid: "uid".into(), revision: "new".into(), owned: [(Component::Etcd, owned)].into() }
+    Record {
+        node_uid: "uid".into(),
+        revision: "new".into(),
+        owned: [(Component::Etcd, owned)].into(),
+        ..Record::default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,9 +86,7 @@ impl<F: FnMut(Step) -> bool> Machine for Script<F> {
         self.step(Step::ConfirmRestored).map_err(|setback| setback.message)
     }
 
-    async fn etcd(&mut self) -> Option<EtcdView> {
-        None
-    }
+    async fn describe(&mut self, _: &Change, _: &mut Report) {}
 }
 
 fn run(disk: &impl Disk, root: &Path, script: impl FnMut(Step) -> bool) -> anyhow::Result<()> {

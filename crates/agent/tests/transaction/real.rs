@@ -16,7 +16,7 @@ fn node() -> TempDir {
         fs::create_dir(root.path().join(folder)).unwrap();
     }
     for file in change(&root.path().join("manifests")).files {
-        RealDisk.replace(&file.path, file.old.as_bytes(), file.mode).unwrap();
+        file.old.inspect(|old| RealDisk.replace(&file.path, &old.0, file.mode).unwrap());
     }
     root
 }
@@ -34,8 +34,8 @@ fn either_ending_keeps_modes_and_leaves_nothing_behind() {
 
         assert_eq!(Journal::load(&RealDisk, &state).unwrap().report.unwrap().outcome, outcome);
         for file in change(&manifests).files {
-            assert_eq!(fs::read_to_string(&file.path).unwrap(), if works { file.new } else { file.old });
-            assert_eq!(mode(&file.path), file.mode);
+            assert_eq!(fs::read(&file.path).ok(), if works { file.new } else { file.old }.map(|content| content.0));
+            assert!(!file.path.exists() || mode(&file.path) == file.mode);
         }
         assert_eq!(mode(&state.join("journal.json")), 0o600);
         assert_eq!([&state, &manifests].map(|folder| fs::read_dir(folder).unwrap().count()), [1, 3]);
@@ -63,7 +63,7 @@ fn a_format_1_journal_still_decodes_and_a_newer_one_is_refused() {
     let pinned: serde_json::Value = serde_json::from_str(PINNED_JOURNAL).unwrap();
     assert_eq!(serde_json::json!(journal.committed), pinned["committed"]);
     let open = journal.open.unwrap();
-    assert_eq!((open.files[0].old.as_str(), open.files[0].mode), ("old", 0o600));
+    assert_eq!((&open.files[0].old, open.files[0].mode), (&Some(String::from("old").into()), 0o600));
     assert_eq!(open.undo.unwrap().cause.outcome, Outcome::RolledBack);
 
     assert!(format!("{:#}", load(r#"{"format": 99}"#).unwrap_err()).contains("it has format 99"));

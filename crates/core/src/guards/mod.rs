@@ -45,6 +45,8 @@ impl fmt::Display for Finding {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Facts {
     pub etcd_database_bytes: Option<u64>,
+    /// The content of the file that `encryption-provider-config` names would change.
+    pub rewrites_encryption: bool,
 }
 
 /// Findings that cannot be waived come first.

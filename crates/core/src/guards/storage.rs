@@ -13,7 +13,7 @@ const DEFAULT_QUOTA: u64 = 2 << 30;
 
 pub(super) fn check(change: &mut Change) {
     let source = |m: &Manifest| m.value(ENCRYPTION).map(|path| (m.host_path(Path::new(&path)), path));
-    if source(change.before) != source(change.after) {
+    if source(change.before) != source(change.after) || change.facts.rewrites_encryption {
         change.warn(
             Guard::Encryption,
             ENCRYPTION,

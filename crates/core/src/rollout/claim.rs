@@ -7,7 +7,6 @@ use super::gate::{self, Purpose};
 use super::sequence::is_member;
 use super::{Claim, ClaimStep, Decision, Effect, HOST_BINARY, Node, Pass, Progress};
 use crate::list;
-use crate::revision::Revision;
 
 /// A budget often needs a moment after the previous node's drain.
 const DRY_RUN_PATIENCE: SignedDuration = SignedDuration::from_secs(20);
@@ -36,8 +35,8 @@ impl Pass<'_> {
                 Next::Stay(mut decision) => {
                     decision.progress.node = Some(claim.node);
                     return Some(match &self.ledger.rollout.failure {
-                        Some(failure) => decision.rolling_back(failure),
-                        None => decision,
+                        Some(failure) if claim.task != Task::Renew => decision.rolling_back(failure),
+                        _ => decision,
                     });
                 }
             }
@@ -47,7 +46,8 @@ impl Pass<'_> {
     fn prepare(&mut self, claim: &Claim, node: Option<&Node>) -> Next {
         let checking = claim.step == ClaimStep::Checking;
         let give_up = if checking { Next::Done } else { Next::Go(ClaimStep::Releasing) };
-        let Some(node) = node.filter(|node| node.uid == claim.uid && node.is_ready() && self.still_wanted()) else {
+        let Some(node) = node.filter(|node| node.uid == claim.uid && node.is_ready() && self.still_wanted(claim))
+        else {
             return give_up;
         };
         let name = &node.name;
@@ -104,9 +104,10 @@ impl Pass<'_> {
     }
 
     /// Until its Job starts, a claim gives way to an edit of the spec.
-    fn still_wanted(&self) -> bool {
+    fn still_wanted(&self, claim: &Claim) -> bool {
         self.seen.config.as_ref().is_some_and(|config| {
-            Revision::freeze(&config.spec).is_ok_and(|revision| self.ledger.rollout.answers(&revision, config))
+            claim.task == Task::Renew
+                || config.revision().is_ok_and(|revision| self.ledger.rollout.answers(&revision, config))
         })
     }
 
@@ -150,7 +151,12 @@ impl Pass<'_> {
             self.sight_etcd(&claim.node, report.etcd.clone());
             self.ledger.etcd.take_if(|sighting| sighting.view.is_none());
         }
-        if report.outcome == Outcome::Succeeded {
+        if !report.certificates.is_empty() {
+            self.take_inventory(&claim.node, &claim.uid, &report.certificates);
+        }
+        if claim.task == Task::Renew {
+            self.take_renewal(claim, report);
+        } else if report.outcome == Outcome::Succeeded {
             let revision = if claim.task == Task::Undo { &self.ledger.applied } else { &self.ledger.rollout.revision };
             self.record(claim, Some(revision.id.clone()));
             self.ledger.rollout.setbacks = 0;
@@ -199,13 +205,12 @@ impl Pass<'_> {
             let message = format!("{name}: waiting for the cluster to see {} healthy", list(down));
             return Next::Stay(Progress::working("Settling", message).until(deadline(ready_since)).into());
         }
-        if !restored {
+        let why = format!("the cluster does not see {} healthy after the change.", list(down));
+        if claim.task == Task::Renew {
+            self.renewal_failed(claim, &why);
+        } else if !restored {
             self.record(claim, None);
-            self.fail(
-                name,
-                "NodeUnhealthy",
-                &format!("the cluster does not see {} healthy after the change.", list(down)),
-            );
+            self.fail(name, "NodeUnhealthy", &why);
         }
         Next::Go(ClaimStep::Releasing)
     }
@@ -246,6 +251,10 @@ impl Pass<'_> {
         }
         if !let_go {
             return Next::Stay(waiting);
+        }
+        if claim.task == Task::Renew {
+            self.renewal_failed(claim, "the node did not report");
+            return Next::Go(ClaimStep::Releasing);
         }
         // Giving up on the node does not clear the change that broke it.
         if let Some(report) = self.seen.report(&claim.node, claim.attempt)

@@ -24,6 +24,10 @@ impl Pass<'_> {
                 continue;
             }
             self.ledger.errands.remove(&name);
+            let listed = report.map_or(&[][..], |report| &report.certificates);
+            if !listed.is_empty() || (errand.task == Task::Inspect && reachable) {
+                self.take_inventory(&name, &errand.uid, listed);
+            }
             match (errand.task, report) {
                 (Task::Rehearse, Some(report)) => self.take_verdict(&name, &errand, report),
                 (Task::Rehearse, None) if reachable => {
@@ -109,7 +113,7 @@ impl Pass<'_> {
         Some(progress.doing(self.run_errands(policy)))
     }
 
-    fn send(&mut self, node: &Node, task: Task) {
+    pub(super) fn send(&mut self, node: &Node, task: Task) {
         let attempt = self.ledger.next_attempt(self.seen.now);
         self.ledger
             .errands

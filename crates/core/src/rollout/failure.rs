@@ -61,7 +61,7 @@ impl Pass<'_> {
 
     /// Under `RollBack`, a rollout is called stalled only once every node is on the applied revision again.
     pub(super) fn recover(&mut self, failure: &Failure, policy: &Policy) -> Decision {
-        self.ledger.errands.retain(|_, errand| errand.task == Task::Inspect);
+        self.ledger.withdraw_rehearsals();
         let applied = self.ledger.applied.id.clone();
         let changed = self.seen.control_plane().filter_map(|node| {
             let record =
@@ -73,7 +73,6 @@ impl Pass<'_> {
         let stalled = |reason: &str, sequel: String| Progress::stalled(reason, format!("{}{sequel}", failure.message));
 
         let Some(&(any, _)) = changed.first() else {
-            self.ledger.errands.clear();
             return stalled(&failure.reason, String::new()).into();
         };
         if let Some(why) = &failure.undo_failed {

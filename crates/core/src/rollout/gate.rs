@@ -14,14 +14,14 @@ pub(super) enum Purpose {
     Change,
     /// Restarts something that is down. Whatever else it restarts must be healthy on the other nodes.
     Repair,
-    /// Needs only that the API and etcd's quorum survive.
+    /// Or a renewal. Needs only that the API and etcd's quorum survive.
     Undo,
 }
 
 impl Purpose {
     pub(super) fn of(seen: &Snapshot, node: &Node, restarts: &BTreeSet<Component>, task: Task) -> Self {
         match task {
-            Task::Undo => Self::Undo,
+            Task::Undo | Task::Renew => Self::Undo,
             _ if repairs(seen, node, restarts) => Self::Repair,
             _ => Self::Change,
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use kubeturn_api::{AcceptedRisk, Component, EtcdView, Task};
+use kubeturn_api::{AcceptedRisk, Certificate, Component, EtcdView, Task};
 use serde::{Deserialize, Serialize};
 
 use super::{Config, Node, Policy};
@@ -19,7 +19,7 @@ pub struct Ledger {
     pub format: u32,
     /// The last attempt number given out.
     pub attempt: u64,
-    /// Some node has been claimed. Until then an empty spec needs no Job.
+    /// Some node has been claimed for a revision. Until then every node runs the empty revision.
     pub touched: bool,
     /// The last revision that reached every node.
     pub applied: Revision,
@@ -32,6 +32,11 @@ pub struct Ledger {
     /// Read-only orders that are out, by node.
     pub errands: BTreeMap<String, Errand>,
     pub etcd: Option<EtcdSighting>,
+    /// Each node's certificates.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inventories: BTreeMap<String, Inventory>,
+    #[serde(default, skip_serializing_if = "Renewal::is_unused")]
+    pub renewal: Renewal,
     pub history: Vec<Ending>,
 }
 
@@ -49,6 +54,8 @@ impl Default for Ledger {
             claim: None,
             errands: BTreeMap::new(),
             etcd: None,
+            inventories: BTreeMap::new(),
+            renewal: Renewal::default(),
             history: Vec::new(),
         }
     }
@@ -81,6 +88,10 @@ impl Ledger {
     pub(super) fn next_attempt(&mut self, now: Timestamp) -> u64 {
         self.attempt = (self.attempt + 1).max(now.as_second().unsigned_abs());
         self.attempt
+    }
+
+    pub(super) fn withdraw_rehearsals(&mut self) {
+        self.errands.retain(|_, errand| errand.task != Task::Rehearse);
     }
 
     pub(super) fn record_ending(&mut self, outcome: &str, time: Timestamp) {
@@ -225,4 +236,31 @@ pub struct Ending {
     pub revision: String,
     pub outcome: String,
     pub time: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inventory {
+    pub uid: String,
+    pub time: Timestamp,
+    pub certificates: Vec<Certificate>,
+    /// No renewal starts before this.
+    pub rest_until: Option<Timestamp>,
+    /// What the last renewal failed to do.
+    pub trouble: Option<String>,
+}
+
+/// The `renew-certificates` annotation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Renewal {
+    /// Its last value.
+    pub request: Option<String>,
+    /// The nodes that have yet to follow it.
+    pub requested: BTreeSet<String>,
+}
+
+impl Renewal {
+    fn is_unused(&self) -> bool {
+        self.request.is_none()
+    }
 }

@@ -15,6 +15,7 @@ mod orders;
 mod policy;
 mod progress;
 mod publish;
+mod renewal;
 mod sequence;
 mod snapshot;
 mod sweep;
@@ -23,12 +24,13 @@ use kubeturn_api::Component;
 
 pub use decision::{Decision, Effect, Progress, State};
 pub use gate::etcd_objection;
-pub use ledger::{Claim, ClaimStep, LEDGER_FORMAT, Ledger};
+pub use ledger::{Claim, ClaimStep, Inventory, LEDGER_FORMAT, Ledger};
 pub use orders::job_name;
 pub use snapshot::{Config, Job, JobState, KubeadmConfig, Node, Snapshot, Survey};
 
-use crate::kubeadm;
+use crate::certificates::expiry;
 use crate::revision::Revision;
+use crate::{files, kubeadm};
 use ledger::Rollout;
 use policy::Policy;
 
@@ -41,6 +43,7 @@ pub fn decide(snapshot: &Snapshot) -> Decision {
     // written, or that it was lost or restored, and then the sweep may clear up.
     pass.ledger.attempt = pass.ledger.attempt.max(snapshot.latest_attempt());
     let mut decision = pass.next();
+    decision.effect = decision.effect.or_else(|| pass.inspect());
     if pass.ledger != snapshot.ledger {
         // Intent before the act: the effect is found again on the next pass, once the ledger holds it.
         decision.effect = Some(Effect::SaveLedger(Box::new(pass.ledger)));
@@ -68,16 +71,19 @@ impl Pass<'_> {
             self.ledger.errands.clear();
             return Progress::ready("there is no ClusterConfig").into();
         };
+        if let Some(decision) = self.renew(config) {
+            return decision;
+        }
         let (revision, policy) = match self.admit(config) {
             Ok(admitted) => admitted,
             Err(refusal) => {
-                self.ledger.errands.clear();
+                self.ledger.withdraw_rehearsals();
                 return refusal.into();
             }
         };
         if !self.ledger.rollout.answers(&revision, config) {
             self.ledger.rollout = Rollout::new(revision, config, self.seen.own_node.clone());
-            self.ledger.errands.clear();
+            self.ledger.withdraw_rehearsals();
         }
         match self.ledger.rollout.failure.clone() {
             Some(failure) => self.recover(&failure, &policy),
@@ -89,15 +95,18 @@ impl Pass<'_> {
     fn admit(&self, config: &Config) -> Result<(Revision, Policy), Progress> {
         let invalid = |why: String| Progress::stalled("InvalidSpec", why);
         let unsupported = |why: String| Progress::stalled("UnsupportedCluster", why);
-        let revision = Revision::freeze(&config.spec).map_err(invalid)?;
+        if let Some(why) = files::missing(&config.spec, &config.sources) {
+            return Err(Progress::stalled("MissingReference", why));
+        }
+        let revision = config.revision().map_err(invalid)?;
+        expiry::renew_before(&config.spec.certificates, self.seen.lifetime()).map_err(invalid)?;
         let policy = Policy::new(&config.spec.rollout).map_err(invalid)?;
         let stored =
             self.seen.kubeadm.as_ref().map_err(|why| unsupported(format!("kube-system/kubeadm-config: {why}")))?;
         if self.seen.control_plane().next().is_none() {
             return Err(unsupported("no Node has the label node-role.kubernetes.io/control-plane".into()));
         }
-        if revision.settings.control_plane.contains_key(&Component::Etcd) && !kubeadm::has_stacked_etcd(&stored.config)
-        {
+        if revision.settings.concerns(Component::Etcd) && !kubeadm::has_stacked_etcd(&stored.config) {
             return Err(invalid("etcd.local is set, but this cluster's etcd is external".into()));
         }
         Ok((revision, policy))

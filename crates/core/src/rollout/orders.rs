@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Claim, Effect, JobState, Pass, Policy};
 use crate::kubeadm;
+use crate::revision::Revision;
 
 pub fn job_name(task: Task, attempt: u64) -> String {
     format!("kubeturn-{task:?}-{attempt}").to_lowercase()
@@ -35,7 +36,11 @@ impl Pass<'_> {
 
     fn order(&self, node: &str, uid: &str, attempt: u64, task: Task, policy: &Policy) -> Option<Order> {
         let stored = self.seen.kubeadm.as_ref().ok()?.config.clone();
-        let revision = if task == Task::Undo { &self.ledger.applied } else { &self.ledger.rollout.revision };
+        let revision = match task {
+            Task::Rehearse | Task::Apply => &self.ledger.rollout.revision,
+            Task::Undo => &self.ledger.applied,
+            Task::Inspect | Task::Renew => &Revision::default(),
+        };
         let peers = self.seen.control_plane().filter(|peer| peer.name != node);
         Some(Order {
             format: ORDER_FORMAT,

@@ -49,7 +49,7 @@ impl Pass<'_> {
             return wait;
         }
         self.ledger.errands.clear();
-        self.ledger.touched = true;
+        self.ledger.touched |= task != Task::Renew;
         self.ledger.rollout.controller_node.clone_from(&self.seen.own_node);
         self.ledger.claim = Some(Claim {
             node: node.name.clone(),
@@ -75,7 +75,7 @@ impl Pass<'_> {
         Some(Progress::working(&delay.reason, &delay.message).on(&delay.node).until(delay.until))
     }
 
-    fn upgrade_in_progress(&self) -> Option<Progress> {
+    pub(super) fn upgrade_in_progress(&self) -> Option<Progress> {
         let versions: BTreeSet<_> = self.seen.control_plane().flat_map(|node| &node.versions).collect();
         let nodes = self.seen.control_plane().map(|node| format!("{} has {}", node.name, list(&node.versions)));
         let message =
@@ -96,7 +96,9 @@ impl Pass<'_> {
 
     fn finish(&mut self) -> Decision {
         let (seen, ledger) = (self.seen, &mut self.ledger);
-        ledger.errands.clear();
+        ledger.withdraw_rehearsals();
+        ledger.inventories.retain(|name, _| seen.node(name).is_some());
+        ledger.renewal.requested.retain(|name| seen.node(name).is_some());
         ledger.rollout.rehearsed.clear();
         ledger.rollout.delay = None;
         ledger.nodes.retain(|name, _| seen.node(name).is_some());
@@ -106,7 +108,13 @@ impl Pass<'_> {
             ledger.record_ending("Applied", seen.now);
             self.announce_publication();
         }
-        let message = format!("every control-plane node runs revision {}", self.ledger.applied.id);
+        let applied = &self.ledger.applied;
+        let join = if applied.settings.files.is_empty() {
+            ""
+        } else {
+            "; run kubeturn node prepare on a new control-plane node before kubeadm join"
+        };
+        let message = format!("every control-plane node runs revision {}{join}", applied.id);
         self.publish().unwrap_or_else(|| Progress::ready(message).into())
     }
 }

@@ -7,6 +7,8 @@ use kubeturn_api::{ClusterConfigSpec, Component, Report};
 use serde_json::Value;
 
 use super::Ledger;
+use crate::files::Sources;
+use crate::revision::Revision;
 use crate::{drain, kubeadm};
 
 #[derive(Clone, Debug)]
@@ -30,9 +32,17 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub spec: ClusterConfigSpec,
+    pub sources: Sources,
     /// The values of the annotations.
     pub retry: Option<String>,
     pub release_claim: Option<String>,
+    pub renew_certificates: Option<String>,
+}
+
+impl Config {
+    pub fn revision(&self) -> Result<Revision, String> {
+        Revision::freeze_with(&self.spec, &self.sources)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use crate::{Node, args, container_patch, patch, spec, volume};
 const ISSUER: &str = "service-account-issuer=https://kubernetes.default.svc.cluster.local";
 
 pub fn findings(node: &Node, fields: &str) -> Vec<Finding> {
-    guards::check(&node.plan(fields).unwrap(), Facts { etcd_database_bytes: Some(1 << 30) })
+    guards::check(&node.plan(fields).unwrap(), Facts { etcd_database_bytes: Some(1 << 30), ..Facts::default() })
 }
 
 #[track_caller]

@@ -1,8 +1,10 @@
 //! The decisions about one node, on manifests that kubeadm wrote.
 #![allow(clippy::unwrap_used)]
 
+mod certificates;
 mod diagnosis;
 mod drain;
+mod files;
 mod formats;
 mod guards;
 mod guards_page;
@@ -28,7 +30,7 @@ fn spec(text: &str) -> ClusterConfigSpec {
 
 /// A section, from its fields in YAML.
 fn section(fields: &str) -> ComponentSpec {
-    spec(&format!("apiServer: {{{fields}}}")).api_server
+    spec(&format!("apiServer: {{{fields}}}")).api_server.component
 }
 
 /// The `extraArgs` field for `a=1 b=2`.

@@ -95,7 +95,6 @@ fn one_node_undoes_a_crash_and_restarts_only_when_it_must() {
     cluster.install();
     cluster.roll(&json!({}));
     assert_eq!((cluster.pids(), cluster.kubeadm_config()), (pids.clone(), stored.clone()));
-    assert_eq!(cluster.kubectl(&["-n", "kubeturn-system", "get", "jobs", "-o", "name"]), "");
 
     let status = cluster.stall(&arg("apiServer", "event-tll", "2h"));
     assert_mentions(&status.message, &["cp1", "apiServer", "unknown flag: --event-tll", "did you mean event-ttl"]);

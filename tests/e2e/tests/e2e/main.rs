@@ -1,9 +1,12 @@
 //! Every test boots a real cluster of its own. Run them with `cargo xtask test`.
 
 mod bad_changes;
+mod certificates;
 mod core;
 mod drain;
+mod examples;
 mod faults;
+mod files;
 mod hosts;
 mod repair;
 mod trust;

@@ -1,18 +1,19 @@
 use kubeturn_api::{ClusterConfigSpec, DrainMode, Task};
 use kubeturn_simulator::{Action, Event, specs};
 
-use crate::{Outcome, applying, assert_ready, cordoned, count, restarted};
+use crate::{Outcome, applying, assert_ready, cordoned, count, jobs, restarted};
 
 fn is_more_than_status(event: &Event) -> bool {
     !matches!(event, Event::Applied(_) | Event::Did(_) | Event::Status(_))
 }
 
 #[test]
-fn an_empty_first_spec_writes_only_status() -> Outcome {
+fn an_empty_first_spec_only_looks_at_the_nodes() -> Outcome {
     let mut sim = applying(3, ClusterConfigSpec::default());
     sim.settle()?;
     assert_ready(&sim);
-    assert_eq!(count(&sim, is_more_than_status), 0);
+    assert_eq!(count(&sim, |event| matches!(event, Event::JobCreated(_, Task::Inspect))), 3);
+    assert_eq!((jobs(&sim), cordoned(&sim).len(), count(&sim, |event| matches!(event, Event::Published))), (3, 0, 0));
     Ok(())
 }
 

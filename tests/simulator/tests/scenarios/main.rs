@@ -5,6 +5,7 @@ mod failure;
 mod gate;
 mod least_action;
 mod order;
+mod renewal;
 mod silence;
 
 use kubeturn_api::{ClusterConfigSpec, Task};

@@ -61,7 +61,7 @@ pub fn rehearsal() -> Vec<Case> {
         ),
         (arg("controllerManager", "kube-api-qps", "fast"), &["controllerManager", "invalid argument \"fast\""]),
         (arg("scheduler", "feature-gates", "NoSuchGate=true"), &["scheduler", "unrecognized feature gate: NoSuchGate"]),
-        (arg("apiServer", "enable-admission-plugins", "NodeRestriction,Nope"), &["plugin \\\"Nope\\\" is unknown"]),
+        (arg("apiServer", "enable-admission-plugins", "NodeRestriction,Nope"), &["plugin \"Nope\" is unknown"]),
         // kubeadm would drop the misspelt mode with a warning.
         (arg("apiServer", "authorization-mode", "Node,RBAC,Webhok"), &["Webhok", "is not a valid mode"]),
         // The file is on the host, but not in the pod.

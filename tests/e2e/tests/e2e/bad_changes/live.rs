@@ -44,7 +44,7 @@ pub fn others() -> Vec<Case> {
             &["kube-scheduler", "memory limit"],
         ),
         (
-            forced("scheduler", "secure-port", "10300", "Unreachable"),
+            with(forced("scheduler", "secure-port", "10300", "Unreachable"), json!({"rollout": {"nodeTimeout": "1m"}})),
             &["kube-scheduler", "Connection refused", "time ran out"],
         ),
         // The kubelet has this port, but not in a rehearsal.
@@ -74,7 +74,7 @@ fn encrypt_with(key: &str) -> Value {
 fn undone(cluster: &Cluster, cases: Vec<Case>) {
     let (manifests, stored) = (cluster.manifests(), cluster.kubeadm_config());
     for (spec, cause) in cases {
-        let status = cluster.stall(&with(spec, json!({"rollout": {"nodeTimeout": "2m", "minReady": "3s"}})));
+        let status = cluster.stall(&with(spec, json!({"rollout": {"minReady": "3s"}})));
         assert_eq!(status.reason, "RolledBack");
         assert_mentions(&status.message, &[cause, &["cp1"]].concat());
         assert_eq!((cluster.manifests(), cluster.kubeadm_config()), (manifests.clone(), stored.clone()));

@@ -1,0 +1,80 @@
+//! Finds out which certificate a server really presents.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Fails unless the server at `authority` presents the first certificate of `pem`.
+pub async fn check(authority: &str, pem: &[u8]) -> Result<()> {
+    let (expected, _) = super::store::first(&String::from_utf8_lossy(pem))?;
+    let witness = Arc::new(Witness::default());
+    let config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()?;
+    let config = config.dangerous().with_custom_certificate_verifier(witness.clone()).with_no_client_auth();
+    let handshake = async {
+        let stream = TcpStream::connect(authority).await?;
+        // An address and not a name, so that the server picks its main certificate.
+        let name = ServerName::from(stream.peer_addr()?.ip());
+        TlsConnector::from(Arc::new(config)).connect(name, stream).await
+    };
+    let ending = tokio::time::timeout(TIMEOUT, handshake).await;
+    let seen = witness
+        .0
+        .get()
+        .with_context(|| format!("{authority} presents no certificate: {:?}", ending.map(Result::err)))?;
+    ensure!(*seen == expected, "{authority} still presents another certificate");
+    Ok(())
+}
+
+/// Notes the certificate and then ends the handshake, so nothing is ever trusted and no client certificate is needed.
+#[derive(Debug, Default)]
+struct Witness(OnceLock<Vec<u8>>);
+
+fn enough<T>() -> Result<T, Error> {
+    Err(Error::General("only the certificate was wanted".into()))
+}
+
+impl ServerCertVerifier for Witness {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.0.get_or_init(|| leaf.to_vec());
+        enough()
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        enough()
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        enough()
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        aws_lc_rs::default_provider().signature_verification_algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,49 @@
+//! A file's bytes in JSON: as text where they are text, so that a person can read a journal.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Spelling", into = "Spelling")]
+pub struct Content(pub Vec<u8>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Spelling {
+    Text(String),
+    Binary { base64: String },
+}
+
+impl From<Content> for Spelling {
+    fn from(content: Content) -> Self {
+        String::from_utf8(content.0)
+            .map_or_else(|error| Self::Binary { base64: BASE64_STANDARD.encode(error.as_bytes()) }, Self::Text)
+    }
+}
+
+impl TryFrom<Spelling> for Content {
+    type Error = base64::DecodeError;
+
+    fn try_from(spelling: Spelling) -> Result<Self, Self::Error> {
+        match spelling {
+            Spelling::Text(text) => Ok(text.into()),
+            Spelling::Binary { base64 } => BASE64_STANDARD.decode(base64).map(Self),
+        }
+    }
+}
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+/// It may be a secret or a key.
+impl fmt::Debug for Content {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes", self.0.len())
+    }
+}

@@ -1,0 +1,86 @@
+//! Carries the spec's files to a host that is about to join. `kubeadm join` brings the flags but not the files that
+//! they name, and then hangs with etcd already grown.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use kubeturn_api::Component;
+use kubeturn_core::{files, stored};
+use serde::{Deserialize, Serialize};
+
+use crate::transaction::{Disk, Journal, RealDisk};
+use crate::{Content, layout};
+
+const BUNDLE_FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Bundle {
+    format: u32,
+    pki: PathBuf,
+    files: BTreeMap<Component, BTreeMap<String, Content>>,
+}
+
+/// The files in one of kubeturn's folders, without drafts.
+pub(crate) fn read_folder(folder: &Path) -> Result<BTreeMap<String, Content>> {
+    let read = || {
+        let mut found = BTreeMap::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let name = entry.file_name().display().to_string();
+            if entry.file_type()?.is_file() && files::is_safe_name(&name) {
+                found.insert(name, Content(fs::read(entry.path())?));
+            }
+        }
+        std::io::Result::Ok(found)
+    };
+    match read() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeMap::new()),
+        result => result.with_context(|| format!("cannot read {}", folder.display())),
+    }
+}
+
+/// This node's files, as JSON.
+pub fn bundle() -> Result<String> {
+    let journal = Journal::load(&RealDisk, Path::new(layout::STATE))?;
+    ensure!(
+        journal.report.is_some(),
+        "kubeturn has never changed this node; run this on a control-plane node of the cluster"
+    );
+    ensure!(journal.open.is_none(), "this node is in mid-change; wait until the ClusterConfig is Ready");
+    let mut bundle = Bundle { format: BUNDLE_FORMAT, pki: PathBuf::new(), files: BTreeMap::new() };
+    if let Some(pki) = journal.committed.pki {
+        for component in Component::ALL {
+            bundle.files.insert(component, read_folder(&files::folder(component, &pki))?);
+        }
+        bundle.pki = pki;
+    }
+    Ok(serde_json::to_string(&bundle)?)
+}
+
+/// Writes a bundle's files on this host, and returns their paths.
+pub fn prepare(json: &[u8]) -> Result<Vec<PathBuf>> {
+    let bundle: Bundle =
+        stored::decode(json, BUNDLE_FORMAT).context("cannot use the output of kubeturn node bundle")?;
+    let manifest = layout::manifest(Component::ApiServer);
+    ensure!(
+        !manifest.exists(),
+        "{} exists, so this host has joined already; change its files through the ClusterConfig",
+        manifest.display()
+    );
+    let mut wanted = Vec::new();
+    for (component, contents) in &bundle.files {
+        for (name, content) in contents {
+            ensure!(files::is_safe_name(name) && bundle.pki.is_absolute(), "the bundle has the unsafe path '{name}'");
+            wanted.push((files::folder(*component, &bundle.pki).join(name), content));
+        }
+    }
+    for (path, content) in &wanted {
+        let written =
+            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| RealDisk.replace(path, &content.0, 0o600));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(wanted.into_iter().map(|(path, _)| path).collect())
+}

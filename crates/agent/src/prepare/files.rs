@@ -1,0 +1,70 @@
+//! The spec's files. Their folders are kubeturn's alone, so whatever else is in one has left the spec.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use kubeturn_api::Order;
+use kubeturn_core::files::{self, Fingerprint};
+use kubeturn_core::redact::Redactor;
+
+use crate::delivery::parcel::Parcel;
+use crate::host::node::Node;
+use crate::joining;
+use crate::transaction::{FileChange, FileKind};
+
+pub fn changes(node: &Node, parcel: &Parcel) -> Result<Vec<FileChange>> {
+    let mut changes = Vec::new();
+    for &component in &node.components {
+        let folder = files::folder(component, &node.pki);
+        let mut present = joining::read_folder(&folder)?;
+        let mut change = |name: &str, old, new| {
+            changes.push(FileChange {
+                component,
+                kind: FileKind::Delivered,
+                path: folder.join(name),
+                mode: 0o600,
+                old,
+                new,
+            });
+        };
+        for (name, file) in parcel.order.settings.files.get(&component).unwrap_or(&BTreeMap::new()) {
+            ensure!(files::is_safe_name(name), "'{name}' is not a plain file name");
+            let old = present.remove(name);
+            if old.as_ref().is_some_and(|old| Fingerprint::of(&old.0).digest == file.digest) {
+                continue;
+            }
+            let new = parcel.contents.get(&file.digest).filter(|new| Fingerprint::of(&new.0).digest == file.digest);
+            let revision = &parcel.order.revision;
+            let new = new.with_context(|| {
+                format!("the Secret kubeturn-revision-{revision} no longer has the content of {name}")
+            })?;
+            change(name, old, Some(new.clone()));
+        }
+        for (name, old) in present {
+            change(&name, Some(old), None);
+        }
+    }
+    Ok(changes)
+}
+
+/// Knows every secret that a component may read during this change. Where a departing file came from is not
+/// recorded, so it counts as one.
+pub fn redactor(node: &Node, order: &Order, changes: &[FileChange]) -> Redactor {
+    let mut redactor = Redactor::default();
+    for old in changes
+        .iter()
+        .filter(|file| file.kind == FileKind::Delivered && file.new.is_none())
+        .filter_map(|file| file.old.as_ref())
+    {
+        redactor.add(&old.0);
+    }
+    for (&component, frozen) in &order.settings.files {
+        for (name, _) in frozen.iter().filter(|(_, file)| file.secret) {
+            let path = files::folder(component, &node.pki).join(name);
+            let versions = changes.iter().filter(|file| file.path == path).flat_map(|file| [&file.old, &file.new]);
+            versions.flatten().for_each(|content| redactor.add(&content.0));
+            redactor.add(&std::fs::read(path).unwrap_or_default());
+        }
+    }
+    redactor
+}

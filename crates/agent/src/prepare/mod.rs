@@ -1,0 +1,110 @@
+//! Works out what an order means on this node, and whether it may go ahead. Writes nothing.
+
+mod files;
+mod manifests;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use kubeturn_api::{Component, Order, Outcome, Task};
+use kubeturn_core::guards::{self, Facts};
+use kubeturn_core::manifest::Plan;
+
+use crate::delivery::parcel::Parcel;
+use crate::host::etcd::Cluster;
+use crate::host::node::Node;
+use crate::transaction::{FileChange, FileKind, Record, Setback, restarted};
+use crate::{certificates, layout, preflight};
+
+pub use files::redactor;
+
+pub struct Prepared {
+    /// Those whose component restarts with another configuration.
+    pub plans: Vec<Plan>,
+    /// Manifests last, so that a component never starts before its files are there.
+    pub files: Vec<FileChange>,
+    /// What to commit.
+    pub record: Record,
+    pub etcd: Option<Cluster>,
+}
+
+impl Prepared {
+    pub fn restarts(&self) -> BTreeSet<Component> {
+        restarted(&self.files)
+    }
+}
+
+pub async fn prepare(node: &Node, parcel: &Parcel, committed: &Record) -> Result<Prepared, Setback> {
+    let order = &parcel.order;
+    preflight::host().await?;
+    let mut prepared =
+        Prepared { plans: Vec::new(), files: Vec::new(), record: committed.clone(), etcd: node.etcd_cluster().await };
+    if order.task == Task::Renew {
+        prepared.files = certificates::renew(node, order);
+        for &component in &order.restarts {
+            prepared.files.push(manifests::restart(component, order.attempt)?);
+        }
+    } else {
+        configure(node, parcel, &mut prepared).await?;
+    }
+    for component in prepared.restarts() {
+        preflight::manifest_is_alone(Path::new(layout::MANIFESTS), component)?;
+    }
+    if let Some(etcd) = prepared.etcd.as_ref().filter(|_| order.task != Task::Undo)
+        && prepared.restarts().contains(&Component::Etcd)
+    {
+        preflight::has_room(Path::new(layout::STATE), etcd.database_bytes)?;
+    }
+    Ok(prepared)
+}
+
+async fn configure(node: &Node, parcel: &Parcel, prepared: &mut Prepared) -> Result<(), Setback> {
+    let order = &parcel.order;
+    let committed = prepared.record.clone();
+    let (reissued, names) = certificates::rename(node, order, &committed)?;
+    let delivered = files::changes(node, parcel)?;
+    prepared.record = Record {
+        node_uid: order.node_uid.clone(),
+        revision: order.revision.clone(),
+        names,
+        pki: (!order.settings.files.is_empty()).then(|| node.pki.clone()),
+        ..Record::default()
+    };
+    let mut manifests = Vec::new();
+    let readers = delivered.iter().map(|file| file.component).collect();
+    for (plan, text) in manifests::plans(node, order, &committed, &readers).await? {
+        let component = plan.after.component;
+        if !plan.owned.is_empty() {
+            prepared.record.owned.insert(component, plan.owned.clone());
+        }
+        let facts = Facts {
+            etcd_database_bytes: prepared.etcd.as_ref().map(|etcd| etcd.database_bytes),
+            rewrites_encryption: rewrites_encryption(&plan, &delivered),
+        };
+        guard(order, &plan, facts)?;
+        if plan.restarts() {
+            manifests.push(manifests::change(&plan.after, text, None)?);
+        } else if readers.contains(&component) {
+            manifests.push(manifests::restart(component, order.attempt)?);
+        } else {
+            continue;
+        }
+        prepared.plans.push(plan);
+    }
+    prepared.files = [reissued, delivered, manifests].concat();
+    Ok(())
+}
+
+pub fn rewrites_encryption(plan: &Plan, files: &[FileChange]) -> bool {
+    let path = plan.after.value("encryption-provider-config").and_then(|path| plan.after.host_path(Path::new(&path)));
+    files.iter().any(|file| file.kind == FileKind::Delivered && Some(&file.path) == path.as_ref())
+}
+
+fn guard(order: &Order, plan: &Plan, facts: Facts) -> Result<(), Setback> {
+    // An undo returns to what ran before, which a guard could only get in the way of.
+    let findings = if order.task == Task::Undo { Vec::new() } else { guards::check(plan, facts) };
+    match findings.iter().find(|finding| !finding.is_waived(&order.accept_risks)) {
+        Some(finding) => Err(Setback::new(Outcome::Refused, finding.to_string())),
+        None => Ok(()),
+    }
+}

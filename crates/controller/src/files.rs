@@ -1,0 +1,98 @@
+//! Reads the content of the spec's files, and freezes it in one immutable Secret for each revision.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
+use kube::{Api, Client, ResourceExt};
+use kubeturn_api::{ClusterConfigSpec, Settings, names};
+use kubeturn_core::files::{self, Fingerprint, Source};
+
+use crate::Error;
+use crate::error::Action;
+
+/// By digest.
+pub(crate) type Contents = BTreeMap<String, Vec<u8>>;
+type Found = BTreeMap<Source, Result<Fingerprint, String>>;
+
+pub(crate) fn secret_name(revision: &str) -> String {
+    format!("kubeturn-revision-{revision}")
+}
+
+pub(crate) async fn read(client: &Client, spec: Option<&ClusterConfigSpec>) -> Result<(Found, Contents), Error> {
+    let (mut found, mut contents) = (Found::new(), Contents::new());
+    let mut keep = |content: Vec<u8>| {
+        let fingerprint = Fingerprint::of(&content);
+        contents.insert(fingerprint.digest.clone(), content);
+        fingerprint
+    };
+    // Each object is read once, so that two keys of it, such as a certificate and its key, belong together.
+    let mut objects = BTreeMap::new();
+    for file in spec.map(files::all).unwrap_or_default() {
+        if let Some(source) = files::source(&file) {
+            let object = source.to_string();
+            if !objects.contains_key(&object) {
+                objects.insert(object.clone(), data(client, &source).await?);
+            }
+            let (Source::ConfigMap(reference) | Source::Secret(reference)) = &source;
+            let content = match &objects[&object] {
+                Some(data) => data.get(&reference.key).ok_or_else(|| format!("{object} has no key {}", reference.key)),
+                None => Err(format!("{object} does not exist in the namespace {}", client.default_namespace())),
+            };
+            found.insert(source.clone(), content.cloned().map(&mut keep));
+        } else if let Some(text) = file.content {
+            keep(text.into());
+        }
+    }
+    Ok((found, contents))
+}
+
+async fn data(client: &Client, source: &Source) -> Result<Option<BTreeMap<String, Vec<u8>>>, Error> {
+    let bytes =
+        |data: Option<BTreeMap<String, ByteString>>| data.into_iter().flatten().map(|(key, value)| (key, value.0));
+    let data = match source {
+        Source::Secret(reference) => {
+            let secret = Api::<Secret>::default_namespaced(client.clone()).get_opt(&reference.name).await;
+            secret.map(|secret| Some(bytes(secret?.data).collect()))
+        }
+        Source::ConfigMap(reference) => {
+            let map = Api::<ConfigMap>::default_namespaced(client.clone()).get_opt(&reference.name).await;
+            let texts = |data: Option<BTreeMap<String, String>>| {
+                data.into_iter().flatten().map(|(key, text)| (key, text.into()))
+            };
+            map.map(|map| map.map(|map| texts(map.data).chain(bytes(map.binary_data)).collect()))
+        }
+    };
+    data.action(format!("read {source}"))
+}
+
+/// Does nothing if the sources have moved on since the revision was made: its Secret is from that time.
+pub(crate) async fn freeze(
+    client: &Client,
+    revision: &str,
+    settings: &Settings,
+    contents: &Contents,
+) -> Result<(), Error> {
+    let entry = |digest: &String| Some((digest.clone(), ByteString(contents.get(digest)?.clone())));
+    let data: Option<BTreeMap<_, _>> = files::digests(settings).map(entry).collect();
+    let Some(data) = data.filter(|data| !data.is_empty()) else { return Ok(()) };
+    let labels = Some([(names::REVISION.into(), revision.into())].into());
+    let metadata = ObjectMeta { name: Some(secret_name(revision)), labels, ..ObjectMeta::default() };
+    let secret = Secret { metadata, data: Some(data), immutable: Some(true), ..Secret::default() };
+    let created = Api::default_namespaced(client.clone()).create(&PostParams::default(), &secret).await;
+    created.action_unless(409, "store the revision's files")
+}
+
+pub(crate) async fn keep_only(client: &Client, revisions: [&String; 2]) -> Result<(), Error> {
+    let secrets = Api::<Secret>::default_namespaced(client.clone());
+    let frozen =
+        secrets.list_metadata(&ListParams::default().labels(names::REVISION)).await.action("list the revisions")?;
+    for secret in frozen.iter().filter(|secret| !revisions.map(|id| secret_name(id)).contains(&secret.name_any())) {
+        secrets
+            .delete(&secret.name_any(), &DeleteParams::default())
+            .await
+            .action_unless(404, "delete an old revision")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! When a node's certificates are due, and what a person should hear about.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use kubeturn_api::{Certificate, CertificateKind, CertificatesSpec, Component};
+use serde_json::Value;
+
+use crate::list;
+
+const DAY: SignedDuration = SignedDuration::from_hours(24);
+/// The API server takes up to five minutes to use a new client certificate towards the kubelets.
+const KUBELET_CLIENT_LAG: SignedDuration = SignedDuration::from_mins(10);
+
+/// How long kubeadm would make a leaf last.
+pub fn lifetime(config: &Value) -> SignedDuration {
+    config["certificateValidityPeriod"].as_str().and_then(|period| period.parse().ok()).unwrap_or(DAY * 365)
+}
+
+/// `None` if renewal is off. The error is a setting under which a new certificate would soon be due again.
+pub fn renew_before(spec: &CertificatesSpec, lifetime: SignedDuration) -> Result<Option<SignedDuration>, String> {
+    let Some(given) = &spec.renew_before else { return Ok(None) };
+    let most = lifetime - lifetime / 20;
+    match given.parse() {
+        Some(margin) if margin.is_positive() && margin <= most => Ok(Some(margin)),
+        _ => Err(format!(
+            "certificates.renewBefore is {}, but certificates here last {lifetime:#}. It must be above 0 and at most \
+             {most:#}, or renewal would never end",
+            given.0
+        )),
+    }
+}
+
+fn can_renew(certificate: &Certificate) -> bool {
+    certificate.kind == CertificateKind::Leaf && certificate.obstacle.is_none()
+}
+
+/// A leaf that already lasts as long as its CA gains nothing from renewal.
+fn gains(certificate: &Certificate, all: &[Certificate]) -> bool {
+    let authority = all.iter().find(|other| certificate.authority.as_ref() == Some(&other.name));
+    can_renew(certificate) && authority.is_some_and(|authority| certificate.not_after < authority.not_after)
+}
+
+fn left(certificate: &Certificate, now: Timestamp) -> SignedDuration {
+    certificate.not_after.0.duration_since(now)
+}
+
+pub fn is_due(all: &[Certificate], margin: SignedDuration, now: Timestamp) -> bool {
+    all.iter().any(|certificate| gains(certificate, all) && left(certificate, now) < margin)
+}
+
+/// The components that would not pick up their renewed certificates in time by themselves.
+pub fn restarts(all: &[Certificate], now: Timestamp) -> BTreeSet<Component> {
+    let reader = |certificate: &Certificate| match certificate.name.as_str() {
+        "controller-manager.conf" => Some(Component::ControllerManager),
+        "scheduler.conf" => Some(Component::Scheduler),
+        "apiserver-kubelet-client" if left(certificate, now) < KUBELET_CLIENT_LAG => Some(Component::ApiServer),
+        _ => None,
+    };
+    all.iter().filter(|certificate| can_renew(certificate)).filter_map(reader).collect()
+}
+
+/// What needs a person on one node, most urgent first. `margin` is `renewBefore`.
+pub fn warnings(all: &[Certificate], margin: Option<SignedDuration>, now: Timestamp) -> Vec<String> {
+    let mut sorted: Vec<_> = all.iter().collect();
+    sorted.sort_by_key(|certificate| certificate.not_after.0);
+    let expiring = sorted.into_iter().filter_map(|certificate| {
+        let life = certificate.not_after.0.duration_since(certificate.not_before.0);
+        let soon = (DAY * 30).min(life / 3);
+        let (notice, advice) = match (certificate.kind, &certificate.obstacle, margin) {
+            (CertificateKind::SelfSigned, ..) => return None,
+            (CertificateKind::Authority, ..) => {
+                ((DAY * 90).min(life / 3).max(margin.unwrap_or_default()), "no leaf can outlast it, so rotate the CA")
+            }
+            // The kubelet rotates by nine tenths of the lifetime.
+            (CertificateKind::Kubelet, ..) => (soon.min(life / 12), "the kubelet has not rotated it"),
+            (CertificateKind::Leaf, Some(obstacle), _) => (soon.max(margin.unwrap_or_default()), obstacle.as_str()),
+            (CertificateKind::Leaf, None, None) => {
+                (soon, "set certificates.renewBefore, or the annotation kubeturn.dev/renew-certificates")
+            }
+            (CertificateKind::Leaf, None, Some(margin)) if gains(certificate, all) => {
+                (margin / 2, "its renewal is overdue")
+            }
+            (CertificateKind::Leaf, None, Some(_)) => (soon, "it ends with its CA"),
+        };
+        (left(certificate, now) < notice)
+            .then(|| format!("{} expires at {}: {advice}", certificate.name, certificate.not_after.0))
+    });
+    let incomplete = all.iter().filter(|certificate| !certificate.missing_names.is_empty());
+    let incomplete = incomplete
+        .map(|c| format!("{} lacks {}, which is added when it is next issued", c.name, list(&c.missing_names)));
+    expiring.chain(incomplete).collect()
+}

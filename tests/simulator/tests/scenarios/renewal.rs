@@ -1,0 +1,79 @@
+use kubeturn_api::{ClusterConfigSpec, Duration, Task};
+use kubeturn_simulator::{Action, Flaw, Simulation, specs};
+
+use crate::{Outcome, applying, assert_ready, assert_says, failing_on, restarted};
+
+const DAY: i64 = 24 * 3600;
+
+fn renewing(mut spec: ClusterConfigSpec, before: &str) -> ClusterConfigSpec {
+    spec.certificates.renew_before = Some(Duration(before.into()));
+    spec
+}
+
+fn warning(sim: &Simulation) -> String {
+    let conditions = sim.cluster.api.status().into_iter().flat_map(|s| &s.conditions);
+    conditions.filter(|condition| condition.type_ == "CertificateWarning").map(|c| c.message.clone()).collect()
+}
+
+#[test]
+fn with_renewal_off_status_warns_and_the_annotation_renews_once() -> Outcome {
+    let mut sim = applying(3, ClusterConfigSpec::default());
+    sim.cluster.hosts[1].leaves_end = 20 * DAY;
+    sim.settle()?;
+    assert_ready(&sim);
+    assert!(warning(&sim).starts_with("cp1: scheduler.conf expires at"), "{}", warning(&sim));
+    assert!(restarted(&sim, Task::Renew).is_empty());
+
+    sim.cluster.act(Action::RenewCertificates);
+    sim.settle()?;
+    assert_ready(&sim);
+    assert_eq!((restarted(&sim, Task::Renew).len(), warning(&sim)), (3, String::new()));
+    Ok(())
+}
+
+#[test]
+fn a_stalled_spec_and_a_node_that_is_down_do_not_stop_renewal() -> Outcome {
+    let mut sim = failing_on(0, Flaw::FailsRehearsal);
+    sim.cluster.hosts[1].leaves_end = 20 * DAY;
+    sim.settle()?;
+    sim.cluster.act(Action::PowerOff(2));
+    sim.run_for(60)?;
+    sim.cluster.apply(renewing(specs::bad(), "720h"));
+    sim.run_for(120)?;
+    assert_eq!(restarted(&sim, Task::Renew), ["cp1"]);
+    assert!(restarted(&sim, Task::Apply).is_empty());
+    assert_says(&sim, "Stalled", "RehearsalFailed", "cp0");
+    Ok(())
+}
+
+#[test]
+fn an_expiring_ca_is_reported_and_does_not_make_renewal_loop() -> Outcome {
+    let mut sim = applying(1, renewing(ClusterConfigSpec::default(), "720h"));
+    (sim.cluster.hosts[0].leaves_end, sim.cluster.hosts[0].ca_ends) = (5 * DAY, 10 * DAY);
+    sim.settle()?;
+    assert_eq!(restarted(&sim, Task::Renew), ["cp0"]);
+    assert!(warning(&sim).contains("rotate the CA"), "{}", warning(&sim));
+    Ok(())
+}
+
+#[test]
+fn a_margin_that_would_loop_is_refused_but_due_certificates_are_still_renewed() -> Outcome {
+    let mut sim = applying(2, renewing(ClusterConfigSpec::default(), "8760h"));
+    sim.cluster.hosts[0].leaves_end = DAY;
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "InvalidSpec", "renewal would never end");
+    assert_eq!(restarted(&sim, Task::Renew), ["cp0"]);
+    Ok(())
+}
+
+#[test]
+fn an_interrupted_renewal_is_tried_again_and_fails_no_rollout() -> Outcome {
+    let mut sim = applying(3, renewing(specs::good(), "720h"));
+    sim.cluster.hosts[0].leaves_end = DAY;
+    sim.run_until(|cluster| cluster.hosts[0].is_in_mid_change())?;
+    sim.cluster.act(Action::KillUnit(0));
+    sim.run_for(600)?;
+    assert_ready(&sim);
+    assert_eq!((restarted(&sim, Task::Renew), warning(&sim)), (vec!["cp0", "cp0"], String::new()));
+    Ok(())
+}
