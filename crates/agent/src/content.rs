@@ -47,3 +47,16 @@ impl fmt::Debug for Content {
         write!(f, "{} bytes", self.0.len())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_and_other_bytes_both_survive() {
+        for (bytes, json) in [(&b"a\n"[..], r#""a\n""#), (&[0xff, 0], r#"{"base64":"/wA="}"#)] {
+            assert_eq!(serde_json::to_string(&Content(bytes.into())).unwrap(), json);
+            assert_eq!(serde_json::from_str::<Content>(json).unwrap().0, bytes);
+        }
+    }
+}

@@ -93,6 +93,8 @@ pub(crate) fn is_at_rest(cluster: &Cluster) -> bool {
     (api.resource.is_none() || api.is("Ready") || api.is("Stalled"))
         && api.ledger.claim.is_none()
         && api.ledger.errands.is_empty()
+        // An inspection that came to nothing is still owed.
+        && (api.resource.is_none() || api.ledger.inventories.values().all(|inventory| !inventory.certificates.is_empty()))
         && api.jobs.values().all(|job| job.state == JobState::Ended)
         && api.nodes.values().all(|node| node.cordoned_for.is_none())
         && !cluster.hosts.iter().any(Host::is_in_mid_change)

@@ -23,6 +23,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const LOG_TAIL: u64 = 2 << 20;
 const RUNNING: i32 = 1;
 const EXITED: i32 = 2;
+const KILLED: i32 = 137;
 
 #[derive(Clone)]
 pub struct Runtime {
@@ -99,10 +100,13 @@ impl Runtime {
         if status.reason == "OOMKilled" {
             return "was killed for exceeding its memory limit (OOMKilled)".into();
         }
+        // Its log ends wherever it happened to be.
+        if status.exit_code == KILLED {
+            return "was killed, as for a failed probe or for exceeding its memory limit".into();
+        }
         let logged =
             tail(Path::new(&status.log_path)).ok().and_then(|log| diagnosis::last_error_in_container_log(&log));
-        let killed = if status.exit_code == 137 { " (killed, as for exceeding a memory limit)" } else { "" };
-        format!("exited with code {}{killed}: {}", status.exit_code, logged.unwrap_or(status.message))
+        format!("exited with code {}: {}", status.exit_code, logged.unwrap_or(status.message))
     }
 
     pub async fn exec(&self, id: &str, command: Vec<String>) -> Result<()> {

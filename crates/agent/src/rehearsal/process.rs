@@ -17,10 +17,8 @@ use crate::host::http::{self, Http};
 use crate::host::{self, probe};
 
 const POLL: Duration = Duration::from_millis(200);
-/// An empty API server takes 5 s on an idle node.
-pub const START_TIMEOUT: Duration = Duration::from_secs(75);
-/// With nothing to load, a refusal that lasts this long is for good.
-const DENIED_TIMEOUT: Duration = Duration::from_secs(20);
+/// An empty API server takes 5 s on an idle node, and over a minute on a starved one.
+pub const START_TIMEOUT: Duration = Duration::from_mins(2);
 const CONTROLLERS_TIMEOUT: Duration = Duration::from_secs(20);
 const SIGKILL: i32 = 9;
 
@@ -92,10 +90,9 @@ impl Process {
                     }
                 }
                 Err(failed) => {
-                    denied_since = matches!(failed.status, Some(401 | 403 | 404))
-                        .then(|| denied_since.unwrap_or_else(Instant::now));
+                    denied_since = failed.is_refusal.then(|| denied_since.unwrap_or_else(Instant::now));
                     if self.started.elapsed() > limit
-                        || denied_since.is_some_and(|since| since.elapsed() > DENIED_TIMEOUT)
+                        || denied_since.is_some_and(|since| since.elapsed() > probe::REFUSAL_LASTS)
                     {
                         return Ok(Ending::NotReady(failed.why));
                     }

@@ -10,12 +10,15 @@ use tokio::time::Instant;
 
 use crate::host::cri::Container;
 use crate::host::node::{Node, read_manifest};
-use crate::host::{self, http};
+use crate::host::{self, http, probe};
 
 /// Twice the period at which the kubelet rereads its folder even without being told.
 const KUBELET_NOTICES: Duration = Duration::from_secs(45);
 /// Ordinary requests finish in this time. Watches would hold the old API server for its whole grace period.
 const REQUESTS_FINISH: Duration = Duration::from_secs(2);
+/// Before it starts the new etcd, the kubelet asks its API server about the mirror pod. That server hangs without etcd,
+/// which would keep the member down for two minutes, by when its own probes have ended the server anyway.
+const KUBELET_STUCK: Duration = Duration::from_secs(8);
 const REVIVE_EVERY: Duration = Duration::from_secs(10);
 
 pub enum Look {
@@ -34,6 +37,14 @@ pub enum Pod {
 }
 
 impl Pod {
+    /// Made since the manifest was last written.
+    fn is_fresh(&self, container: &Container) -> bool {
+        match self {
+            Self::Any => false,
+            Self::New { written: since, .. } | Self::Restored { restored: since, .. } => container.created() > *since,
+        }
+    }
+
     fn has(&self, container: &Container) -> bool {
         match self {
             Self::Any => true,
@@ -63,8 +74,10 @@ pub struct Target {
     /// A container from before this time started while something that it needs was down.
     excused_until: Timestamp,
     revived: Option<Instant>,
+    /// How it last exited, which says more than whatever state a crash loop is caught in.
+    last_words: Option<String>,
     denied: Streak,
-    not_listening: Streak,
+    in_the_way: Streak,
     untouched: Streak,
 }
 
@@ -76,8 +89,9 @@ impl Target {
             pod,
             excused_until: Timestamp::UNIX_EPOCH,
             revived: None,
+            last_words: None,
             denied: Streak::default(),
-            not_listening: Streak::default(),
+            in_the_way: Streak::default(),
             untouched: Streak::default(),
         })
     }
@@ -90,21 +104,37 @@ impl Target {
         self.excused_until = Timestamp::now();
     }
 
-    /// Ends a replaced API server soon after it has closed its listener.
+    /// Ends an API server that can serve nobody and only holds up this component's restart.
     pub async fn hasten(&mut self, node: &Node) {
-        if self.component() != Component::ApiServer {
+        if matches!(self.pod, Pod::Any) || self.component() > Component::ApiServer {
             return;
         }
-        let replaced = node.running(Component::ApiServer).await.ok().flatten().filter(|running| !self.pod.has(running));
-        let closed = replaced.is_some() && !http::accepts_connections(&node.endpoint.to_string()).await;
-        if let (true, Some(replaced)) = (self.not_listening.lasts(closed, REQUESTS_FINISH), replaced)
-            && let Err(error) = node.runtime.kill(&replaced.id).await
-        {
-            tracing::warn!("{error:#}");
+        let Ok(Some(server)) = node.running(Component::ApiServer).await else {
+            self.in_the_way = Streak::default();
+            return;
+        };
+        let (is_in_the_way, patience) = if self.component() == Component::ApiServer {
+            (!self.pod.has(&server) && !http::accepts_connections(&node.endpoint.to_string()).await, REQUESTS_FINISH)
+        } else {
+            let etcd = node.runtime.containers(Component::Etcd).await;
+            (etcd.is_ok_and(|all| all.iter().all(|etcd| etcd.has_exited() && !self.pod.is_fresh(etcd))), KUBELET_STUCK)
+        };
+        if self.in_the_way.lasts(is_in_the_way, patience) {
+            self.in_the_way = Streak::default();
+            if let Err(error) = node.runtime.kill(&server.id).await {
+                tracing::warn!("{error:#}");
+            }
         }
     }
 
     pub async fn look(&mut self, node: &Node) -> Look {
+        match (self.find(node).await, &self.last_words) {
+            (Look::Waiting(why), Some(words)) if why != *words => Look::Waiting(format!("{why}; it last {words}")),
+            (look, _) => look,
+        }
+    }
+
+    async fn find(&mut self, node: &Node) -> Look {
         let all = match node.runtime.containers(self.component()).await {
             Ok(all) => all,
             Err(error) => return Look::Waiting(format!("cannot be seen: {error:#}")),
@@ -119,7 +149,7 @@ impl Target {
             Some(newest) if newest.has_exited() => {
                 let words = node.runtime.last_words(&newest.id).await;
                 self.revive(node, &ours).await;
-                Look::Waiting(words)
+                Look::Waiting(self.last_words.insert(words).clone())
             }
             Some(_) => Look::Waiting("is starting".into()),
             None => self.await_kubelet(node, all.iter().find(|container| container.is_running())).await,
@@ -132,13 +162,7 @@ impl Target {
             return Look::Waiting("does not run with the arguments in its manifest".into());
         }
         let failed = node.probe(&self.manifest, container).await.err();
-        // A 403 is normal until the server has loaded its RBAC rules. A 401 or 404 never clears.
-        let patience = match failed.as_ref().and_then(|failed| failed.status) {
-            Some(401 | 404) => Some(Duration::from_secs(10)),
-            Some(403) => Some(Duration::from_mins(1)),
-            _ => None,
-        };
-        let hopeless = self.denied.lasts(patience.is_some(), patience.unwrap_or_default());
+        let hopeless = self.denied.lasts(failed.as_ref().is_some_and(|failed| failed.is_refusal), probe::REFUSAL_LASTS);
         match failed {
             None => Look::Healthy(container.id.clone()),
             Some(failed) if hopeless && matches!(self.pod, Pod::New { .. }) => {

@@ -37,7 +37,7 @@ fn change(manifests: &Path) -> Change {
     };
     let delivered =
         |name: &str| FileChange { kind: FileKind::Delivered, path: manifests.join(name), ..file(Component::Scheduler) };
-    let added = FileChange { old: None, new: Some(Content(vec![0xff, 0])), ..delivered("added") };
+    let added = FileChange { old: None, ..delivered("added") };
     let removed = FileChange { new: None, ..delivered("removed") };
     Change {
         files: vec![file(Component::Etcd), added, file(Component::Scheduler), removed],

@@ -8,7 +8,7 @@ use super::{Decision, Node, Pass, Policy, Progress, Snapshot};
 use crate::list;
 
 /// Room to pull the image and to start every component twice.
-const ERRAND_TIMEOUT: SignedDuration = SignedDuration::from_mins(4);
+const ERRAND_TIMEOUT: SignedDuration = SignedDuration::from_mins(6);
 /// A good sighting only has to justify a cordon: the node looks again before it writes.
 const GOOD_SIGHTING_LASTS: SignedDuration = SignedDuration::from_secs(90);
 const BAD_SIGHTING_LASTS: SignedDuration = SignedDuration::from_secs(20);
