@@ -15,7 +15,7 @@ use crate::host::node::Node;
 use crate::prepare::{Prepared, prepare};
 use crate::transaction::{Change, Disk, FileKind, Journal, RealDisk, Record, Setback, Transaction};
 use crate::verify::Verifier;
-use crate::{Content, host, layout};
+use crate::{Content, host, layout, preflight};
 
 /// The courier renews its order every few seconds for as long as the claim stands.
 const ORDER_LIFE: Duration = Duration::from_secs(30);
@@ -105,9 +105,25 @@ async fn begin(parcel: &Parcel, committed: &Record) -> Result<(Verifier, Change,
     if node.etcd.is_some() && (is_plain_change || !spares_etcd) {
         gate(order, &prepared)?;
     }
+    // The node could not confirm that such a component has the configuration. A repair may bring it back, though.
+    let mut named = order
+        .settings
+        .control_plane
+        .keys()
+        .filter(|_| order.task == Task::Apply && restarts.is_subset(&healthy_before));
+    if let Some(down) = named.find(|component| !healthy_before.contains(component)) {
+        return Err(Setback::new(
+            Outcome::Deferred,
+            format!("{down} is not healthy, and this change would not mend it"),
+        ));
+    }
     let old_pods = node.pod_uids().await?;
     let mut verifier = Verifier::new(node, order, &prepared.files);
-    verifier.take_baseline(order, &prepared).await;
+    if let Err(error) = verifier.take_baseline(order, &prepared).await
+        && is_plain_change
+    {
+        return Err(Setback::new(Outcome::Deferred, format!("the change could not be verified: {error:#}")));
+    }
     if !spares_etcd {
         ready_etcd(verifier.node(), order).await?;
     }
@@ -132,6 +148,7 @@ async fn ready_etcd(node: &Node, order: &Order) -> Result<(), Setback> {
     let Some(etcd) = &node.etcd else { return Ok(()) };
     let folder = Path::new(layout::STATE).join("snapshots");
     let snapshot = async {
+        preflight::has_room_for_snapshot(etcd.cluster().await?.database_bytes)?;
         host::private_folder(&folder)?;
         etcd.snapshot(&folder.join(format!("etcd-{}.db", order.attempt))).await.context("cannot take an etcd snapshot")
     };

@@ -12,6 +12,8 @@ use crate::{host, layout};
 
 /// The journal and manifests need far less, but a disk this full is about to fail the components too.
 const LEAST_FREE_BYTES: u64 = 16 << 20;
+/// etcd preallocates its log in files of 64 MB, and writes snapshots of its own.
+const ETCD_HEADROOM: u64 = 512 << 20;
 
 pub async fn host() -> Result<(), Setback> {
     // A dry run, such as another agent's, changes nothing.
@@ -58,6 +60,16 @@ pub fn has_room(folder: &Path, bytes: u64) -> Result<()> {
     );
     rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)
         .with_context(|| format!("cannot write in {}", folder.display()))
+}
+
+/// A snapshot usually shares its disk with etcd, which must not run short, and with the kubelet, which evicts pods
+/// once less than a tenth is free.
+pub fn has_room_for_snapshot(bytes: u64) -> Result<()> {
+    let folder = Path::new(layout::STATE);
+    let stats = rustix::fs::statvfs(folder)?;
+    let tenth = stats.f_blocks.saturating_mul(stats.f_frsize) / 10;
+    let threshold = if host::free_bytes(folder)? > tenth { tenth } else { 0 };
+    has_room(folder, bytes + threshold.max(ETCD_HEADROOM)).context("there is no room for an etcd snapshot")
 }
 
 /// The kubelet runs every file in the folder, so a backup copy can override the real manifest.

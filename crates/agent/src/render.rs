@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 use crate::host::node::Node;
 use crate::{host, layout};
 
+const NO_PKI: &str = "/kubeturn-no-pki";
+
 pub async fn render(
     node: &Node,
     name: &str,
@@ -27,8 +29,14 @@ pub async fn render(
         "localAPIEndpoint": {"advertiseAddress": node.endpoint.ip(), "bindPort": node.endpoint.port()},
         "nodeRegistration": {"name": name, "criSocket": node.runtime.socket},
     });
+    // With an external CA kubeadm first validates every kubeconfig, and fails on one that only the first node has.
+    let is_external = ["ca.key", "front-proxy-ca.key"].iter().any(|key| !node.pki.join(key).exists());
+    let mut config = config.clone();
+    if is_external {
+        config["certificatesDir"] = NO_PKI.into();
+    }
     let file = scratch.path().join("kubeadm.conf");
-    fs::write(&file, format!("{}---\n{}", yaml::emit(&init)?, yaml::emit(config)?))?;
+    fs::write(&file, format!("{}---\n{}", yaml::emit(&init)?, yaml::emit(&config)?))?;
 
     let phase = async |phase: [&str; 2], needed: bool| {
         let mut kubeadm = host::command("kubeadm");
@@ -45,7 +53,8 @@ pub async fn render(
     let read = |&component: &Component| {
         let path = find(scratch.path(), &format!("{component}.yaml"))
             .with_context(|| format!("kubeadm did not render {component}"))?;
-        Ok((component, Manifest::parse(component, &fs::read_to_string(path)?).map_err(|why| anyhow!(why))?))
+        let text = fs::read_to_string(path)?.replace(NO_PKI, &node.pki.display().to_string());
+        Ok((component, Manifest::parse(component, &text).map_err(|why| anyhow!(why))?))
     };
     components.iter().map(read).collect()
 }

@@ -10,7 +10,7 @@ pub const RELEASE_CLAIM: &str = "kubeturn.dev/release-claim";
 /// On the `ClusterConfig`: any new value renews every control-plane node's certificates now.
 pub const RENEW_CERTIFICATES: &str = "kubeturn.dev/renew-certificates";
 
-/// On a static pod: set or removed to restart it when only a file that it reads has changed.
+/// On a static pod: set or removed to restart it when no flag has changed.
 pub const RESTARTED: &str = "kubeturn.dev/restarted";
 /// On a Secret: the revision whose files it holds.
 pub const REVISION: &str = "kubeturn.dev/revision";

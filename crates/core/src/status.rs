@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kubeturn_api::{
     CertificateKind, ClusterConfigStatus, CurrentStep, EarliestExpiry, HistoryEntry, NodeCounts, NodePhase,
-    NodeStateStatus, Task, one_line,
+    NodeStateStatus, Task, names, one_line,
 };
 
 use crate::certificates::expiry;
@@ -107,6 +107,15 @@ fn certificate_warning(seen: &Snapshot, ledger: &Ledger) -> Option<Progress> {
     let message = match warnings.split_at_checked(SHOWN) {
         Some((shown, rest @ [_, ..])) => format!("{}; and {} more, see the NodeStates", shown.join("; "), rest.len()),
         _ => warnings.join("; "),
+    };
+    let held = ledger.claim.as_ref().filter(|claim| claim.task != Task::Renew);
+    let message = match held {
+        Some(claim) => format!(
+            "{message}. No renewal starts while {} is claimed; if it is stuck, see {}",
+            claim.node,
+            names::RELEASE_CLAIM
+        ),
+        None => message,
     };
     (!warnings.is_empty()).then(|| Progress::stalled("CertificateWarning", message))
 }

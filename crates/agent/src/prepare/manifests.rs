@@ -52,16 +52,19 @@ fn restart_mark() -> Slot {
     Slot::Field(["metadata", "annotations", names::RESTARTED].map(|key| Step::Key(key.into())).into())
 }
 
-/// Any other change also removes the mark of an earlier restart, so that the manifest can return to what it was.
-pub fn change(manifest: &Manifest, old: String, mark: Option<u64>) -> Result<FileChange> {
-    let mut manifest = manifest.clone();
-    manifest.set(&restart_mark(), mark.map(|attempt| attempt.to_string().into()));
+/// The kubelet ignores an edit that means the same to it, such as a default spelt out. Only a flag is sure to count, so
+/// any other change sets the mark, or removes it if it is set.
+pub fn change(before: &Manifest, after: &Manifest, old: String, attempt: u64) -> Result<FileChange> {
+    let alters_flag = before.differences(after).iter().any(|slot| matches!(slot, Slot::Flag(_)));
+    let marks = !alters_flag && before.get(&restart_mark()).is_none();
+    let mut manifest = after.clone();
+    manifest.set(&restart_mark(), marks.then(|| attempt.to_string().into()));
     let new = yaml::rewrite(&old, &manifest.pod)?;
     FileChange::of(manifest.component, FileKind::Manifest, layout::manifest(manifest.component), old, new)
 }
 
-/// The kubelet restarts a pod for a changed annotation, but not for a changed file or comment.
+/// For a component that must read a file again.
 pub fn restart(component: Component, attempt: u64) -> Result<FileChange> {
     let (manifest, text) = read_manifest(component)?;
-    change(&manifest, text, manifest.get(&restart_mark()).is_none().then_some(attempt))
+    change(&manifest, &manifest, text, attempt)
 }

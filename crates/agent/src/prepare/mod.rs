@@ -53,7 +53,7 @@ pub async fn prepare(node: &Node, parcel: &Parcel, committed: &Record) -> Result
     if let Some(etcd) = prepared.etcd.as_ref().filter(|_| order.task != Task::Undo)
         && prepared.restarts().contains(&Component::Etcd)
     {
-        preflight::has_room(Path::new(layout::STATE), etcd.database_bytes)?;
+        preflight::has_room_for_snapshot(etcd.database_bytes)?;
     }
     Ok(prepared)
 }
@@ -83,7 +83,7 @@ async fn configure(node: &Node, parcel: &Parcel, prepared: &mut Prepared) -> Res
         };
         guard(order, &plan, facts)?;
         if plan.restarts() {
-            manifests.push(manifests::change(&plan.after, text, None)?);
+            manifests.push(manifests::change(&plan.before, &plan.after, text, order.attempt)?);
         } else if readers.contains(&component) {
             manifests.push(manifests::restart(component, order.attempt)?);
         } else {

@@ -143,6 +143,11 @@ impl Stage<'_> {
         let mut process = self.start(player, present, &[])?;
         let ending = process.ending(&self.script.address, outlast.unwrap_or(START_TIMEOUT)).await?;
         process.stop().await?;
+        let fails_too = matches!((&ending, outlast), (Ending::Exited { .. }, _) | (Ending::NotReady(_), None));
+        if fails_too && player.component <= Component::ApiServer {
+            // Starting it a third time, for the others, would only use up the controller's patience.
+            self.lacking.get_or_insert_with(|| format!("the throw-away {} does not start", player.component));
+        }
         Ok(Some(match (ending, outlast) {
             (Ending::Ready, _) | (Ending::NotReady(_), Some(_)) => {
                 (Guard::RehearsalFailed, format!("fails in rehearsal: {words}"))

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use kube::config::AuthInfo;
 use kubeturn_api::{Component, Order, Task};
 use kubeturn_core::manifest::{Manifest, Plan};
@@ -16,7 +16,7 @@ use crate::host::node::Node;
 use crate::layout;
 use crate::prepare::{Prepared, rewrites_encryption};
 
-/// The server is ready by now, so only a cache or a webhook can still be catching up.
+/// The server is ready by now, so only a cache can still be catching up.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Outlasts any change. It is for an account with no rights and is never written down.
 const TOKEN_SECONDS: u32 = 24 * 3600;
@@ -38,6 +38,11 @@ enum Check {
     Readable(String),
 }
 
+/// A webhook may need minutes to return after an API outage, so this gets the node's whole timeout.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot say yet whether it would admit kubeturn's agent")]
+struct Undecided;
+
 #[derive(Default)]
 pub struct Access {
     endpoint: String,
@@ -47,8 +52,9 @@ pub struct Access {
 }
 
 impl Access {
-    pub async fn baseline(node: &Node, order: &Order, prepared: &Prepared) -> Self {
-        let mut access = Self { endpoint: node.endpoint.to_string(), ..Self::default() };
+    pub async fn take_baseline(&mut self, node: &Node, order: &Order, prepared: &Prepared) -> Result<()> {
+        self.endpoint = node.endpoint.to_string();
+        let mut complete = Ok(());
         let credentials = |who, file, path| Check::Credentials { who, file, path };
         let mut checks = vec![
             credentials("the kubelet", "kubelet.conf", format!("/api/v1/nodes/{}", order.node)),
@@ -61,27 +67,30 @@ impl Access {
         ];
         // A token from the revision that is being undone may rightly stop working.
         if order.task != Task::Undo {
-            checks.extend(access.mint().await.map(Check::OldToken));
+            match self.mint().await.context("no token can be had") {
+                Ok(token) => checks.push(Check::OldToken(token)),
+                Err(error) => complete = Err(error),
+            }
         }
         checks.push(Check::NewToken);
         checks.extend(admissions(&order.agent_job));
         for plan in prepared.plans.iter().filter(|plan| plan.after.component == Component::ApiServer) {
-            checks.extend(
-                access
-                    .encrypted(plan, rewrites_encryption(plan, &prepared.files))
-                    .await
-                    .unwrap_or_default()
-                    .into_iter()
-                    .map(Check::Readable),
-            );
-        }
-        for check in checks {
-            match access.run(&check).await {
-                Ok(()) => access.pending.push(check),
-                Err(error) => tracing::warn!("not required of this change, since the API server already {error:#}"),
+            match self.encrypted(plan, rewrites_encryption(plan, &prepared.files)).await {
+                Ok(paths) => checks.extend(paths.into_iter().map(Check::Readable)),
+                Err(error) => complete = Err(error.context("the encrypted resources cannot be listed")),
             }
         }
-        access
+        for check in checks {
+            // Twice, so that one slow answer after the drain does not drop a check.
+            if self.run(&check).await.is_err()
+                && let Err(error) = self.run(&check).await
+            {
+                tracing::warn!("not required of this change, since the API server already {error:#}");
+            } else {
+                self.pending.push(check);
+            }
+        }
+        complete
     }
 
     /// `None` once all have passed.
@@ -89,7 +98,11 @@ impl Access {
         while let Some(check) = self.pending.first() {
             if let Err(error) = self.run(check).await {
                 let why = format!("{error:#}");
-                return Some(if self.failing.lasts(true, PATIENCE) { Look::Failed(why) } else { Look::Waiting(why) });
+                return Some(if self.failing.lasts(!error.is::<Undecided>(), PATIENCE) {
+                    Look::Failed(why)
+                } else {
+                    Look::Waiting(why)
+                });
             }
             self.pending.remove(0);
             self.failing = Streak::default();
@@ -124,7 +137,10 @@ impl Access {
             }
             Check::Admitted { path, object } => {
                 let answer = async { self.admin().await?.post(&format!("{path}?dryRun=All"), object).await }.await;
-                let answer = answer.context("does not answer a dry run")?;
+                let answer = answer.context(Undecided)?;
+                if answer.status >= 500 {
+                    return Err(anyhow!(answer.complaint()).context(Undecided));
+                }
                 let uninstalled = ["is being terminated", "error looking up service account", "namespaces \\\""];
                 let admitted = answer.is_ok() || uninstalled.iter().any(|words| answer.body.contains(words));
                 ensure!(admitted, "would not admit kubeturn's agent, which an undo needs: {}", answer.complaint());
@@ -173,7 +189,9 @@ impl Access {
             .map(|g| (text(&g["name"]), format!("/apis/{}", text(&g["preferredVersion"]["groupVersion"]))));
         let mut paths = Vec::new();
         for (group, base) in versions.chain([("", "/api/v1".into())]) {
-            let resources = admin.get(&base, &[]).await?.json();
+            // A group that an aggregated server fails to answer for is not stored here.
+            let resources = admin.get(&base, &[]).await.map(|answer| answer.json());
+            let resources = if group.is_empty() { resources? } else { resources.unwrap_or_default() };
             let listable = items(&resources["resources"])
                 .iter()
                 .filter(|resource| items(&resource["verbs"]).contains(&"list".into()));

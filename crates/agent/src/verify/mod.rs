@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubeturn_api::{Component, Order, Outcome, Report};
+use kubeturn_api::{Component, Order, Outcome, Report, Task};
 use kubeturn_core::fields;
 use kubeturn_core::manifest::Manifest;
 use kubeturn_core::redact::Redactor;
@@ -62,11 +62,12 @@ impl Verifier {
         &self.node
     }
 
-    /// Notes what works before the change. Only that is required of it.
-    pub async fn take_baseline(&mut self, order: &Order, prepared: &Prepared) {
+    /// Notes what works before the change. Only that is required of it. An error means that some checks are missing.
+    pub async fn take_baseline(&mut self, order: &Order, prepared: &Prepared) -> anyhow::Result<()> {
         if prepared.files.iter().any(|file| file.component <= Component::ApiServer) {
-            self.access = Access::baseline(&self.node, order, prepared).await;
+            self.access.take_baseline(&self.node, order, prepared).await?;
         }
+        Ok(())
     }
 
     /// Waits until each server presents the certificate that its file holds now.
@@ -186,7 +187,10 @@ impl Machine for Verifier {
         components: &BTreeSet<Component>,
         written: Timestamp,
     ) -> Result<(), Setback> {
-        for &component in components {
+        // A component that was down already must not take the other certificates back with it.
+        let counts =
+            |component: &&Component| change.order.task != Task::Renew || change.healthy_before.contains(component);
+        for &component in components.iter().filter(counts) {
             let old = change.old_pods.get(&component).cloned();
             self.restarted.push(Target::live(component, Pod::New { old, written })?);
         }
@@ -202,8 +206,8 @@ impl Machine for Verifier {
             self.await_node(change, Component::Scheduler, hold).await?;
         }
         // A manifest that was right already proves nothing about its process.
-        let unchanged =
-            change.order.settings.control_plane.keys().filter(|component| !change.components().contains(component));
+        let named = change.order.settings.control_plane.keys().filter(|_| change.order.task == Task::Apply);
+        let unchanged = named.filter(|c| change.healthy_before.contains(c) && !change.components().contains(c));
         let mut targets =
             unchanged.map(|component| Target::live(*component, Pod::Any)).collect::<Result<Vec<_>, _>>()?;
         let running = self.watch(&mut targets, Instant::now() + UNCHANGED_PATIENCE, Duration::ZERO).await;

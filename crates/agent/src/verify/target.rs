@@ -12,8 +12,6 @@ use crate::host::cri::Container;
 use crate::host::node::{Node, read_manifest};
 use crate::host::{self, http, probe};
 
-/// Twice the period at which the kubelet rereads its folder even without being told.
-const KUBELET_NOTICES: Duration = Duration::from_secs(45);
 /// Ordinary requests finish in this time. Watches would hold the old API server for its whole grace period.
 const REQUESTS_FINISH: Duration = Duration::from_secs(2);
 /// Before it starts the new etcd, the kubelet asks its API server about the mirror pod. That server hangs without etcd,
@@ -78,7 +76,6 @@ pub struct Target {
     last_words: Option<String>,
     denied: Streak,
     in_the_way: Streak,
-    untouched: Streak,
 }
 
 impl Target {
@@ -92,7 +89,6 @@ impl Target {
             last_words: None,
             denied: Streak::default(),
             in_the_way: Streak::default(),
-            untouched: Streak::default(),
         })
     }
 
@@ -152,7 +148,7 @@ impl Target {
                 Look::Waiting(self.last_words.insert(words).clone())
             }
             Some(_) => Look::Waiting("is starting".into()),
-            None => self.await_kubelet(node, all.iter().find(|container| container.is_running())).await,
+            None => Look::Waiting("has not been started by the kubelet; see journalctl -u kubelet".into()),
         }
     }
 
@@ -170,20 +166,6 @@ impl Target {
             }
             Some(failed) => Look::Waiting(format!("is not healthy: {}", failed.why)),
         }
-    }
-
-    /// The kubelet restarts nothing for an edit that means the same to it, such as a default spelt out.
-    async fn await_kubelet(&mut self, node: &Node, old: Option<&Container>) -> Look {
-        let is_fine = match old {
-            Some(old) => {
-                matches!(self.examine(node, old).await, Look::Healthy(_)) && host::is_active("kubelet.service").await
-            }
-            None => false,
-        };
-        if self.untouched.lasts(is_fine, KUBELET_NOTICES) {
-            self.pod = Pod::Any;
-        }
-        Look::Waiting("has not been started by the kubelet; see journalctl -u kubelet".into())
     }
 
     /// A component that crashed while its API server or etcd was away can sit out a back-off of five minutes.

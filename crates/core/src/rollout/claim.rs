@@ -105,9 +105,10 @@ impl Pass<'_> {
 
     /// Until its Job starts, a claim gives way to an edit of the spec.
     fn still_wanted(&self, claim: &Claim) -> bool {
-        self.seen.config.as_ref().is_some_and(|config| {
-            claim.task == Task::Renew
-                || config.revision().is_ok_and(|revision| self.ledger.rollout.answers(&revision, config))
+        self.seen.config.as_ref().is_some_and(|config| match self.admit(config) {
+            _ if claim.task == Task::Renew => true,
+            Ok((revision, _)) => self.ledger.rollout.answers(&revision, config),
+            Err(_) => claim.task == Task::Undo,
         })
     }
 
@@ -196,8 +197,8 @@ impl Pass<'_> {
         let down = &self.seen.down(node) - &(&claim.down_before - &claim.restarts);
         let restored =
             self.ledger.rollout.delay.is_some() || (claim.task == Task::Apply && self.ledger.rollout.failure.is_some());
-        // A restore cannot be expected to mend what was down before.
-        let down = if restored { &down - &claim.down_before } else { down };
+        // A restore or a renewal cannot be expected to mend what was down before.
+        let down = if restored || claim.task == Task::Renew { &down - &claim.down_before } else { down };
         if down.is_empty() {
             return Next::Go(ClaimStep::Releasing);
         }

@@ -78,7 +78,11 @@ impl Pass<'_> {
             Ok(admitted) => admitted,
             Err(refusal) => {
                 self.ledger.withdraw_rehearsals();
-                return refusal.into();
+                // Putting nodes back needs only the applied revision, so a spec that cannot be read does not stop it.
+                let failure = self.ledger.rollout.failure.clone().filter(|_| self.seen.kubeadm.is_ok());
+                let policy = Policy::new(&config.spec.rollout).unwrap_or_default();
+                let undo = failure.map(|failure| self.recover(&failure, &policy));
+                return undo.filter(|undo| undo.progress.state == State::Reconciling).unwrap_or_else(|| refusal.into());
             }
         };
         if !self.ledger.rollout.answers(&revision, config) {

@@ -75,7 +75,7 @@ impl Pass<'_> {
         Some(Progress::working(&delay.reason, &delay.message).on(&delay.node).until(delay.until))
     }
 
-    pub(super) fn upgrade_in_progress(&self) -> Option<Progress> {
+    fn upgrade_in_progress(&self) -> Option<Progress> {
         let versions: BTreeSet<_> = self.seen.control_plane().flat_map(|node| &node.versions).collect();
         let nodes = self.seen.control_plane().map(|node| format!("{} has {}", node.name, list(&node.versions)));
         let message =

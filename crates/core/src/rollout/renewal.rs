@@ -35,7 +35,7 @@ impl Pass<'_> {
             self.ledger.renewal.requested = seen.control_plane().map(|node| node.name.clone()).collect();
             self.ledger.inventories.values_mut().for_each(|inventory| inventory.rest_until = None);
         }
-        if seen.kubeadm.is_err() || self.upgrade_in_progress().is_some() {
+        if seen.kubeadm.is_err() {
             return None;
         }
         let margin = seen.renewal_margin();

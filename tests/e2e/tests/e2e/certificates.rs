@@ -29,13 +29,13 @@ fn listed(cluster: &Cluster, node: &str) -> Vec<Value> {
 /// Runs `command` on each of kubeadm's leaves, with `$crt` as the certificate and `$ca` as its issuer's.
 fn each_leaf(node: &Node, command: &str) -> String {
     node.sh(&format!(
-        r#"cd /etc/kubernetes
+        r"cd /etc/kubernetes
         for file in pki/apiserver*.crt pki/front-proxy-client.crt pki/etcd/[hps]*.crt *admin.conf controller-manager.conf scheduler.conf; do
           case $file in *etcd*) ca=pki/etcd/ca.crt;; *front*) ca=pki/front-proxy-ca.crt;; *) ca=pki/ca.crt;; esac
           crt=$file
           case $file in *.conf) crt=/tmp/leaf; awk '/client-certificate-data/ {{print $2}}' $file | base64 -d >$crt;; esac
           stat -c '%n %a' $file; {command}
-        done"#
+        done"
     ))
 }
 

@@ -47,7 +47,8 @@ fn an_unfit_host_stops_the_rollout_before_any_write() {
     cluster.wait_past("Stalled");
     cluster.wait_for("a wait for kubeadm", |status| status.message.contains("cp1: kubeadm is running"));
     assert_eq!(cluster.manifests(), manifests);
-    node.sh("systemctl stop upgrade");
+    // An external CA, on a node without the first node's super-admin.conf, is no reason to refuse a flag.
+    node.sh("cd /etc/kubernetes; mv pki/ca.key super-admin.conf /root; systemctl stop upgrade");
     cluster.wait_ready();
     assert!(node.runs("kube-scheduler", "--v=4"));
 }

@@ -113,3 +113,16 @@ fn removing_a_node_whose_restore_failed_does_not_resume_the_change() -> Outcome 
     assert_eq!(restarted(&sim, Task::Apply), ["cp0", "cp1"]);
     Ok(())
 }
+
+#[test]
+fn a_spec_that_turns_invalid_does_not_stop_the_rollback() -> Outcome {
+    let mut sim = failing_on(2, Flaw::Crashes);
+    sim.run_until(|cluster| cluster.api.ledger.rollout.failure.is_some())?;
+    let mut invalid = specs::bad();
+    invalid.rollout.node_timeout = Some(kubeturn_api::Duration("1s".into()));
+    sim.cluster.apply(invalid);
+    sim.settle()?;
+    assert_eq!(restarted(&sim, Task::Undo), ["cp0", "cp1"]);
+    assert_says(&sim, "Stalled", "InvalidSpec", "rollout.nodeTimeout");
+    Ok(())
+}
