@@ -25,11 +25,13 @@ impl Pass<'_> {
     }
 
     pub(super) fn delay(&mut self, node: &str, reason: &str, why: &str) {
+        let why = why.trim_end_matches('.');
         let (message, until) = (format!("{node}: {why}; will try again"), self.seen.now + RETRY_AFTER);
         self.ledger.rollout.delay = Some(Delay { node: node.into(), reason: reason.into(), message, until });
     }
 
     pub(super) fn setback(&mut self, node: &str, reason: &str, why: &str) {
+        let why = why.trim_end_matches('.');
         // Nodes that rehearse together also time out together, which is one setback.
         if self.ledger.rollout.delay.is_none() {
             self.ledger.rollout.setbacks += 1;
