@@ -8,7 +8,8 @@ fn answers_to(node: &Node, port: u16, name: &str) -> bool {
     let (address, etcd) =
         (node.address(), format!("--cacert {PKI}/etcd/ca.crt --cert {PKI}/etcd/peer.crt --key {PKI}/etcd/peer.key"));
     let trust = if port == 6443 { format!("--cacert {PKI}/ca.crt") } else { etcd };
-    node.try_sh(&format!("curl -fsS --http1.1 {trust} --connect-to ::{address}: 'https://{name}:{port}/version'")).is_ok()
+    node.try_sh(&format!("curl -fsS --http1.1 {trust} --connect-to ::{address}: 'https://{name}:{port}/version'"))
+        .is_ok()
 }
 
 fn warning(cluster: &Cluster, words: &str) -> String {

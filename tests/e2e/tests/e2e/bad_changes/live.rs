@@ -40,8 +40,8 @@ pub fn api_server() -> Vec<Case> {
 pub fn others() -> Vec<Case> {
     vec![
         (
-            container("scheduler", "kube-scheduler", json!({"resources": {"limits": {"memory": "12Mi"}}})),
-            &["kube-scheduler", "memory limit"],
+            container("apiServer", "kube-apiserver", json!({"resources": {"limits": {"memory": "80Mi"}}})),
+            &["kube-apiserver", "memory limit"],
         ),
         (
             with(forced("scheduler", "secure-port", "10300", "Unreachable"), json!({"rollout": {"nodeTimeout": "1m"}})),
