@@ -98,6 +98,8 @@ metadata:
 rules:
 - {apiGroups: [batch], resources: [jobs], verbs: [list, create, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, delete]}
 ---
 # Source: kubeturn/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
