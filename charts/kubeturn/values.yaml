@@ -1,5 +1,5 @@
 image:
-  # Required. Build the image from the Dockerfile and push it where the control-plane nodes can pull it.
+  # Required. Build the image from the Dockerfile and push it where the nodes can pull it.
   repository: ""
   # The default is the chart's appVersion.
   tag: ""

@@ -63,8 +63,10 @@ spec:
                       - DropsDefault
                       - Encryption
                       - EtcdQuota
+                      - Eviction
                       - LeaderElection
                       - NeedsPatch
+                      - NextBoot
                       - NodeAddress
                       - RehearsalFailed
                       - RehearsalInconclusive
@@ -762,6 +764,962 @@ spec:
                         type: array
                     type: object
                 type: object
+              kubelet:
+                description: Changes to the kubelet of every Linux node.
+                properties:
+                  config:
+                    description: "`KubeletConfiguration` fields. Maps merge into the node's own, and lists replace."
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  extraArgs:
+                    description: Flags, in order. A flag wins over its field in `config`.
+                    items:
+                      properties:
+                        name:
+                          description: The flag's name. Leading dashes are optional.
+                          maxLength: 128
+                          pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                          type: string
+                        value:
+                          description: The flag's value. Quote numbers and booleans.
+                          maxLength: 8192
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                      x-kubernetes-validations:
+                      - messageExpression: "self.name + ' cannot change on a running cluster: kubeadm and kubeturn keep the control plane in /etc/kubernetes/manifests. Put other static pods in that folder'"
+                        rule: "!self.name.matches('^-*(pod[-_]manifest[-_]path|manifest[-_]url)$')"
+                      - messageExpression: "self.name + ' cannot change on a running cluster: the container runtime must agree, and running pods stay in the cgroups that they have. Replace the node with kubeadm reset and kubeadm join'"
+                        rule: "!self.name.matches('^-*(cgroup[-_]driver|cgroup[-_]root|cgroups[-_]per[-_]qos)$')"
+                      - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would lose its running pods, their volumes or its certificates. Replace the node with kubeadm reset and kubeadm join'"
+                        rule: "!self.name.matches('^-*(container[-_]runtime[-_]endpoint|image[-_]service[-_]endpoint|root[-_]dir|cert[-_]dir)$')"
+                      - messageExpression: "self.name + ' cannot change on a running cluster: it is part of the identity by which the cluster knows the node. Replace the node with kubeadm reset and kubeadm join'"
+                        rule: "!self.name.matches('^-*(kubeconfig|bootstrap[-_]kubeconfig|hostname[-_]override|provider[-_]id)$')"
+                      - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would no longer read kubeturn's settings or run its Jobs. Set fields in kubelet.config'"
+                        rule: "!self.name.matches('^-*(config|config[-_]dir|runonce)$')"
+                    maxItems: 100
+                    type: array
+                type: object
+              overrides:
+                description: Values for the nodes that a selector matches. Later entries win.
+                items:
+                  description: Values for some nodes only. kubeadm's ConfigMaps do not carry them.
+                  properties:
+                    apiServer:
+                      description: Changes to kube-apiserver, on those that run it.
+                      properties:
+                        certSANs:
+                          description: DNS names, wildcards and IP addresses to add to each node's serving certificate. Nothing restarts.
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 100
+                          type: array
+                        extraArgs:
+                          description: Flags to set, in order. A name may repeat. The entries for a name replace every earlier value of that flag.
+                          items:
+                            properties:
+                              name:
+                                description: The flag's name. Leading dashes are optional.
+                                maxLength: 128
+                                pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                type: string
+                              value:
+                                description: The flag's value. Quote numbers and booleans.
+                                maxLength: 8192
+                                type: string
+                            required:
+                            - name
+                            - value
+                            type: object
+                            x-kubernetes-validations:
+                            - messageExpression: "self.name + ' cannot change on a running cluster: existing Services, the cluster DNS address and the serving certificate depend on the range. Add a ServiceCIDR object for more addresses'"
+                              rule: "!(self.name in ['service-cluster-ip-range'])"
+                            - messageExpression: "self.name + ' cannot change on a running cluster: kubeconfigs, probes, certificates and the load balancer name this endpoint. Replace the node with kubeadm reset and kubeadm join'"
+                              rule: "!(self.name in ['secure-port', 'advertise-address'])"
+                            - messageExpression: "self.name + ' cannot change on a running cluster: the server would no longer find the stored objects. Restore a backup into a new cluster'"
+                              rule: "!(self.name in ['etcd-prefix', 'storage-backend'])"
+                          maxItems: 200
+                          type: array
+                        extraEnvs:
+                          description: Environment variables to set.
+                          items:
+                            properties:
+                              name:
+                                description: The variable's name.
+                                maxLength: 128
+                                pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
+                                type: string
+                              value:
+                                description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                maxLength: 8192
+                                type: string
+                              valueFrom:
+                                description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                nullable: true
+                                properties:
+                                  fieldRef:
+                                    description: A field of the pod.
+                                    nullable: true
+                                    properties:
+                                      apiVersion:
+                                        description: The version that the path is written for.
+                                        nullable: true
+                                        type: string
+                                      fieldPath:
+                                        description: For example `status.hostIP`.
+                                        type: string
+                                    required:
+                                    - fieldPath
+                                    type: object
+                                  resourceFieldRef:
+                                    description: A resource request or limit of the container.
+                                    nullable: true
+                                    properties:
+                                      divisor:
+                                        description: The unit of the value, for example `1Mi`.
+                                        nullable: true
+                                        type: string
+                                      resource:
+                                        description: For example `limits.memory`.
+                                        type: string
+                                    required:
+                                    - resource
+                                    type: object
+                                type: object
+                            required:
+                            - name
+                            type: object
+                          maxItems: 100
+                          type: array
+                        extraVolumes:
+                          description: Host paths to mount.
+                          items:
+                            properties:
+                              hostPath:
+                                description: The absolute path on the node.
+                                maxLength: 1024
+                                pattern: ^/
+                                type: string
+                              mountPath:
+                                description: The absolute path in the container.
+                                maxLength: 1024
+                                pattern: ^/
+                                type: string
+                              name:
+                                description: The volume's name in the pod.
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                              pathType:
+                                description: What must be at the host path, as in a `hostPath` volume.
+                                enum:
+                                - DirectoryOrCreate
+                                - Directory
+                                - FileOrCreate
+                                - File
+                                - Socket
+                                - CharDevice
+                                - BlockDevice
+                                - null
+                                nullable: true
+                                type: string
+                              readOnly:
+                                description: Mounts it read-only.
+                                type: boolean
+                            required:
+                            - hostPath
+                            - mountPath
+                            - name
+                            type: object
+                          maxItems: 50
+                          type: array
+                        files:
+                          description: Files to put on each control-plane node for the component. A change of content restarts it.
+                          items:
+                            description: A file that the component can read. Give exactly one of `content`, `configMapKeyRef` and `secretKeyRef`.
+                            properties:
+                              configMapKeyRef:
+                                description: A key of a ConfigMap in kubeturn's namespace.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              content:
+                                description: The file's text.
+                                nullable: true
+                                type: string
+                              flag:
+                                description: A flag to set to the file's path.
+                                maxLength: 128
+                                nullable: true
+                                pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                type: string
+                              name:
+                                description: Its name in `/etc/kubernetes/kubeturn/COMPONENT`, or for etcd in `/etc/kubernetes/pki/etcd/kubeturn`.
+                                maxLength: 128
+                                pattern: ^[A-Za-z0-9_][A-Za-z0-9._-]*$
+                                type: string
+                              secretKeyRef:
+                                description: A key of a Secret in kubeturn's namespace.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - name
+                            type: object
+                          maxItems: 32
+                          type: array
+                        patches:
+                          description: Any other change to the static pod, applied in order after the fields above. kubeadm does not store patches.
+                          items:
+                            properties:
+                              patch:
+                                description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                                x-kubernetes-preserve-unknown-fields: true
+                              type:
+                                description: As in `kubectl patch --type`. The default is `strategic`.
+                                enum:
+                                - strategic
+                                - merge
+                                - json
+                                type: string
+                            required:
+                            - patch
+                            type: object
+                          maxItems: 50
+                          type: array
+                        removeArgs:
+                          description: "Flags that someone else set: each returns to kubeadm's default, or goes if kubeadm has none."
+                          items:
+                            maxLength: 128
+                            pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                            type: string
+                          maxItems: 200
+                          type: array
+                        removeCertSANs:
+                          description: Names to take out of it. One that kubeadm requires is refused.
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 100
+                          type: array
+                      type: object
+                    controllerManager:
+                      description: Changes to kube-controller-manager.
+                      properties:
+                        extraArgs:
+                          description: Flags to set, in order. A name may repeat. The entries for a name replace every earlier value of that flag.
+                          items:
+                            properties:
+                              name:
+                                description: The flag's name. Leading dashes are optional.
+                                maxLength: 128
+                                pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                type: string
+                              value:
+                                description: The flag's value. Quote numbers and booleans.
+                                maxLength: 8192
+                                type: string
+                            required:
+                            - name
+                            - value
+                            type: object
+                            x-kubernetes-validations:
+                            - messageExpression: "self.name + ' cannot change on a running cluster: nodes keep the pod ranges that they were given. Add an address pool in the network plugin'"
+                              rule: "!(self.name in ['cluster-cidr', 'service-cluster-ip-range', 'node-cidr-mask-size', 'node-cidr-mask-size-ipv4', 'node-cidr-mask-size-ipv6'])"
+                          maxItems: 200
+                          type: array
+                        extraEnvs:
+                          description: Environment variables to set.
+                          items:
+                            properties:
+                              name:
+                                description: The variable's name.
+                                maxLength: 128
+                                pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
+                                type: string
+                              value:
+                                description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                maxLength: 8192
+                                type: string
+                              valueFrom:
+                                description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                nullable: true
+                                properties:
+                                  fieldRef:
+                                    description: A field of the pod.
+                                    nullable: true
+                                    properties:
+                                      apiVersion:
+                                        description: The version that the path is written for.
+                                        nullable: true
+                                        type: string
+                                      fieldPath:
+                                        description: For example `status.hostIP`.
+                                        type: string
+                                    required:
+                                    - fieldPath
+                                    type: object
+                                  resourceFieldRef:
+                                    description: A resource request or limit of the container.
+                                    nullable: true
+                                    properties:
+                                      divisor:
+                                        description: The unit of the value, for example `1Mi`.
+                                        nullable: true
+                                        type: string
+                                      resource:
+                                        description: For example `limits.memory`.
+                                        type: string
+                                    required:
+                                    - resource
+                                    type: object
+                                type: object
+                            required:
+                            - name
+                            type: object
+                          maxItems: 100
+                          type: array
+                        extraVolumes:
+                          description: Host paths to mount.
+                          items:
+                            properties:
+                              hostPath:
+                                description: The absolute path on the node.
+                                maxLength: 1024
+                                pattern: ^/
+                                type: string
+                              mountPath:
+                                description: The absolute path in the container.
+                                maxLength: 1024
+                                pattern: ^/
+                                type: string
+                              name:
+                                description: The volume's name in the pod.
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                              pathType:
+                                description: What must be at the host path, as in a `hostPath` volume.
+                                enum:
+                                - DirectoryOrCreate
+                                - Directory
+                                - FileOrCreate
+                                - File
+                                - Socket
+                                - CharDevice
+                                - BlockDevice
+                                - null
+                                nullable: true
+                                type: string
+                              readOnly:
+                                description: Mounts it read-only.
+                                type: boolean
+                            required:
+                            - hostPath
+                            - mountPath
+                            - name
+                            type: object
+                          maxItems: 50
+                          type: array
+                        files:
+                          description: Files to put on each control-plane node for the component. A change of content restarts it.
+                          items:
+                            description: A file that the component can read. Give exactly one of `content`, `configMapKeyRef` and `secretKeyRef`.
+                            properties:
+                              configMapKeyRef:
+                                description: A key of a ConfigMap in kubeturn's namespace.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              content:
+                                description: The file's text.
+                                nullable: true
+                                type: string
+                              flag:
+                                description: A flag to set to the file's path.
+                                maxLength: 128
+                                nullable: true
+                                pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                type: string
+                              name:
+                                description: Its name in `/etc/kubernetes/kubeturn/COMPONENT`, or for etcd in `/etc/kubernetes/pki/etcd/kubeturn`.
+                                maxLength: 128
+                                pattern: ^[A-Za-z0-9_][A-Za-z0-9._-]*$
+                                type: string
+                              secretKeyRef:
+                                description: A key of a Secret in kubeturn's namespace.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - name
+                            type: object
+                          maxItems: 32
+                          type: array
+                        patches:
+                          description: Any other change to the static pod, applied in order after the fields above. kubeadm does not store patches.
+                          items:
+                            properties:
+                              patch:
+                                description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                                x-kubernetes-preserve-unknown-fields: true
+                              type:
+                                description: As in `kubectl patch --type`. The default is `strategic`.
+                                enum:
+                                - strategic
+                                - merge
+                                - json
+                                type: string
+                            required:
+                            - patch
+                            type: object
+                          maxItems: 50
+                          type: array
+                        removeArgs:
+                          description: "Flags that someone else set: each returns to kubeadm's default, or goes if kubeadm has none."
+                          items:
+                            maxLength: 128
+                            pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                            type: string
+                          maxItems: 200
+                          type: array
+                      type: object
+                    etcd:
+                      description: Changes to etcd.
+                      properties:
+                        local:
+                          description: The members that kubeadm runs on the control-plane nodes. Refused where etcd is external.
+                          properties:
+                            extraArgs:
+                              description: Flags to set, in order. A name may repeat. The entries for a name replace every earlier value of that flag.
+                              items:
+                                properties:
+                                  name:
+                                    description: The flag's name. Leading dashes are optional.
+                                    maxLength: 128
+                                    pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                    type: string
+                                  value:
+                                    description: The flag's value. Quote numbers and booleans.
+                                    maxLength: 8192
+                                    type: string
+                                required:
+                                - name
+                                - value
+                                type: object
+                                x-kubernetes-validations:
+                                - messageExpression: "self.name + ' cannot change on a running cluster: it is part of the identity by which the other members know this one. Replace the node with kubeadm reset and kubeadm join'"
+                                  rule: "!(self.name in ['name', 'advertise-client-urls', 'initial-advertise-peer-urls', 'listen-peer-urls', 'initial-cluster', 'initial-cluster-state', 'initial-cluster-token', 'discovery', 'discovery-srv', 'force-new-cluster'])"
+                                - messageExpression: "self.name + ' cannot change on a running cluster: the member would start without its data. Replace the node with kubeadm reset and kubeadm join'"
+                                  rule: "!(self.name in ['data-dir', 'wal-dir'])"
+                                - messageExpression: "self.name + ' cannot change on a running cluster: etcd would ignore every other flag, its identity and data folder too. Set each option in extraArgs'"
+                                  rule: "!(self.name in ['config-file'])"
+                              maxItems: 200
+                              type: array
+                            extraEnvs:
+                              description: Environment variables to set.
+                              items:
+                                properties:
+                                  name:
+                                    description: The variable's name.
+                                    maxLength: 128
+                                    pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
+                                    type: string
+                                  value:
+                                    description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                    maxLength: 8192
+                                    type: string
+                                  valueFrom:
+                                    description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                    nullable: true
+                                    properties:
+                                      fieldRef:
+                                        description: A field of the pod.
+                                        nullable: true
+                                        properties:
+                                          apiVersion:
+                                            description: The version that the path is written for.
+                                            nullable: true
+                                            type: string
+                                          fieldPath:
+                                            description: For example `status.hostIP`.
+                                            type: string
+                                        required:
+                                        - fieldPath
+                                        type: object
+                                      resourceFieldRef:
+                                        description: A resource request or limit of the container.
+                                        nullable: true
+                                        properties:
+                                          divisor:
+                                            description: The unit of the value, for example `1Mi`.
+                                            nullable: true
+                                            type: string
+                                          resource:
+                                            description: For example `limits.memory`.
+                                            type: string
+                                        required:
+                                        - resource
+                                        type: object
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                              maxItems: 100
+                              type: array
+                            files:
+                              description: Files to put on each control-plane node for the component. A change of content restarts it.
+                              items:
+                                description: A file that the component can read. Give exactly one of `content`, `configMapKeyRef` and `secretKeyRef`.
+                                properties:
+                                  configMapKeyRef:
+                                    description: A key of a ConfigMap in kubeturn's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key in its data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  content:
+                                    description: The file's text.
+                                    nullable: true
+                                    type: string
+                                  flag:
+                                    description: A flag to set to the file's path.
+                                    maxLength: 128
+                                    nullable: true
+                                    pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                    type: string
+                                  name:
+                                    description: Its name in `/etc/kubernetes/kubeturn/COMPONENT`, or for etcd in `/etc/kubernetes/pki/etcd/kubeturn`.
+                                    maxLength: 128
+                                    pattern: ^[A-Za-z0-9_][A-Za-z0-9._-]*$
+                                    type: string
+                                  secretKeyRef:
+                                    description: A key of a Secret in kubeturn's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key in its data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                              maxItems: 32
+                              type: array
+                            patches:
+                              description: Any other change to the static pod, applied in order after the fields above. kubeadm does not store patches.
+                              items:
+                                properties:
+                                  patch:
+                                    description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  type:
+                                    description: As in `kubectl patch --type`. The default is `strategic`.
+                                    enum:
+                                    - strategic
+                                    - merge
+                                    - json
+                                    type: string
+                                required:
+                                - patch
+                                type: object
+                              maxItems: 50
+                              type: array
+                            peerCertSANs:
+                              description: Names to add to each member's certificate for its peers.
+                              items:
+                                maxLength: 253
+                                type: string
+                              maxItems: 100
+                              type: array
+                            removeArgs:
+                              description: "Flags that someone else set: each returns to kubeadm's default, or goes if kubeadm has none."
+                              items:
+                                maxLength: 128
+                                pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                type: string
+                              maxItems: 200
+                              type: array
+                            removeCertSANs:
+                              description: Names to take out of both certificates. One that kubeadm requires is refused.
+                              items:
+                                maxLength: 253
+                                type: string
+                              maxItems: 100
+                              type: array
+                            serverCertSANs:
+                              description: Names to add to each member's certificate for clients.
+                              items:
+                                maxLength: 253
+                                type: string
+                              maxItems: 100
+                              type: array
+                          type: object
+                      type: object
+                    kubelet:
+                      description: Changes to their kubelets.
+                      properties:
+                        config:
+                          description: "`KubeletConfiguration` fields. Maps merge into the node's own, and lists replace."
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        extraArgs:
+                          description: Flags, in order. A flag wins over its field in `config`.
+                          items:
+                            properties:
+                              name:
+                                description: The flag's name. Leading dashes are optional.
+                                maxLength: 128
+                                pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                type: string
+                              value:
+                                description: The flag's value. Quote numbers and booleans.
+                                maxLength: 8192
+                                type: string
+                            required:
+                            - name
+                            - value
+                            type: object
+                            x-kubernetes-validations:
+                            - messageExpression: "self.name + ' cannot change on a running cluster: kubeadm and kubeturn keep the control plane in /etc/kubernetes/manifests. Put other static pods in that folder'"
+                              rule: "!(self.name in ['pod-manifest-path', 'manifest-url'])"
+                            - messageExpression: "self.name + ' cannot change on a running cluster: the container runtime must agree, and running pods stay in the cgroups that they have. Replace the node with kubeadm reset and kubeadm join'"
+                              rule: "!(self.name in ['cgroup-driver', 'cgroup-root', 'cgroups-per-qos'])"
+                            - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would lose its running pods, their volumes or its certificates. Replace the node with kubeadm reset and kubeadm join'"
+                              rule: "!(self.name in ['container-runtime-endpoint', 'image-service-endpoint', 'root-dir', 'cert-dir'])"
+                            - messageExpression: "self.name + ' cannot change on a running cluster: it is part of the identity by which the cluster knows the node. Replace the node with kubeadm reset and kubeadm join'"
+                              rule: "!(self.name in ['kubeconfig', 'bootstrap-kubeconfig', 'hostname-override', 'provider-id'])"
+                            - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would no longer read kubeturn's settings or run its Jobs. Set fields in kubelet.config'"
+                              rule: "!(self.name in ['config', 'config-dir', 'runonce'])"
+                          maxItems: 100
+                          type: array
+                      type: object
+                    name:
+                      description: Names the entry in messages.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9]([-._A-Za-z0-9]*[A-Za-z0-9])?$
+                      type: string
+                    nodeSelector:
+                      description: The nodes that it is for. An empty selector matches every node.
+                      properties:
+                        matchExpressions:
+                          description: Further requirements.
+                          items:
+                            properties:
+                              key:
+                                description: The label.
+                                type: string
+                              operator:
+                                description: "`In` and `NotIn` need `values`; the others take none."
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The label's values.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that a node must have, with these values.
+                          type: object
+                      type: object
+                    scheduler:
+                      description: Changes to kube-scheduler.
+                      properties:
+                        extraArgs:
+                          description: Flags to set, in order. A name may repeat. The entries for a name replace every earlier value of that flag.
+                          items:
+                            properties:
+                              name:
+                                description: The flag's name. Leading dashes are optional.
+                                maxLength: 128
+                                pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                type: string
+                              value:
+                                description: The flag's value. Quote numbers and booleans.
+                                maxLength: 8192
+                                type: string
+                            required:
+                            - name
+                            - value
+                            type: object
+                          maxItems: 200
+                          type: array
+                        extraEnvs:
+                          description: Environment variables to set.
+                          items:
+                            properties:
+                              name:
+                                description: The variable's name.
+                                maxLength: 128
+                                pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
+                                type: string
+                              value:
+                                description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                maxLength: 8192
+                                type: string
+                              valueFrom:
+                                description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                nullable: true
+                                properties:
+                                  fieldRef:
+                                    description: A field of the pod.
+                                    nullable: true
+                                    properties:
+                                      apiVersion:
+                                        description: The version that the path is written for.
+                                        nullable: true
+                                        type: string
+                                      fieldPath:
+                                        description: For example `status.hostIP`.
+                                        type: string
+                                    required:
+                                    - fieldPath
+                                    type: object
+                                  resourceFieldRef:
+                                    description: A resource request or limit of the container.
+                                    nullable: true
+                                    properties:
+                                      divisor:
+                                        description: The unit of the value, for example `1Mi`.
+                                        nullable: true
+                                        type: string
+                                      resource:
+                                        description: For example `limits.memory`.
+                                        type: string
+                                    required:
+                                    - resource
+                                    type: object
+                                type: object
+                            required:
+                            - name
+                            type: object
+                          maxItems: 100
+                          type: array
+                        extraVolumes:
+                          description: Host paths to mount.
+                          items:
+                            properties:
+                              hostPath:
+                                description: The absolute path on the node.
+                                maxLength: 1024
+                                pattern: ^/
+                                type: string
+                              mountPath:
+                                description: The absolute path in the container.
+                                maxLength: 1024
+                                pattern: ^/
+                                type: string
+                              name:
+                                description: The volume's name in the pod.
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                              pathType:
+                                description: What must be at the host path, as in a `hostPath` volume.
+                                enum:
+                                - DirectoryOrCreate
+                                - Directory
+                                - FileOrCreate
+                                - File
+                                - Socket
+                                - CharDevice
+                                - BlockDevice
+                                - null
+                                nullable: true
+                                type: string
+                              readOnly:
+                                description: Mounts it read-only.
+                                type: boolean
+                            required:
+                            - hostPath
+                            - mountPath
+                            - name
+                            type: object
+                          maxItems: 50
+                          type: array
+                        files:
+                          description: Files to put on each control-plane node for the component. A change of content restarts it.
+                          items:
+                            description: A file that the component can read. Give exactly one of `content`, `configMapKeyRef` and `secretKeyRef`.
+                            properties:
+                              configMapKeyRef:
+                                description: A key of a ConfigMap in kubeturn's namespace.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              content:
+                                description: The file's text.
+                                nullable: true
+                                type: string
+                              flag:
+                                description: A flag to set to the file's path.
+                                maxLength: 128
+                                nullable: true
+                                pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                type: string
+                              name:
+                                description: Its name in `/etc/kubernetes/kubeturn/COMPONENT`, or for etcd in `/etc/kubernetes/pki/etcd/kubeturn`.
+                                maxLength: 128
+                                pattern: ^[A-Za-z0-9_][A-Za-z0-9._-]*$
+                                type: string
+                              secretKeyRef:
+                                description: A key of a Secret in kubeturn's namespace.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - name
+                            type: object
+                          maxItems: 32
+                          type: array
+                        patches:
+                          description: Any other change to the static pod, applied in order after the fields above. kubeadm does not store patches.
+                          items:
+                            properties:
+                              patch:
+                                description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                                x-kubernetes-preserve-unknown-fields: true
+                              type:
+                                description: As in `kubectl patch --type`. The default is `strategic`.
+                                enum:
+                                - strategic
+                                - merge
+                                - json
+                                type: string
+                            required:
+                            - patch
+                            type: object
+                          maxItems: 50
+                          type: array
+                        removeArgs:
+                          description: "Flags that someone else set: each returns to kubeadm's default, or goes if kubeadm has none."
+                          items:
+                            maxLength: 128
+                            pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                            type: string
+                          maxItems: 200
+                          type: array
+                      type: object
+                  required:
+                  - name
+                  - nodeSelector
+                  type: object
+                maxItems: 50
+                type: array
               rollout:
                 description: How changes are rolled out. Editing this never starts a rollout.
                 properties:
@@ -812,6 +1770,27 @@ spec:
                     - RollBack
                     - Halt
                     type: string
+                  workers:
+                    description: How workers are prepared, and how many are changed at once.
+                    properties:
+                      drain:
+                        description: |-
+                          `WhenNeeded`, the default, drains a worker only for a change that disturbs its pods. `Always` drains before
+                          every restart of the kubelet. `Never` neither cordons nor drains.
+                        enum:
+                        - Always
+                        - WhenNeeded
+                        - Never
+                        - null
+                        nullable: true
+                        type: string
+                      maxUnavailable:
+                        description: |-
+                          How many workers may be in mid-change or down at once: a number, or a percentage that is rounded down to no
+                          less than one. The default is 10%.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                    type: object
                 type: object
               scheduler:
                 description: Changes to kube-scheduler.
@@ -1123,7 +2102,7 @@ spec:
                   type: object
                 type: array
               nodes:
-                description: Control-plane nodes.
+                description: Control-plane nodes and Linux workers.
                 nullable: true
                 properties:
                   summary:
@@ -1330,6 +2309,30 @@ spec:
                       type: object
                     maxItems: 32
                     type: array
+                  confirmed:
+                    description: What the node ran when the order ended.
+                    nullable: true
+                    properties:
+                      kubelet:
+                        description: A hash of this node's kubelet settings.
+                        maxLength: 64
+                        type: string
+                      nodeUid:
+                        description: The Node that it was confirmed for.
+                        maxLength: 64
+                        type: string
+                      revision:
+                        description: The revision that brought it.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - kubelet
+                    - nodeUid
+                    - revision
+                    type: object
+                  disturbsPods:
+                    description: The change would disturb the pods on the node.
+                    type: boolean
                   etcd:
                     description: etcd as the node saw it; absent if etcd is external or did not answer.
                     nullable: true
@@ -1384,6 +2387,7 @@ spec:
                     - RehearsalInconclusive
                     - HostUnfit
                     - Deferred
+                    - NeedsDrain
                     - Interrupted
                     - RolledBack
                     - RestoreFailed
@@ -1391,14 +2395,15 @@ spec:
                   restarts:
                     description: The components that restarted, or that would.
                     items:
-                      description: A static pod of the control plane. Each depends only on those before it.
+                      description: A static pod of the control plane, or the kubelet. Each static pod depends only on those before it.
                       enum:
                       - etcd
                       - kube-apiserver
                       - kube-controller-manager
                       - kube-scheduler
+                      - kubelet
                       type: string
-                    maxItems: 4
+                    maxItems: 5
                     type: array
                 required:
                 - attempt

@@ -38,6 +38,17 @@ metadata:
 rules:
 - {apiGroups: [kubeturn.dev], resources: [nodestates/status], verbs: [get, update]}
 ---
+# Source: kubeturn/templates/agent-rbac.yaml
+# A host verifies a change by asking its own kubelet, with the node's credentials, for the configuration in effect.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubeturn-configz
+  labels:
+    app.kubernetes.io/name: kubeturn
+rules:
+- {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
+---
 # Source: kubeturn/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -48,7 +59,7 @@ metadata:
 rules:
 - {apiGroups: [kubeturn.dev], resources: [clusterconfigs], verbs: [get, list, watch]}
 - {apiGroups: [kubeturn.dev], resources: [clusterconfigs/status], verbs: [update]}
-- {apiGroups: [kubeturn.dev], resources: [nodestates], verbs: [list, watch, create, delete]}
+- {apiGroups: [kubeturn.dev], resources: [nodestates], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [kubeturn.dev], resources: [nodestates/status], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
@@ -64,6 +75,17 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubeturn-agent}
 subjects:
 - {kind: ServiceAccount, name: kubeturn-agent, namespace: kubeturn-system}
+---
+# Source: kubeturn/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubeturn-configz
+  labels:
+    app.kubernetes.io/name: kubeturn
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubeturn-configz}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
 ---
 # Source: kubeturn/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -96,7 +118,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kubeturn
 rules:
-- {apiGroups: [batch], resources: [jobs], verbs: [list, create, delete]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, delete]}
@@ -110,7 +132,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kubeturn
 rules:
-- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [get, update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config, kubelet-config], verbs: [get, update]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeturn-ledger], verbs: [get, create, patch, update]}
 - {apiGroups: [""], resources: [pods], verbs: [watch]}
 ---

@@ -6,7 +6,7 @@ app.kubernetes.io/name: kubeturn
 {{ required "set image.repository to where you pushed the kubeturn image" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion | toString }}
 {{- end }}
 
-{{/* A role and its binding to one service account. Takes root, name, account, rules and, for a Role, namespace. */}}
+{{/* A role and its binding to one subject. Takes root, name, rules, account or group and, for a Role, namespace. */}}
 {{- define "kubeturn.grant" -}}
 {{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") -}}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -22,7 +22,11 @@ metadata:
   {{- include "kubeturn.grant.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
 subjects:
+{{- if .group }}
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote .group }}}
+{{- else }}
 - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ .root.Release.Namespace }}}
+{{- end }}
 {{- end }}
 
 {{- define "kubeturn.grant.metadata" -}}

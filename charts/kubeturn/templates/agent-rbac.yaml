@@ -14,6 +14,11 @@ metadata:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeturn-ledger], verbs: [get]}
 `) }}
 ---
+# A host verifies a change by asking its own kubelet, with the node's credentials, for the configuration in effect.
+{{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-configz" "group" "system:nodes" "rules" `
+- {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
+`) }}
+---
 # RBAC cannot tell one node's agent from another's, but a pod's token names its node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

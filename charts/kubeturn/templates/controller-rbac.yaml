@@ -9,7 +9,7 @@ metadata:
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller" "account" "kubeturn-controller" "rules" `
 - {apiGroups: [kubeturn.dev], resources: [clusterconfigs], verbs: [get, list, watch]}
 - {apiGroups: [kubeturn.dev], resources: [clusterconfigs/status], verbs: [update]}
-- {apiGroups: [kubeturn.dev], resources: [nodestates], verbs: [list, watch, create, delete]}
+- {apiGroups: [kubeturn.dev], resources: [nodestates], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [kubeturn.dev], resources: [nodestates/status], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
@@ -17,14 +17,14 @@ metadata:
 `) }}
 ---
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-jobs" "namespace" .Release.Namespace "account" "kubeturn-controller" "rules" `
-- {apiGroups: [batch], resources: [jobs], verbs: [list, create, delete]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, delete]}
 `) }}
 ---
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-config" "namespace" "kube-system" "account" "kubeturn-controller" "rules" `
-- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [get, update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config, kubelet-config], verbs: [get, update]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeturn-ledger], verbs: [get, create, patch, update]}
 - {apiGroups: [""], resources: [pods], verbs: [watch]}
 `) }}

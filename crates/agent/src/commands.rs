@@ -6,21 +6,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use kubeturn_api::{Component, Order, Outcome, Task};
-use kubeturn_core::list;
-use kubeturn_core::rollout::{HOST_BINARY, etcd_objection};
+use kubeturn_api::{Order, Outcome};
+use kubeturn_core::rollout::HOST_BINARY;
 
 use crate::delivery::parcel::Parcel;
 use crate::host::node::Node;
-use crate::prepare::{Prepared, prepare};
-use crate::transaction::{Change, Disk, FileKind, Journal, RealDisk, Record, Setback, Transaction};
+use crate::kubelet::{self, Watch};
+use crate::transaction::{Change, Disk, FileKind, Journal, Machine, RealDisk, Record, Setback, Transaction};
 use crate::verify::Verifier;
-use crate::{Content, host, layout, preflight};
+use crate::{Content, control_plane, host, layout, worker};
 
 /// The courier renews its order every few seconds for as long as the claim stands.
 const ORDER_LIFE: Duration = Duration::from_secs(30);
 const CHANGES_KEPT: usize = 5;
-const SNAPSHOTS_KEPT: usize = 3;
 
 fn load() -> Result<Transaction<'static, RealDisk>> {
     Transaction::load(&RealDisk, Path::new(layout::STATE))
@@ -39,9 +37,14 @@ fn lock() -> Result<File> {
 }
 
 /// Runs before the kubelet, so that an uncommitted manifest never starts after a power cut.
-pub fn boot() -> Result<()> {
+pub async fn boot() -> Result<()> {
     let _lock = lock()?;
-    load()?.restore_files(Setback::new(Outcome::Interrupted, "the node restarted in mid-change"))
+    let mut transaction = load()?;
+    let restored = transaction.restore_files(Setback::new(Outcome::Interrupted, "the node restarted in mid-change"));
+    if let Some(restart) = transaction.journal.open.as_ref().and_then(|change| change.kubelet.as_ref()) {
+        kubelet::reset(restart).await?;
+    }
+    restored
 }
 
 /// Undoes whatever was left open, then takes the order in the inbox.
@@ -60,19 +63,42 @@ pub async fn run() -> Result<()> {
     let Some(parcel) = newer(&transaction.journal)?.filter(|_| transaction.journal.open.is_none()) else {
         return Ok(());
     };
-    let ended = match Box::pin(begin(&parcel, &transaction.journal.committed)).await {
-        Ok((mut verifier, change, record)) => Box::pin(transaction.run(&mut verifier, change, record)).await,
-        Err(setback) => transaction.report(setback.report(parcel.order.attempt)),
+    let (order, committed) = (&parcel.order, transaction.journal.committed.clone());
+    let ended = if order.worker.is_some() {
+        Box::pin(carry_out(&mut transaction, order, worker::begin(order, &committed))).await
+    } else {
+        Box::pin(carry_out(&mut transaction, order, control_plane::begin(&parcel, &committed))).await
     };
     // The parcel may hold secrets. A courier that is still waiting writes its own again.
     let _ = RealDisk.remove(&layout::inbox());
     ended
 }
 
+async fn carry_out(
+    transaction: &mut Transaction<'_, RealDisk>,
+    order: &Order,
+    begin: impl Future<Output = Result<(impl Machine, Change, Record), Setback>>,
+) -> Result<()> {
+    let ready = Box::pin(begin).await.and_then(|(machine, change, record)| {
+        for folder in change.files.iter().filter_map(|file| file.path.parent()).filter(|folder| !folder.exists()) {
+            host::lasting_folder(folder)?;
+        }
+        keep(&change)?;
+        Ok((machine, change, record))
+    });
+    match ready {
+        Ok((mut machine, change, record)) => transaction.run(&mut machine, change, record).await,
+        Err(setback) => transaction.report(setback.report(order.attempt)),
+    }
+}
+
 async fn undo(transaction: &mut Transaction<'_, RealDisk>, cause: Setback) -> Result<()> {
     // The files first: finding the node's parts needs manifests that can be read.
     let restored = transaction.restore_files(cause.clone());
     let Some(Change { order, files, .. }) = transaction.journal.open.clone() else { return Ok(()) };
+    if order.worker.is_some() {
+        return Box::pin(transaction.undo(&mut Watch::default(), cause)).await;
+    }
     match restored.and_then(|()| Node::find(&order)) {
         Ok(node) => Box::pin(transaction.undo(&mut Verifier::new(node, &order, &files), cause)).await,
         Err(error) => transaction.report_unhealthy(&format!("{error:#}")),
@@ -88,84 +114,10 @@ fn fresh_order() -> Result<Option<Parcel>> {
     Ok(Some(Parcel::open(&fs::read(layout::inbox())?)?))
 }
 
-/// Everything that comes before the first write.
-async fn begin(parcel: &Parcel, committed: &Record) -> Result<(Verifier, Change, Record), Setback> {
-    let order = &parcel.order;
-    let node = Node::find(order)?;
-    let prepared = prepare(&node, parcel, committed).await?;
-    let restarts = prepared.restarts();
-    // After a claim was given up, nobody knows what an undo will restart.
-    if order.task == Task::Apply && !restarts.is_subset(&order.restarts) {
-        let message = format!("{} would restart, which the rehearsal did not show", list(&restarts - &order.restarts));
-        return Err(Setback::new(Outcome::Deferred, message));
-    }
-    let healthy_before = node.healthy().await?;
-    let spares_etcd = !restarts.contains(&Component::Etcd) || !healthy_before.contains(&Component::Etcd);
-    let is_plain_change = order.task == Task::Apply && !restarts.is_empty() && restarts.is_subset(&healthy_before);
-    if node.etcd.is_some() && (is_plain_change || !spares_etcd) {
-        gate(order, &prepared)?;
-    }
-    // The node could not confirm that such a component has the configuration. A repair may bring it back, though.
-    let mut named = order
-        .settings
-        .control_plane
-        .keys()
-        .filter(|_| order.task == Task::Apply && restarts.is_subset(&healthy_before));
-    if let Some(down) = named.find(|component| !healthy_before.contains(component)) {
-        return Err(Setback::new(
-            Outcome::Deferred,
-            format!("{down} is not healthy, and this change would not mend it"),
-        ));
-    }
-    let old_pods = node.pod_uids().await?;
-    let mut verifier = Verifier::new(node, order, &prepared.files);
-    if let Err(error) = verifier.take_baseline(order, &prepared).await
-        && is_plain_change
-    {
-        return Err(Setback::new(Outcome::Deferred, format!("the change could not be verified: {error:#}")));
-    }
-    if !spares_etcd {
-        ready_etcd(verifier.node(), order).await?;
-    }
-    let change = Change { order: order.clone(), files: prepared.files, healthy_before, old_pods, undo: None };
-    for folder in change.files.iter().filter_map(|file| file.path.parent()).filter(|folder| !folder.exists()) {
-        host::lasting_folder(folder)?;
-    }
-    keep(&change)?;
-    Ok((verifier, change, prepared.record))
-}
-
-/// The controller's view of etcd is from before the drain.
-fn gate(order: &Order, prepared: &Prepared) -> Result<(), Setback> {
-    let objection = match &prepared.etcd {
-        Some(cluster) => etcd_objection(&cluster.view, cluster.own, order.task),
-        None => Some("the local etcd member does not answer".into()),
-    };
-    objection.map_or(Ok(()), |why| Err(Setback::new(Outcome::Deferred, why)))
-}
-
-async fn ready_etcd(node: &Node, order: &Order) -> Result<(), Setback> {
-    let Some(etcd) = &node.etcd else { return Ok(()) };
-    let folder = Path::new(layout::STATE).join("snapshots");
-    let snapshot = async {
-        preflight::has_room_for_snapshot(etcd.cluster().await?.database_bytes)?;
-        host::private_folder(&folder)?;
-        etcd.snapshot(&folder.join(format!("etcd-{}.db", order.attempt))).await.context("cannot take an etcd snapshot")
-    };
-    let steps = [snapshot.await, etcd.hand_over().await.context("cannot hand over etcd's leadership")];
-    host::prune(&folder, SNAPSHOTS_KEPT);
-    match steps.into_iter().find_map(Result::err) {
-        Some(error) if order.task == Task::Undo => tracing::warn!("{error:#}"),
-        Some(error) => return Err(Setback::new(Outcome::Interrupted, format!("{error:#}"))),
-        None => {}
-    }
-    Ok(())
-}
-
-/// A copy of the old and new manifests, for people. Other files may hold keys or secrets.
+/// A copy of the old and new manifests and kubelet files, for people. Other files may hold keys or secrets.
 fn keep(change: &Change) -> Result<()> {
     let mut change = change.clone();
-    change.files.retain(|file| file.kind == FileKind::Manifest);
+    change.files.retain(|file| matches!(file.kind, FileKind::Manifest | FileKind::Kubelet));
     if !change.files.is_empty() {
         let folder = Path::new(layout::STATE).join("history");
         host::private_folder(&folder)?;

@@ -8,8 +8,8 @@ use kubeturn_api::{Outcome, Report, Task};
 use crate::delivery::parcel::Parcel;
 use crate::host::node::Node;
 use crate::prepare::prepare;
-use crate::transaction::{Disk, Journal, RealDisk, Setback};
-use crate::{certificates, layout, rehearsal};
+use crate::transaction::{Disk, Journal, RealDisk, Record, Setback};
+use crate::{certificates, layout, rehearsal, worker};
 
 pub async fn errand() -> Result<()> {
     let parcel = Parcel::open(&std::fs::read(layout::errand_order())?)?;
@@ -24,17 +24,25 @@ pub async fn errand() -> Result<()> {
 
 async fn answer(parcel: &Parcel) -> Result<Report, Setback> {
     let order = &parcel.order;
-    let node = Node::find(order)?;
     let mut report = Report::new(order.attempt, Outcome::Succeeded, "");
+    if order.worker.is_some() {
+        return worker::prepare(order, &committed()?).await.map(|_| report);
+    }
+    let node = Node::find(order)?;
     if order.task == Task::Rehearse {
-        let journal = Journal::load(&RealDisk, Path::new(layout::STATE))?;
-        if journal.open.is_some() && !journal.restore_failed() {
-            return Err(Setback::new(Outcome::Deferred, "an earlier change is still running"));
-        }
-        let prepared = prepare(&node, parcel, &journal.committed).await?;
+        let prepared = prepare(&node, parcel, &committed()?).await?;
         rehearsal::rehearse(&node, order, &prepared).await?;
         report.restarts = prepared.restarts();
+        report.disturbs_pods = prepared.disturbs_pods();
     }
     report.etcd = node.etcd_cluster().await.map(|cluster| cluster.view);
     Ok(report)
+}
+
+fn committed() -> Result<Record, Setback> {
+    let journal = Journal::load(&RealDisk, Path::new(layout::STATE))?;
+    if journal.open.is_some() && !journal.restore_failed() {
+        return Err(Setback::new(Outcome::Deferred, "an earlier change is still running"));
+    }
+    Ok(journal.committed)
 }

@@ -7,10 +7,12 @@
 mod certificates;
 pub mod commands;
 mod content;
+mod control_plane;
 mod delivery;
 mod errand;
 mod host;
 pub mod joining;
+pub mod kubelet;
 mod layout;
 mod preflight;
 mod prepare;
@@ -18,6 +20,7 @@ mod rehearsal;
 mod render;
 pub mod transaction;
 mod verify;
+mod worker;
 
 pub use content::Content;
 pub use delivery::courier::courier;

@@ -15,7 +15,12 @@ const LEAST_FREE_BYTES: u64 = 16 << 20;
 /// etcd preallocates its log in files of 64 MB, and writes snapshots of its own.
 const ETCD_HEADROOM: u64 = 512 << 20;
 
-pub async fn host() -> Result<(), Setback> {
+pub async fn control_plane() -> Result<(), Setback> {
+    any_host().await?;
+    Ok(is_supported()?)
+}
+
+pub async fn any_host() -> Result<(), Setback> {
     // A dry run, such as another agent's, changes nothing.
     if host::processes("kubeadm").iter().any(|words| !words.iter().any(|word| word == "--dry-run")) {
         return Err(Setback::new(Outcome::Deferred, "kubeadm is running, perhaps for an upgrade"));
@@ -23,7 +28,7 @@ pub async fn host() -> Result<(), Setback> {
     if !host::is_active("kubelet.service").await {
         return Err(Setback::new(Outcome::Deferred, "kubelet.service is not running"));
     }
-    Ok(is_supported()?)
+    Ok(has_room(Path::new(layout::STATE), 0)?)
 }
 
 fn is_supported() -> Result<()> {
@@ -43,10 +48,7 @@ fn is_supported() -> Result<()> {
             layout::MANIFESTS
         );
     }
-    for folder in [layout::MANIFESTS, layout::STATE] {
-        has_room(Path::new(folder), 0)?;
-    }
-    Ok(())
+    has_room(Path::new(layout::MANIFESTS), 0)
 }
 
 pub fn has_room(folder: &Path, bytes: u64) -> Result<()> {

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::FLAG_PATTERN;
 use crate::{
-    AcceptedRisk, Arg, CertificatesSpec, ClusterConfigStatus, Component, ComponentSpec, EnvVar, File, Patch,
-    RolloutSpec, ServingCertificate, is_default,
+    AcceptedRisk, Arg, CertificatesSpec, ClusterConfigStatus, Component, ComponentSpec, EnvVar, File, KubeletSpec,
+    Override, Patch, RolloutSpec, ServingCertificate, is_default,
 };
 
 /// What should differ from the cluster as it was found.
@@ -39,6 +39,13 @@ pub struct ClusterConfigSpec {
     /// Changes to etcd.
     #[serde(default, skip_serializing_if = "is_default")]
     pub etcd: Etcd,
+    /// Changes to the kubelet of every Linux node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kubelet: KubeletSpec,
+    /// Values for the nodes that a selector matches. Later entries win.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 50))]
+    pub overrides: Vec<Override>,
     /// When to renew kubeadm's certificates. Editing this never starts a rollout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub certificates: CertificatesSpec,
@@ -52,12 +59,15 @@ pub struct ClusterConfigSpec {
 }
 
 impl ClusterConfigSpec {
-    /// One component's section, in the shape that all four share.
+    /// One component's section, in the shape that all share.
     pub fn component(&self, component: Component) -> ComponentSpec {
         match component {
             Component::ApiServer => self.api_server.component.clone(),
             Component::ControllerManager => self.controller_manager.clone(),
             Component::Scheduler => self.scheduler.clone(),
+            Component::Kubelet => {
+                ComponentSpec { extra_args: self.kubelet.extra_args.clone(), ..ComponentSpec::default() }
+            }
             Component::Etcd => {
                 let LocalEtcd { extra_args, remove_args, extra_envs, files, patches, .. } = self.etcd.local.clone();
                 ComponentSpec { extra_args, remove_args, extra_envs, files, patches, extra_volumes: Vec::new() }

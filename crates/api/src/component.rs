@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{File, is_default};
 
-/// A static pod of the control plane. Each depends only on those before it.
+/// A static pod of the control plane, or the kubelet. Each static pod depends only on those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Component {
     #[serde(rename = "etcd")]
@@ -16,9 +16,12 @@ pub enum Component {
     ControllerManager,
     #[serde(rename = "kube-scheduler")]
     Scheduler,
+    #[serde(rename = "kubelet")]
+    Kubelet,
 }
 
 impl Component {
+    /// The static pods.
     pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
     /// The name of its pod, container, program and manifest.
@@ -28,6 +31,7 @@ impl Component {
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
+            Self::Kubelet => "kubelet",
         }
     }
 
@@ -38,6 +42,7 @@ impl Component {
             Self::ApiServer => "apiServer",
             Self::ControllerManager => "controllerManager",
             Self::Scheduler => "scheduler",
+            Self::Kubelet => "kubelet",
         }
     }
 }

@@ -9,10 +9,12 @@ mod component;
 mod duration;
 mod file;
 mod guard;
+mod kubelet;
 pub mod locked;
 pub mod names;
 mod node_state;
 mod order;
+mod overrides;
 mod report;
 mod rollout;
 mod schema;
@@ -29,10 +31,12 @@ pub use component::{
 pub use duration::Duration;
 pub use file::{File, FrozenFile, KeyRef};
 pub use guard::{AcceptedRisk, Guard};
+pub use kubelet::{Confirmed, KubeletSpec, PublishedField};
 pub use node_state::{NodePhase, NodeState, NodeStateSpec, NodeStateStatus};
 pub use order::{KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
+pub use overrides::{FrozenOverride, NodeSelector, Operator, Override, Requirement};
 pub use report::{EtcdMember, EtcdView, MESSAGE_LIMIT, Outcome, Report, one_line};
-pub use rollout::{ControlPlaneRollout, DrainMode, DrainSpec, OnFailure, RolloutSpec};
+pub use rollout::{ControlPlaneRollout, DrainMode, DrainSpec, OnFailure, RolloutSpec, WorkerRollout};
 pub use schema::crds;
 pub use status::{ClusterConfigStatus, CurrentStep, HistoryEntry, NodeCounts};
 

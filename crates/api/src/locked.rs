@@ -1,6 +1,6 @@
 //! What cannot change on a running cluster. The schema rules and the checks on the node both read these tables.
 
-use crate::Component::{self, ApiServer, ControllerManager, Etcd};
+use crate::Component::{self, ApiServer, ControllerManager, Etcd, Kubelet};
 
 /// Flags that cannot change for one reason.
 #[derive(Debug)]
@@ -73,7 +73,56 @@ pub const FLAGS: &[LockedFlags] = &[
         reason: "etcd would ignore every other flag, its identity and data folder too",
         instead: "Set each option in extraArgs",
     },
+    LockedFlags {
+        component: Kubelet,
+        flags: &["pod-manifest-path", "manifest-url"],
+        reason: "kubeadm and kubeturn keep the control plane in /etc/kubernetes/manifests",
+        instead: "Put other static pods in that folder",
+    },
+    LockedFlags {
+        component: Kubelet,
+        flags: &["cgroup-driver", "cgroup-root", "cgroups-per-qos"],
+        reason: "the container runtime must agree, and running pods stay in the cgroups that they have",
+        instead: REPLACE_MEMBER,
+    },
+    LockedFlags {
+        component: Kubelet,
+        flags: &["container-runtime-endpoint", "image-service-endpoint", "root-dir", "cert-dir"],
+        reason: "the kubelet would lose its running pods, their volumes or its certificates",
+        instead: REPLACE_MEMBER,
+    },
+    LockedFlags {
+        component: Kubelet,
+        flags: &["kubeconfig", "bootstrap-kubeconfig", "hostname-override", "provider-id"],
+        reason: "it is part of the identity by which the cluster knows the node",
+        instead: REPLACE_MEMBER,
+    },
+    LockedFlags {
+        component: Kubelet,
+        flags: &["config", "config-dir", "runonce"],
+        reason: "the kubelet would no longer read kubeturn's settings or run its Jobs",
+        instead: "Set fields in kubelet.config",
+    },
 ];
+
+/// The `KubeletConfiguration` fields that are locked, each with its flag in [`FLAGS`].
+pub const KUBELET_FIELDS: &[(&str, &str)] = &[
+    ("staticPodPath", "pod-manifest-path"),
+    ("staticPodURL", "manifest-url"),
+    ("cgroupDriver", "cgroup-driver"),
+    ("cgroupRoot", "cgroup-root"),
+    ("cgroupsPerQOS", "cgroups-per-qos"),
+    ("containerRuntimeEndpoint", "container-runtime-endpoint"),
+    ("imageServiceEndpoint", "image-service-endpoint"),
+    ("providerID", "provider-id"),
+    ("runOnce", "runonce"),
+];
+
+/// The sentence that refuses a flag, if it is locked.
+pub fn refusal_of(component: Component, flag: &str) -> Option<String> {
+    let locked = FLAGS.iter().find(|locked| locked.component == component && locked.flags.contains(&flag))?;
+    Some(refusal(locked.reason, locked.instead))
+}
 
 /// Volumes that hold the PKI or etcd's data.
 pub const VOLUMES: &[(Component, &str)] =

@@ -4,7 +4,10 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{AcceptedRisk, Component, ComponentSpec, FrozenFile, NameChanges, ServingCertificate, is_default};
+use crate::{
+    AcceptedRisk, Component, ComponentSpec, FrozenFile, FrozenOverride, KubeletSpec, NameChanges, PublishedField,
+    ServingCertificate, is_default,
+};
 
 /// An agent refuses an order in any other format.
 pub const ORDER_FORMAT: u32 = 1;
@@ -21,11 +24,18 @@ pub struct Settings {
     pub files: BTreeMap<Component, BTreeMap<String, FrozenFile>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub certificate_names: BTreeMap<ServingCertificate, NameChanges>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kubelet: KubeletSpec,
+    /// In order. An order has none: those that match its node are merged into the rest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overrides: Vec<FrozenOverride>,
 }
 
 impl Settings {
     pub fn concerns(&self, component: Component) -> bool {
         self.control_plane.contains_key(&component)
+            || (component == Component::Kubelet && !self.kubelet.is_empty())
+            || self.overrides.iter().any(|entry| entry.settings.concerns(component))
             || self.files.contains_key(&component)
             || self.certificate_names.keys().any(|certificate| certificate.component() == component)
     }
@@ -54,6 +64,15 @@ pub struct Order {
     /// An agent Job without its order. The API must still admit it after the change.
     #[serde(default)]
     pub agent_job: Value,
+    /// For a node with no control plane: the name under which it is to confirm `settings`, which are only the kubelet's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worker: Option<String>,
+    /// The node has not been drained, so it must answer `NeedsDrain` to a change that would disturb its pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spare_pods: bool,
+    /// What the node's `config.yaml` may have absorbed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub published: Vec<PublishedField>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,13 +3,14 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificate, Component, is_default};
+use crate::{Certificate, Component, Confirmed, is_default};
 
 /// The most characters in a message from a node.
 pub const MESSAGE_LIMIT: usize = 2000;
 
 /// An agent's answer to one order. The controller treats it as untrusted input.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Report {
     /// The order that this answers.
     pub attempt: u64,
@@ -21,8 +22,14 @@ pub struct Report {
     pub message: String,
     /// The components that restarted, or that would.
     #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(with = "Vec<Component>", length(max = 4))]
+    #[schemars(with = "Vec<Component>", length(max = 5))]
     pub restarts: BTreeSet<Component>,
+    /// The change would disturb the pods on the node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disturbs_pods: bool,
+    /// What the node ran when the order ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub confirmed: Option<Confirmed>,
     /// etcd as the node saw it; absent if etcd is external or did not answer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub etcd: Option<EtcdView>,
@@ -39,6 +46,8 @@ impl Report {
             outcome,
             message: one_line(message),
             restarts: BTreeSet::new(),
+            disturbs_pods: false,
+            confirmed: None,
             etcd: None,
             certificates: Vec::new(),
         }
@@ -50,12 +59,13 @@ impl Report {
 pub enum Outcome {
     Working,
     Succeeded,
-    // These five wrote nothing. Only `Deferred` is tried again unasked.
+    // These six wrote nothing. Only the last two are tried again unasked.
     Refused,
     RehearsalFailed,
     RehearsalInconclusive,
     HostUnfit,
     Deferred,
+    NeedsDrain,
     // Undone for a cause outside the change, such as a power cut.
     Interrupted,
     // Undone because the change failed.

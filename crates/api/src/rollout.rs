@@ -1,9 +1,10 @@
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Duration, is_default};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutSpec {
     /// A node that fails always restores itself. `RollBack`, the default, also puts the other nodes back; `Halt` leaves them.
@@ -18,6 +19,9 @@ pub struct RolloutSpec {
     /// How control-plane nodes are prepared.
     #[serde(default, skip_serializing_if = "is_default")]
     pub control_plane: ControlPlaneRollout,
+    /// How workers are prepared, and how many are changed at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workers: WorkerRollout,
     /// What a drain may evict, and for how long it tries.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drain: DrainSpec,
@@ -36,6 +40,19 @@ pub struct ControlPlaneRollout {
     /// that disturbs other pods, which a static pod's does not. `Never` only cordons.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drain: DrainMode,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerRollout {
+    /// `WhenNeeded`, the default, drains a worker only for a change that disturbs its pods. `Always` drains before
+    /// every restart of the kubelet. `Never` neither cordons nor drains.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drain: Option<DrainMode>,
+    /// How many workers may be in mid-change or down at once: a number, or a percentage that is rounded down to no
+    /// less than one. The default is 10%.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_unavailable: Option<IntOrString>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -22,10 +22,13 @@ pub fn crds() -> [Value; 2] {
         // A file that ends in a bare `spec:` is an empty spec.
         root["properties"]["spec"]["default"] = json!({});
         root["required"] = json!([]);
-        for component in Component::ALL {
-            let section = format!("/properties/spec/properties/{}", component.section().replace('.', "/properties/"));
-            if let Some(section) = root.pointer_mut(&section) {
+        for component in Component::ALL.into_iter().chain([Component::Kubelet]) {
+            let section = format!("properties/{}", component.section().replace('.', "/properties/"));
+            if let Some(section) = root.pointer_mut(&format!("/properties/spec/{section}")) {
                 lock(section, component);
+            }
+            if let Some(section) = root.pointer_mut(&format!("/properties/spec/properties/overrides/items/{section}")) {
+                lock_override(section, component);
             }
         }
     }
@@ -48,6 +51,16 @@ fn lock(section: &mut Value, component: Component) {
     for (_, volume) in locked::VOLUMES.iter().filter(|(owner, _)| *owner == component) {
         let why = locked::refusal(locked::VOLUME_REASON, locked::VOLUME_INSTEAD);
         add_rule(section, "/properties/extraVolumes/items", refuse("self.name", &format!("^{volume}$"), &why));
+    }
+}
+
+/// Patterns in every override would exceed the API's budget for rules, so other spellings are left to the guards.
+fn lock_override(section: &mut Value, component: Component) {
+    for locked in locked::FLAGS.iter().filter(|locked| locked.component == component) {
+        let why = locked::refusal(locked.reason, locked.instead);
+        let rule = format!("!(self.name in ['{}'])", locked.flags.join("', '"));
+        let rule = json!({"rule": rule, "messageExpression": format!("self.name + ' {why}'")});
+        add_rule(section, "/properties/extraArgs/items", rule);
     }
 }
 

@@ -20,7 +20,7 @@ pub struct ClusterConfigStatus {
     /// The last revision that reached every node. A rollback returns to it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub applied_revision: Option<String>,
-    /// Control-plane nodes.
+    /// Control-plane nodes and Linux workers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub nodes: Option<NodeCounts>,
     /// The node and step in hand.

@@ -13,15 +13,19 @@ use crate::nodes::{MIRROR, ready_since};
 /// Enough to find one Ready node, without reading thousands.
 const NODE_SAMPLE: u32 = 50;
 
-/// Tries each eviction as a dry run, which is how a budget shows before anything is cordoned.
 pub(crate) async fn survey(client: &Client, node: &str) -> Result<Survey, Error> {
+    Ok(Survey { pods: pods(client, node).await?, has_room: has_room(client, node).await? })
+}
+
+/// Tries each eviction as a dry run, which is how a budget shows before anything is cordoned.
+pub(crate) async fn pods(client: &Client, node: &str) -> Result<Vec<drain::Pod>, Error> {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
     let listed = Api::<Pod>::all(client.clone()).list(&on_node).await.action(format!("list the pods on {node}"))?;
     let mut pods: Vec<_> = listed.iter().map(|pod| describe(pod, client.default_namespace())).collect();
     for pod in pods.iter_mut().filter(|pod| pod.must_leave() && pod.life == Life::Running) {
         pod.refusal = evict(client, pod, true).await?;
     }
-    Ok(Survey { pods, has_room: has_room(client, node).await? })
+    Ok(pods)
 }
 
 async fn has_room(client: &Client, node: &str) -> Result<bool, Error> {

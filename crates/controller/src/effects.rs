@@ -1,6 +1,7 @@
 //! Performs what the core decided.
 
-use k8s_openapi::api::core::v1::Node;
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use kubeturn_api::names;
@@ -9,7 +10,7 @@ use kubeturn_core::yaml;
 use serde_json::{Value, json};
 
 use crate::error::Action;
-use crate::observe::{CLUSTER_CONFIGURATION, KUBEADM_CONFIG, Observed, cluster_configuration};
+use crate::observe::{KUBEADM_CONFIG, KUBELET_CONFIG, Observed, stored_text};
 use crate::{Controller, Error, drain, files, jobs, ledger};
 
 impl Controller {
@@ -30,10 +31,10 @@ impl Controller {
             }
             Effect::Cordon { node, attempt } => {
                 let annotations = json!({names::CORDONED_FOR: attempt.to_string()});
-                self.patch_node(seen.node(node), annotations, json!({"unschedulable": true})).await?;
+                self.patch_node(seen.any_node(node), annotations, json!({"unschedulable": true})).await?;
             }
             Effect::Release { node, attempt } => {
-                let node = seen.node(node);
+                let node = seen.any_node(node);
                 let annotations = json!({names::CORDONED_FOR: null, names::RELEASED: attempt.to_string()});
                 let is_ours = node.is_some_and(|node| node.cordoned_for.is_some());
                 self.patch_node(node, annotations, if is_ours { json!({"unschedulable": null}) } else { json!({}) })
@@ -58,16 +59,36 @@ impl Controller {
             }
             Effect::DeleteJob(name) => jobs::delete(client, name).await?,
             Effect::Publish { config, attempt } => {
-                let mut object = observed.kubeadm.clone().unwrap_or_default();
-                let text = yaml::rewrite(cluster_configuration(&object).map_or("", String::as_str), config)?;
-                object.data.get_or_insert_default().insert(CLUSTER_CONFIGURATION.into(), text);
-                object.annotations_mut().insert(names::PUBLISHED.into(), attempt.to_string());
-                let written =
-                    ledger::config_maps(client).replace(KUBEADM_CONFIG, &PostParams::default(), &object).await;
-                written.action("update kubeadm-config")?;
+                self.publish(KUBEADM_CONFIG, observed.kubeadm.as_ref(), config, *attempt).await?;
+            }
+            Effect::PublishKubelet { config, attempt } => {
+                self.publish(KUBELET_CONFIG, observed.kubelet.as_ref(), config, *attempt).await?;
+            }
+            Effect::Several(effects) => {
+                // A conflict only means that one node's watch was behind, and must not keep status from being written.
+                let perform = async |effect| match Box::pin(self.perform(effect, observed)).await {
+                    Err(error) if error.is_conflict() => Ok(()),
+                    result => result,
+                };
+                side_by_side(effects.iter().map(perform)).await?;
             }
         }
         Ok(())
+    }
+
+    async fn publish(
+        &self,
+        place: [&str; 2],
+        read: Option<&ConfigMap>,
+        config: &Value,
+        attempt: u64,
+    ) -> Result<(), Error> {
+        let ([name, key], mut object) = (place, read.cloned().unwrap_or_default());
+        let text = yaml::rewrite(stored_text(&object, place).map_or("", String::as_str), config)?;
+        object.data.get_or_insert_default().insert(key.into(), text);
+        object.annotations_mut().insert(names::PUBLISHED.into(), attempt.to_string());
+        let api = ledger::config_maps(&self.connection.client());
+        api.replace(name, &PostParams::default(), &object).await.map(drop).action(format!("update {name}"))
     }
 
     async fn patch_node(&self, node: Option<&rollout::Node>, annotations: Value, spec: Value) -> Result<(), Error> {
@@ -78,4 +99,12 @@ impl Controller {
         let patched = nodes.patch(&node.name, &PatchParams::default(), &Patch::Merge(patch)).await;
         patched.map(drop).action(format!("cordon or uncordon {}", node.name))
     }
+}
+
+/// Finishes all of them, a few at a time, and returns the first error.
+pub(crate) async fn side_by_side(
+    requests: impl Iterator<Item = impl Future<Output = Result<(), Error>>>,
+) -> Result<(), Error> {
+    const AT_ONCE: usize = 8;
+    stream::iter(requests).buffer_unordered(AT_ONCE).fold(Ok(()), async |all, one| all.and(one)).await
 }

@@ -12,6 +12,8 @@ pub enum Error {
     KubeadmConfig(#[from] yaml::Error),
     #[error("cannot read this pod's service account: {0}")]
     NotInCluster(#[from] kube::config::InClusterError),
+    #[error("cannot list the workers or their records: {0}")]
+    NotListed(String),
     #[error("the API did not answer in time")]
     PassTimedOut,
 }

@@ -23,7 +23,7 @@ pub struct AgentTemplate {
 
 impl AgentTemplate {
     fn job(&self, order: &Order, namespace: &str, endpoints: &[String]) -> Value {
-        let labels = json!({
+        let mut labels = json!({
             "app.kubernetes.io/name": "kubeturn",
             "app.kubernetes.io/component": "agent",
             names::ATTEMPT: order.attempt.to_string(),
@@ -42,7 +42,12 @@ impl AgentTemplate {
         // The kubelet mounts it, so the agent needs no right to read Secrets. A revision with no files has none.
         let secret =
             json!({"secretName": crate::files::secret_name(&order.revision), "optional": true, "defaultMode": 0o400});
-        let files = json!({"name": "files", "secret": secret});
+        let mut files = json!({"name": "files", "secret": secret});
+        if order.worker.is_some() {
+            // A kubelet may read any Secret that one of its pods names.
+            files = json!({"name": "files", "emptyDir": {}});
+            labels[names::WORKER] = "true".into();
+        }
         let pod = json!({
             // With these it starts while the scheduler, the network plugin or DNS is broken.
             "nodeName": order.node,
@@ -79,7 +84,8 @@ impl AgentTemplate {
     ) -> Result<(), Error> {
         let endpoints: Vec<_> = order.peers.iter().chain(own_endpoint).cloned().collect();
         let mut job = self.job(order, client.default_namespace(), &endpoints);
-        let order = Order { agent_job: job.clone(), ..order.clone() };
+        let order =
+            Order { agent_job: if order.worker.is_some() { Value::Null } else { job.clone() }, ..order.clone() };
         job["spec"]["template"]["metadata"]["annotations"] = json!({names::ORDER: json!(order).to_string()});
 
         let action = format!("start the agent on {}", order.node);
@@ -93,28 +99,35 @@ pub(crate) async fn delete(client: &Client, name: &str) -> Result<(), Error> {
     jobs.delete(name, &DeleteParams::background()).await.action_unless(404, format!("delete the Job {name}"))
 }
 
+/// Those for control-plane nodes.
 pub(crate) async fn read(client: &Client) -> Result<Vec<rollout::Job>, Error> {
-    let ours = ListParams::default().labels(names::ATTEMPT);
+    let ours = ListParams::default().labels(&format!("{},!{}", names::ATTEMPT, names::WORKER));
     let jobs = Api::<Job>::default_namespaced(client.clone()).list(&ours).await.action("list the agent Jobs")?;
-    let mut described = Vec::new();
+    let mut all = Vec::new();
     for job in jobs {
-        let Some(attempt) = job.labels().get(names::ATTEMPT).and_then(|attempt| attempt.parse().ok()) else { continue };
-        let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let ended = conditions.any(|c| c.status == "True" && ["Complete", "Failed"].contains(&c.type_.as_str()));
-        let state = match (&job.metadata.deletion_timestamp, ended) {
-            (Some(_), _) => JobState::Deleting,
-            (None, true) => JobState::Ended,
-            (None, false) => JobState::Active,
-        };
-        let trouble = if state == JobState::Active { trouble(client, &job).await? } else { None };
-        described.push(rollout::Job { name: job.name_any(), attempt, state, trouble });
+        let Some(mut described) = describe(&job) else { continue };
+        if described.state == JobState::Active {
+            described.trouble = trouble(client, &job.uid().unwrap_or_default()).await?;
+        }
+        all.push(described);
     }
-    Ok(described)
+    Ok(all)
 }
 
-/// Kubernetes' own words for why a Job has no running pod.
-async fn trouble(client: &Client, job: &Job) -> Result<Option<String>, Error> {
-    let uid = job.uid().unwrap_or_default();
+pub(crate) fn describe(job: &Job) -> Option<rollout::Job> {
+    let attempt = job.labels().get(names::ATTEMPT)?.parse().ok()?;
+    let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let ended = conditions.any(|c| c.status == "True" && ["Complete", "Failed"].contains(&c.type_.as_str()));
+    let state = match (&job.metadata.deletion_timestamp, ended) {
+        (Some(_), _) => JobState::Deleting,
+        (None, true) => JobState::Ended,
+        (None, false) => JobState::Active,
+    };
+    Some(rollout::Job { name: job.name_any(), attempt, state, trouble: None })
+}
+
+/// Kubernetes' own words for why the Job with this UID has no running pod.
+pub(crate) async fn trouble(client: &Client, uid: &str) -> Result<Option<String>, Error> {
     let its_pods = ListParams::default().labels(&format!("batch.kubernetes.io/controller-uid={uid}"));
     let pods = Api::<Pod>::default_namespaced(client.clone()).list(&its_pods).await.action("list the agent pods")?;
     let Some(pod) = pods.iter().max_by_key(|pod| pod.creation_timestamp()) else {

@@ -1,7 +1,9 @@
 //! The controller: observe, ask the core, perform one effect, write status.
 //!
-//! Every pass reads the API afresh. Watches only say when to look, so a missed event costs time and nothing else.
+//! Every pass reads the ledger and the control plane afresh, so there a missed event costs time and nothing else.
+//! Workers come from watches.
 
+mod cache;
 mod connection;
 mod drain;
 mod effects;
@@ -9,10 +11,12 @@ mod error;
 mod files;
 mod jobs;
 mod ledger;
+mod node_states;
 mod nodes;
 mod observe;
 mod status;
 mod wake;
+mod workers;
 
 use std::time::Duration;
 
@@ -21,6 +25,7 @@ use kubeturn_core::rollout::{self, Effect, State};
 pub use connection::Connection;
 pub use error::Error;
 pub use jobs::AgentTemplate;
+use workers::Watches;
 
 /// A node is in hand, and evictions and API servers are not watched.
 const BUSY: Duration = Duration::from_secs(1);
@@ -29,6 +34,16 @@ const WAITING: Duration = Duration::from_secs(5);
 const AT_REST: Duration = Duration::from_secs(30);
 /// kube has no read timeout, and an API server can stop in the middle of an answer.
 const PASS_TIMEOUT: Duration = Duration::from_mins(1);
+/// Lets the watches catch up with what a pass did to workers, or the next would do it again.
+const CATCH_UP: Duration = Duration::from_millis(300);
+/// A pass looks at every worker, so passes are spaced out as the cluster grows, and each then handles more news.
+const REST_PER_WORKER: Duration = Duration::from_micros(200);
+
+/// When the next pass starts: after `rest`, and then on news or at the end of `patience`.
+struct Pause {
+    rest: Duration,
+    patience: Duration,
+}
 
 pub struct Controller {
     pub connection: Connection,
@@ -40,10 +55,14 @@ impl Controller {
     /// Runs until the process ends. It holds no state, so it can end at any moment.
     pub async fn run(&self) {
         let wake = wake::watch(&self.connection.client());
+        let watches = Watches::start(&self.connection.client(), &wake);
         loop {
-            let pass = tokio::time::timeout(PASS_TIMEOUT, Box::pin(self.pass())).await;
+            let pass = tokio::time::timeout(PASS_TIMEOUT, Box::pin(self.pass(&watches))).await;
             match pass.unwrap_or(Err(Error::PassTimedOut)) {
-                Ok(pause) => drop(tokio::time::timeout(pause, wake.notified()).await),
+                Ok(pause) => {
+                    tokio::time::sleep(pause.rest).await;
+                    let _ = tokio::time::timeout(pause.patience, wake.notified()).await;
+                }
                 Err(error) => {
                     tracing::warn!("{error}");
                     tokio::time::sleep(BUSY).await;
@@ -52,9 +71,8 @@ impl Controller {
         }
     }
 
-    /// Returns how long to wait for news.
-    async fn pass(&self) -> Result<Duration, Error> {
-        let observed = match Box::pin(self.observe()).await {
+    async fn pass(&self, watches: &Watches) -> Result<Pause, Error> {
+        let observed = match Box::pin(self.observe(watches)).await {
             Ok(observed) => observed,
             Err(error) => {
                 self.report_blindness(&error).await;
@@ -71,22 +89,34 @@ impl Controller {
             (Some(Effect::SaveLedger(saved)), Ok(())) => saved,
             _ => &seen.ledger,
         };
-        match performed {
+        let is_written = match performed {
             Ok(()) => self.write_status(&observed, ledger, &decision.progress).await?,
             // Someone else wrote first: the next pass decides again.
-            Err(error) if error.is_conflict() => return Ok(Duration::from_millis(100)),
+            Err(error) if error.is_conflict() => {
+                return Ok(Pause { rest: Duration::ZERO, patience: Duration::from_millis(100) });
+            }
             Err(error) => {
                 self.write_status(&observed, ledger, &rollout::Progress::working("Retrying", error.to_string()))
                     .await?;
                 return Err(error);
             }
-        }
-        Ok(match decision.effect {
-            Some(Effect::Evict(_) | Effect::DeleteJob(_)) => BUSY,
+        };
+        let spacing = REST_PER_WORKER * u32::try_from(seen.workers.nodes.len()).unwrap_or(0);
+        let rest = match decision.effect {
+            Some(Effect::Several(_)) => spacing.max(CATCH_UP),
+            _ if !is_written => CATCH_UP,
             Some(_) => Duration::ZERO,
+            None => spacing,
+        };
+        let patience = match decision.effect {
+            Some(Effect::Evict(_) | Effect::DeleteJob(_) | Effect::Several(_)) => BUSY,
+            Some(_) => Duration::ZERO,
+            None if !is_written => Duration::ZERO,
+            None if !seen.workers.surveys.is_empty() => BUSY,
             None if decision.progress.state == State::Reconciling && ledger.claim.is_some() => BUSY,
             None if decision.progress.state == State::Reconciling || ledger.claim.is_some() => WAITING,
             None => AT_REST,
-        })
+        };
+        Ok(Pause { rest, patience })
     }
 }

@@ -49,7 +49,7 @@ pub(crate) fn ready_since(node: &Node) -> Option<jiff::Timestamp> {
     Some(ready.last_transition_time.as_ref().map_or(jiff::Timestamp::UNIX_EPOCH, |time| time.0))
 }
 
-fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
+pub(crate) fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
     let name = node.name_any();
     let attempt = |key: &str| node.annotations().get(key).and_then(|value| value.parse().ok());
     let mirror = |component: Component| {
@@ -60,6 +60,7 @@ fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
     };
     let versioned = Component::ALL.into_iter().filter(|component| *component != Component::Etcd);
     let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+    let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
     rollout::Node {
         uid: node.uid().unwrap_or_default(),
         resource_version: node.resource_version().unwrap_or_default(),
@@ -73,6 +74,8 @@ fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
         healthy: Component::ALL.into_iter().filter(|component| mirror(*component).is_some_and(is_ready)).collect(),
         endpoint: mirror(Component::ApiServer).and_then(|pod| pod.annotations().get(ENDPOINT).cloned()),
         versions: versioned.filter_map(|component| version(mirror(component)?, component)).collect(),
+        labels: node.labels().clone(),
+        kubelet_version: info.map(|info| info.kubelet_version.clone()).unwrap_or_default(),
         name: name.clone(),
     }
 }

@@ -1,18 +1,21 @@
 //! Builds one pass's snapshot.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use kubeturn_api::{ClusterConfig, NodeState, names};
+use kubeturn_api::{ClusterConfig, NodeState, NodeStateStatus, names};
 use kubeturn_core::files::Sources;
-use kubeturn_core::kubeadm;
 use kubeturn_core::rollout::{Config, KubeadmConfig, Snapshot};
+use kubeturn_core::{kubeadm, yaml};
 
 use crate::error::Action;
+use crate::workers::Watches;
 use crate::{Controller, Error, drain, files, jobs, ledger, nodes};
 
-pub(crate) const KUBEADM_CONFIG: &str = "kubeadm-config";
-pub(crate) const CLUSTER_CONFIGURATION: &str = "ClusterConfiguration";
+/// kubeadm's ConfigMaps, each with the key that holds its YAML.
+pub(crate) const KUBEADM_CONFIG: [&str; 2] = ["kubeadm-config", "ClusterConfiguration"];
+pub(crate) const KUBELET_CONFIG: [&str; 2] = ["kubelet-config", "kubelet"];
 
 /// A snapshot, and the objects behind it that an effect or a status may write back.
 pub(crate) struct Observed {
@@ -20,8 +23,19 @@ pub(crate) struct Observed {
     pub config: Option<ClusterConfig>,
     pub ledger: Option<ConfigMap>,
     pub kubeadm: Option<ConfigMap>,
-    pub node_states: Vec<NodeState>,
+    pub kubelet: Option<ConfigMap>,
+    /// Those of the control plane.
+    pub node_states: BTreeMap<String, NodeStateStatus>,
     pub contents: files::Contents,
+}
+
+impl Observed {
+    pub fn node_state(&self, name: &str) -> Option<&NodeStateStatus> {
+        match self.snapshot.node(name) {
+            Some(_) => self.node_states.get(name),
+            None => self.snapshot.workers.states.get(name).map(|state| &**state),
+        }
+    }
 }
 
 impl Controller {
@@ -30,25 +44,39 @@ impl Controller {
         Ok(config.action("read the ClusterConfig")?.filter(|config| config.metadata.deletion_timestamp.is_none()))
     }
 
-    pub(crate) async fn observe(&self) -> Result<Observed, Error> {
+    pub(crate) async fn observe(&self, watches: &Watches) -> Result<Observed, Error> {
         let client = &self.connection.client();
         // First, so that nothing else is older. Anything newer makes the next write of the ledger fail.
         let (ledger, ledger_object) = ledger::read(client).await?;
         let claim = ledger.claim.as_ref();
-        let (config, kubeadm, nodes, jobs) = tokio::try_join!(
+        let read =
+            async |[name, _]: [&str; 2]| ledger::config_maps(client).get_opt(name).await.action(format!("read {name}"));
+        let (config, kubeadm, kubelet, nodes, jobs) = tokio::try_join!(
             self.read_config(),
-            async { ledger::config_maps(client).get_opt(KUBEADM_CONFIG).await.action("read kubeadm-config") },
+            read(KUBEADM_CONFIG),
+            read(KUBELET_CONFIG),
             nodes::read(&self.connection, claim.map(|claim| claim.node.as_str())),
             jobs::read(client),
         )?;
         // After the Jobs, so that one which has ended is seen with its report.
-        let node_states = Api::<NodeState>::all(client.clone()).list(&ListParams::default()).await;
-        let node_states = node_states.action("list the NodeStates")?.items;
+        let api = Api::<NodeState>::all(client.clone());
+        let names: BTreeSet<_> = nodes.iter().map(|node| &node.name).chain(claim.map(|claim| &claim.node)).collect();
+        let states = futures::future::try_join_all(names.into_iter().map(|name| api.get_opt(name))).await;
+        let states = states.action("read the NodeStates")?.into_iter().flatten();
+        let node_states: BTreeMap<_, _> =
+            states.map(|state| (state.name_any(), state.status.unwrap_or_default())).collect();
+        let mut workers = watches.read(client, &ledger, &nodes).await?;
+        workers.config = kubelet.as_ref().and_then(|object| {
+            Some(KubeadmConfig {
+                config: yaml::parse(stored_text(object, KUBELET_CONFIG)?).ok()?,
+                published: published(object),
+            })
+        });
         let survey = match claim.filter(|claim| claim.needs_survey()) {
             Some(claim) => Some(drain::survey(client, &claim.node).await?),
             None => None,
         };
-        let report = |state: &NodeState| Some((state.name_any(), state.status.as_ref()?.report.clone()?));
+        let report = |(name, state): (&String, &NodeStateStatus)| Some((name.clone(), state.report.clone()?));
         let stored = describe_kubeadm(kubeadm.as_ref());
         let pki = kubeadm::pki(stored.as_ref().map_or(&serde_json::Value::Null, |stored| &stored.config));
         let (found, contents) = files::read(client, config.as_ref().map(|config| &config.spec)).await?;
@@ -68,19 +96,24 @@ impl Controller {
             jobs,
             survey,
             own_node: self.own_node.clone(),
+            workers,
         };
-        Ok(Observed { snapshot, config, ledger: ledger_object, kubeadm, node_states, contents })
+        Ok(Observed { snapshot, config, ledger: ledger_object, kubeadm, kubelet, node_states, contents })
     }
 }
 
-pub(crate) fn cluster_configuration(object: &ConfigMap) -> Option<&String> {
-    object.data.as_ref()?.get(CLUSTER_CONFIGURATION)
+pub(crate) fn stored_text<'a>(object: &'a ConfigMap, [_, key]: [&str; 2]) -> Option<&'a String> {
+    object.data.as_ref()?.get(key)
+}
+
+fn published(object: &ConfigMap) -> u64 {
+    object.annotations().get(names::PUBLISHED).and_then(|attempt| attempt.parse().ok()).unwrap_or(0)
 }
 
 fn describe_kubeadm(object: Option<&ConfigMap>) -> Result<KubeadmConfig, String> {
     let object = object.ok_or("it does not exist, so kubeadm did not make this cluster")?;
     Ok(KubeadmConfig {
-        config: kubeadm::parse(cluster_configuration(object).ok_or("it has no ClusterConfiguration")?)?,
-        published: object.annotations().get(names::PUBLISHED).and_then(|attempt| attempt.parse().ok()).unwrap_or(0),
+        config: kubeadm::parse(stored_text(object, KUBEADM_CONFIG).ok_or("it has no ClusterConfiguration")?)?,
+        published: published(object),
     })
 }

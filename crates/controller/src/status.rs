@@ -1,13 +1,12 @@
 //! Writes status and Events. Nothing is written that has not changed.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::api::PostParams;
 use kube::runtime::events::{Event, EventType, Recorder};
-use kube::{Api, Resource, ResourceExt};
-use kubeturn_api::{ClusterConfig, ClusterConfigStatus, NodeState, NodeStateSpec, NodeStateStatus, names};
-use kubeturn_core::rollout::{Ledger, Progress};
+use kube::{Api, Resource};
+use kubeturn_api::{ClusterConfig, ClusterConfigStatus, names};
+use kubeturn_core::rollout::{Ledger, Progress, State};
 use kubeturn_core::status;
-use serde_json::json;
 
 use crate::error::Action;
 use crate::observe::Observed;
@@ -17,15 +16,17 @@ use crate::{Controller, Error};
 const NOTE_LIMIT: usize = 1024;
 
 impl Controller {
+    /// Returns whether all of it is written.
     pub(crate) async fn write_status(
         &self,
         observed: &Observed,
         ledger: &Ledger,
         progress: &Progress,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         // First, so that whoever waits for Ready finds them current.
         let node_states = self.write_node_states(observed, ledger, progress).await;
-        if let Some(config) = &observed.config {
+        let must_wait = progress.state == State::Ready && matches!(node_states, Ok(false));
+        if let Some(config) = observed.config.as_ref().filter(|_| !must_wait) {
             let previous = config.status.as_ref().map_or(&[][..], |status| &status.conditions);
             let generation = config.metadata.generation.unwrap_or(0);
             let status = status::cluster(&observed.snapshot, ledger, progress, generation, previous);
@@ -41,6 +42,7 @@ impl Controller {
             Error::Api { source, .. } if matches!(crate::error::code(source), Some(403 | 404)) => {
                 Progress::working("Retrying", error.to_string())
             }
+            Error::NotListed(_) => Progress::working("Retrying", error.to_string()),
             _ => return,
         };
         let Ok(Some(config)) = self.read_config().await else { return };
@@ -90,40 +92,5 @@ impl Controller {
         if let Err(error) = recorder.publish(&event, &config.object_ref(&())).await {
             tracing::warn!("cannot record an Event: {error}");
         }
-    }
-
-    /// Agents may not create their record, so it has to exist before their Job does.
-    pub(crate) async fn ensure_node_state(&self, node: &str, observed: &Observed) -> Result<(), Error> {
-        if observed.node_states.iter().any(|state| state.name_any() == node) {
-            return Ok(());
-        }
-        let api = Api::<NodeState>::all(self.connection.client());
-        let created = api.create(&PostParams::default(), &NodeState::new(node, NodeStateSpec {})).await;
-        created.action_unless(409, format!("create the NodeState {node}"))
-    }
-
-    async fn write_node_states(&self, observed: &Observed, ledger: &Ledger, progress: &Progress) -> Result<(), Error> {
-        let api = Api::<NodeState>::all(self.connection.client());
-        let seen = &observed.snapshot;
-        for node in &seen.nodes {
-            let existing = observed.node_states.iter().find(|state| state.name_any() == node.name);
-            let old =
-                existing.and_then(|state| state.status.clone()).map(|old| NodeStateStatus { report: None, ..old });
-            let new = status::node(node, ledger, progress);
-            if old.as_ref() != Some(&new) {
-                self.ensure_node_state(&node.name, observed).await?;
-                let patch = json!({"status": {"phase": new.phase, "revision": new.revision, "message": new.message, "certificates": new.certificates}});
-                let patched = api.patch_status(&node.name, &PatchParams::default(), &Patch::Merge(patch)).await;
-                patched.action(format!("write the NodeState {}", node.name))?;
-            }
-        }
-        let is_claimed = |name: &String| ledger.claim.as_ref().is_some_and(|claim| claim.node == *name);
-        let names = observed.node_states.iter().map(ResourceExt::name_any);
-        for name in names.filter(|name| seen.node(name).is_none() && !is_claimed(name)) {
-            api.delete(&name, &DeleteParams::default())
-                .await
-                .action_unless(404, format!("delete the NodeState {name}"))?;
-        }
-        Ok(())
     }
 }

@@ -9,19 +9,18 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Secret};
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
-use kubeturn_api::{ClusterConfig, NodeState, names};
+use kubeturn_api::{ClusterConfig, names};
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
 use crate::nodes::{CONTROL_PLANE_NODES, STATIC_PODS};
 
 /// Short, so that a watch on an API server that has lost power is replaced soon.
-const WATCH_SECONDS: u32 = 60;
+pub(crate) const WATCH_SECONDS: u32 = 60;
 
 pub(crate) fn watch(client: &Client) -> Arc<Notify> {
     let wake = Arc::new(Notify::new());
     spawn::<PartialObjectMeta<ClusterConfig>>(Api::all(client.clone()), "", &wake);
-    spawn::<PartialObjectMeta<NodeState>>(Api::all(client.clone()), "", &wake);
     spawn::<PartialObjectMeta<Node>>(Api::all(client.clone()), CONTROL_PLANE_NODES, &wake);
     spawn::<PartialObjectMeta<Pod>>(Api::namespaced(client.clone(), names::KUBE_SYSTEM), STATIC_PODS, &wake);
     spawn::<PartialObjectMeta<ConfigMap>>(Api::default_namespaced(client.clone()), "", &wake);

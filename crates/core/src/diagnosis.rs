@@ -89,8 +89,21 @@ pub fn nearest_flag<'a>(wrong: &str, help: &'a str) -> Option<&'a str> {
     nearest(wrong, flags.filter_map(|flag| flag.split(['=', '[', ',']).next()))
 }
 
-/// Suggests nothing if more than about half of the name would have to change.
 pub fn nearest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let (distance, name) = names.map(|name| (strsim::damerau_levenshtein(wrong, name), name)).min()?;
-    (distance <= wrong.len().div_ceil(2)).then_some(name)
+    nearest_names(wrong, names).first().copied()
+}
+
+/// Nearest first, whatever their case. Leaves out any for which more than about half of the name would have to change.
+pub fn nearest_names<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let distance = |name: &str| strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase());
+    let mut near: Vec<_> = names.map(|name| (distance(name), name)).collect();
+    near.retain(|(distance, _)| *distance <= wrong.len().div_ceil(2));
+    near.sort_unstable();
+    near.into_iter().map(|(_, name)| name).collect()
+}
+
+/// The paths that a strict decoder's complaint calls unknown.
+pub fn unknown_fields(log: &str) -> Vec<String> {
+    let rests = log.split("unknown field ").skip(1).map(|rest| rest.trim_start_matches(['\\', '"']));
+    rests.filter_map(|rest| Some(rest.split(['\\', '"']).next()?.to_owned())).collect()
 }

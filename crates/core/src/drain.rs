@@ -59,3 +59,26 @@ impl Pod {
         self.must_leave() && self.life == Life::Running && self.obstacle(spec).is_none()
     }
 }
+
+pub enum Verdict {
+    Empty,
+    Leaving {
+        left: usize,
+        evictable: Vec<Pod>,
+        obstacle: Option<String>,
+        /// What to say if time runs out now.
+        why: String,
+    },
+}
+
+/// How far a node's drain has come.
+pub fn judge(pods: &[Pod], spec: &DrainSpec) -> Verdict {
+    let Some(first) = pods.iter().find(|pod| pod.must_leave()) else { return Verdict::Empty };
+    let obstacle = pods.iter().find_map(|pod| pod.obstacle(spec));
+    Verdict::Leaving {
+        left: pods.iter().filter(|pod| pod.must_leave()).count(),
+        evictable: pods.iter().filter(|pod| pod.can_be_evicted(spec)).cloned().collect(),
+        why: obstacle.clone().unwrap_or_else(|| format!("pod {}/{} has not stopped", first.namespace, first.name)),
+        obstacle,
+    }
+}

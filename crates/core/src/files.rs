@@ -56,7 +56,15 @@ pub fn source(file: &File) -> Option<Source> {
 }
 
 pub fn all(spec: &ClusterConfigSpec) -> Vec<File> {
-    Component::ALL.into_iter().flat_map(|component| spec.component(component).files).collect()
+    sections(spec).flat_map(|(_, section)| section.files).collect()
+}
+
+/// Every static pod's section, those in overrides too, with its path.
+fn sections(spec: &ClusterConfigSpec) -> impl Iterator<Item = (String, ComponentSpec)> {
+    let overrides = spec.overrides.iter().map(|entry| (format!("overrides[{}].", entry.name), entry.layer()));
+    std::iter::once((String::new(), spec.clone())).chain(overrides).flat_map(|(prefix, layer)| {
+        Component::ALL.map(|component| (format!("{prefix}{}", component.section()), layer.component(component)))
+    })
 }
 
 /// The same on the node and in the container. kubeadm gives etcd no extra volumes, so its files go beside its certificates.
@@ -75,15 +83,16 @@ pub fn is_safe_name(name: &str) -> bool {
 }
 
 pub fn digests(settings: &Settings) -> impl Iterator<Item = &String> {
-    settings.files.values().flat_map(BTreeMap::values).map(|file| &file.digest)
+    let layers = std::iter::once(settings).chain(settings.overrides.iter().map(|entry| &entry.settings));
+    layers.flat_map(|layer| layer.files.values()).flat_map(BTreeMap::values).map(|file| &file.digest)
 }
 
 /// The first reference that leads nowhere.
 pub fn missing(spec: &ClusterConfigSpec, sources: &Sources) -> Option<String> {
-    Component::ALL.into_iter().find_map(|component| {
-        spec.component(component).files.iter().find_map(|file| {
+    sections(spec).find_map(|(path, section)| {
+        section.files.iter().find_map(|file| {
             let why = sources.found.get(&source(file)?)?.as_ref().err()?;
-            Some(format!("{}.files: {} cannot be read: {why}", component.section(), file.name))
+            Some(format!("{path}.files: {} cannot be read: {why}", file.name))
         })
     })
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use kubeturn_api::{
-    ClusterConfigSpec, Component, ComponentSpec, NameChanges, PatchType, ServingCertificate, Settings, flag_name,
+    ClusterConfigSpec, Component, ComponentSpec, FrozenOverride, NameChanges, PatchType, ServingCertificate, Settings,
+    flag_name,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,9 +13,9 @@ use sha2::{Digest, Sha256};
 
 use crate::certificates::names;
 use crate::files::{self, Sources};
-use crate::{kubeadm, yaml};
+use crate::{kubeadm, kubelet, overrides, yaml};
 
-/// The ledger holds two revisions in one ConfigMap, and an order holds one, with kubeadm's configuration
+/// The ledger holds two revisions, and their kubelet settings again, in one ConfigMap, and an order holds one, with kubeadm's configuration
 /// twice, in a pod annotation of at most 256 KiB.
 pub const SIZE_LIMIT: usize = 48 * 1024;
 
@@ -39,26 +40,19 @@ impl Revision {
 
     /// The error names the field at fault.
     pub fn freeze_with(spec: &ClusterConfigSpec, sources: &Sources) -> Result<Self, String> {
-        let mut settings = Settings::default();
         let mut bytes = 0;
-        for component in Component::ALL {
-            let blame = |why| format!("{}.{why}", component.section());
-            let mut section = spec.component(component);
-            let frozen = files::freeze(component, &mut section, sources, &mut bytes).map_err(blame)?;
-            let section = tidy(section).map_err(blame)?;
-            if !frozen.is_empty() {
-                settings.files.insert(component, frozen);
-            }
-            if section != ComponentSpec::default() {
-                settings.control_plane.insert(component, section);
-            }
+        let mut settings = freeze_layer(spec, sources, &mut bytes)?;
+        if spec.overrides.len() > overrides::MOST {
+            return Err(format!("overrides has {} entries; the limit is {}", spec.overrides.len(), overrides::MOST));
         }
-        for certificate in ServingCertificate::ALL {
-            let (add, remove) = spec.names(certificate);
-            let changes = names::freeze(certificate, add, remove);
-            let changes = changes.map_err(|why| format!("{}.{why}", certificate.component().section()))?;
-            if changes != NameChanges::default() {
-                settings.certificate_names.insert(certificate, changes);
+        once("overrides", spec.overrides.iter().map(|entry| &entry.name))?;
+        for entry in &spec.overrides {
+            let layer =
+                overrides::check(&entry.node_selector).and_then(|()| freeze_layer(&entry.layer(), sources, &mut bytes));
+            let layer = layer.map_err(|why| format!("overrides[{}].{why}", entry.name))?;
+            if layer != Settings::default() {
+                let (name, selector) = (entry.name.clone(), entry.node_selector.clone());
+                settings.overrides.push(FrozenOverride { name, selector, settings: layer });
             }
         }
         match json!(settings).to_string().len() {
@@ -70,14 +64,53 @@ impl Revision {
     }
 
     fn of(settings: Settings) -> Self {
-        let mut canonical = json!(settings);
-        canonical.sort_all_objects();
-        Self { id: short_hash(canonical.to_string().as_bytes()), settings }
+        Self { id: hash(json!(settings)), settings }
+    }
+
+    /// The same name, with only what a worker needs.
+    #[must_use]
+    pub fn for_workers(&self) -> Self {
+        let kubelet = |settings: &Settings| Settings { kubelet: settings.kubelet.clone(), ..Settings::default() };
+        let relevant = self.settings.overrides.iter().filter(|entry| !entry.settings.kubelet.is_empty());
+        let overrides = relevant.map(|entry| FrozenOverride { settings: kubelet(&entry.settings), ..entry.clone() });
+        Self { id: self.id.clone(), settings: Settings { overrides: overrides.collect(), ..kubelet(&self.settings) } }
     }
 
     pub fn is_empty(&self) -> bool {
         self.settings == Settings::default()
     }
+}
+
+/// Adds the size of the layer's files to `bytes`.
+fn freeze_layer(spec: &ClusterConfigSpec, sources: &Sources, bytes: &mut usize) -> Result<Settings, String> {
+    let mut settings = Settings::default();
+    for component in Component::ALL {
+        let blame = |why| format!("{}.{why}", component.section());
+        let mut section = spec.component(component);
+        let frozen = files::freeze(component, &mut section, sources, bytes).map_err(blame)?;
+        let section = tidy(section).map_err(blame)?;
+        if !frozen.is_empty() {
+            settings.files.insert(component, frozen);
+        }
+        if section != ComponentSpec::default() {
+            settings.control_plane.insert(component, section);
+        }
+    }
+    for certificate in ServingCertificate::ALL {
+        let (add, remove) = spec.names(certificate);
+        let changes = names::freeze(certificate, add, remove);
+        let changes = changes.map_err(|why| format!("{}.{why}", certificate.component().section()))?;
+        if changes != NameChanges::default() {
+            settings.certificate_names.insert(certificate, changes);
+        }
+    }
+    settings.kubelet = kubelet::freeze(spec.kubelet.clone()).map_err(|why| format!("kubelet.{why}"))?;
+    Ok(settings)
+}
+
+pub(crate) fn hash(mut value: Value) -> String {
+    value.sort_all_objects();
+    short_hash(value.to_string().as_bytes())
 }
 
 pub fn short_hash(bytes: &[u8]) -> String {

@@ -8,7 +8,7 @@ use kubeturn_api::{
 };
 
 use crate::certificates::expiry;
-use crate::rollout::{ClaimStep, Ledger, Node, Progress, Snapshot, State};
+use crate::rollout::{Census, ClaimStep, Ledger, Node, Progress, Snapshot, State, VisitStep};
 
 /// `ledger` is the one in force after the decision's effect.
 pub fn cluster(
@@ -20,9 +20,12 @@ pub fn cluster(
 ) -> ClusterConfigStatus {
     let target = seen.config.as_ref().and_then(|config| config.revision().ok());
     let count = |nodes: usize| u32::try_from(nodes).unwrap_or(u32::MAX);
-    let total = count(seen.control_plane().count());
-    let updated =
-        count(seen.control_plane().filter(|node| target.as_ref().is_some_and(|t| ledger.runs(node, t))).count());
+    let workers = Census::take(&seen.workers, &ledger.workers, &target.clone().unwrap_or_default().for_workers());
+    let total = count(seen.control_plane().count() + workers.entries.len());
+    let updated = target.as_ref().map_or(0, |target| {
+        let planes = seen.control_plane().filter(|node| ledger.runs(node, target)).count();
+        count(planes + workers.entries.len() - workers.pending().count())
+    });
     let history = ledger.history.iter().map(|ending| HistoryEntry {
         revision: ending.revision.clone(),
         outcome: ending.outcome.clone(),
@@ -37,7 +40,7 @@ pub fn cluster(
         conditions,
         earliest_expiry: earliest_expiry(seen, ledger),
         target_revision: target.map(|revision| revision.id),
-        applied_revision: Some(ledger.applied.id.clone()),
+        applied_revision: Some(ledger.workers.applied.id.clone()),
         nodes: Some(NodeCounts { total, updated, summary: format!("{updated}/{total}") }),
         current: (progress.state == State::Reconciling || progress.node.is_some()).then(|| CurrentStep {
             node: progress.node.clone(),
@@ -143,6 +146,33 @@ pub fn node(node: &Node, ledger: &Ledger, progress: &Progress) -> NodeStateStatu
         certificates: ledger.inventory(node).map(|inventory| inventory.certificates.clone()).unwrap_or_default(),
         report: None,
     }
+}
+
+/// The same for each Linux worker. A revision that changes nothing for a worker leaves its record alone.
+pub fn workers<'a>(seen: &'a Snapshot, ledger: &'a Ledger) -> impl Iterator<Item = (&'a Node, NodeStateStatus)> {
+    let fleet = &ledger.workers;
+    Census::take(&seen.workers, fleet, &fleet.target).entries.into_iter().map(move |entry| {
+        let name = &entry.node.name;
+        let failure = [&fleet.failure, &ledger.rollout.failure].into_iter().flatten().find(|f| f.node == *name);
+        let hold = fleet.holds.get(name);
+        let phase = match fleet.visits.get(name).map(|visit| (visit.task, visit.step)) {
+            Some((Task::Rehearse, _)) => NodePhase::Rehearsing,
+            Some((_, VisitStep::Queued | VisitStep::Checking | VisitStep::Draining)) => NodePhase::Draining,
+            Some((_, VisitStep::Trying | VisitStep::Applying)) => NodePhase::Applying,
+            Some((_, VisitStep::Releasing)) => NodePhase::Settling,
+            None if failure.is_some() || hold.is_some_and(|hold| hold.until.is_none()) => NodePhase::Failed,
+            None if entry.runs => NodePhase::UpToDate,
+            None => NodePhase::Pending,
+        };
+        let message = failure.map(|failure| &failure.message).or(hold.map(|hold| &hold.message));
+        let status = NodeStateStatus {
+            phase: Some(phase),
+            revision: entry.confirmed.map(|confirmed| one_line(&confirmed.revision)),
+            message: message.map(|message| message.trim_start_matches(&format!("{name}: ")).into()),
+            ..NodeStateStatus::default()
+        };
+        (entry.node, status)
+    })
 }
 
 /// The API keeps whole seconds. Anything finer would look like a change on every pass.

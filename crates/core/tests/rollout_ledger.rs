@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kubeturn_core::rollout::{
-    Claim, ClaimStep, Config, Effect, KubeadmConfig, LEDGER_FORMAT, Ledger, Node, Snapshot, decide,
+    Claim, ClaimStep, Config, Effect, KubeadmConfig, LEDGER_FORMAT, Ledger, Node, Snapshot, Workers, decide,
 };
 use kubeturn_core::stored;
 use serde_json::{Value, json};
@@ -87,6 +87,7 @@ fn snapshot(ledger: Ledger, node: Node) -> Snapshot {
         jobs: Vec::new(),
         survey: None,
         own_node: None,
+        workers: Workers::default(),
     }
 }
 

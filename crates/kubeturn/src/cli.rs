@@ -84,6 +84,8 @@ enum NodeCommand {
     #[command(hide = true)]
     Stage,
     #[command(hide = true)]
+    KubeletStage,
+    #[command(hide = true)]
     Enter {
         root: PathBuf,
         user: u32,
@@ -153,10 +155,11 @@ impl NodeCommand {
                 println!("This host is ready for kubeadm join.");
             }
             Self::Run => commands::run().await?,
-            Self::Boot => commands::boot()?,
+            Self::Boot => commands::boot().await?,
             Self::Errand => kubeturn_agent::errand().await?,
             Self::Receive => kubeturn_agent::receive().await?,
             Self::Stage => kubeturn_agent::stage().await?,
+            Self::KubeletStage => kubeturn_agent::kubelet::sandbox::stage().await?,
             Self::Enter { root, user, group, command } => match kubeturn_agent::enter(&root, user, group, &command)? {},
         }
         Ok(())

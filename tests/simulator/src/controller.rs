@@ -61,6 +61,7 @@ impl Controller {
             jobs: read(&["Jobs"]).jobs.iter().map(job).collect(),
             survey: claim.map(|claim| survey(read(&["pods"]), &claim.node)),
             own_node: self.own_node.clone(),
+            workers: rollout::Workers::default(),
         };
         let summary = |state: &NodeStateStatus| NodeStateStatus {
             phase: state.phase,
@@ -111,6 +112,7 @@ impl Pass {
                 let job = |order| Job { order: Rc::new(order), state: JobState::Active, wait: job_delay() };
                 orders.into_iter().map(job).map(Write::CreateJob).collect()
             }
+            Some(Effect::Several(_) | Effect::PublishKubelet { .. }) => unreachable!("this cluster has no workers"),
             Some(Effect::DeleteJob(name)) => vec![Write::DeleteJob(name)],
             Some(Effect::Publish { config, attempt }) => {
                 vec![Write::Publish(KubeadmConfig { config, published: attempt }, self.kubeadm_version)]

@@ -15,6 +15,7 @@ pub fn setting(components: &[Component], value: &str) -> ClusterConfigSpec {
             Component::ApiServer => &mut spec.api_server.component.extra_args,
             Component::ControllerManager => &mut spec.controller_manager.extra_args,
             Component::Scheduler => &mut spec.scheduler.extra_args,
+            Component::Kubelet => &mut spec.kubelet.extra_args,
         };
         args.push(Arg { name: "v".into(), value: value.into() });
     }

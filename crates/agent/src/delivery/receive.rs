@@ -33,8 +33,11 @@ pub async fn receive() -> Result<()> {
     say(&report.unwrap_or_else(|error| Setback::from(error).report(order.attempt)))
 }
 
+/// Each report replaces the last, so each says what the node runs.
 fn say(report: &Report) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(report)?)?)
+    let report =
+        Report { confirmed: journal().ok().and_then(|journal| journal.committed.confirmed()), ..report.clone() };
+    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(&report)?)?)
 }
 
 fn journal() -> Result<Journal> {

@@ -86,6 +86,13 @@ pub fn lasting_folder(path: &Path) -> Result<()> {
     made.with_context(|| format!("cannot make {}", path.display()))
 }
 
+/// A line of `/proc/meminfo`, in bytes.
+pub fn memory(name: &str) -> Result<u64> {
+    let info = fs::read_to_string("/proc/meminfo")?;
+    let kib = |line: &str| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next()?.parse::<u64>().ok();
+    Ok(info.lines().find_map(kib).with_context(|| format!("/proc/meminfo has no {name}"))? << 10)
+}
+
 pub fn free_bytes(path: &Path) -> Result<u64> {
     let stats = rustix::fs::statvfs(path).with_context(|| format!("cannot inspect {}", path.display()))?;
     Ok(stats.f_bavail.saturating_mul(stats.f_frsize))

@@ -14,7 +14,7 @@ use crate::delivery::parcel::Parcel;
 use crate::host::etcd::Cluster;
 use crate::host::node::Node;
 use crate::transaction::{FileChange, FileKind, Record, Setback, restarted};
-use crate::{certificates, layout, preflight};
+use crate::{certificates, kubelet, layout, preflight};
 
 pub use files::redactor;
 
@@ -26,19 +26,29 @@ pub struct Prepared {
     /// What to commit.
     pub record: Record,
     pub etcd: Option<Cluster>,
+    pub kubelet: Option<kubelet::Plan>,
 }
 
 impl Prepared {
     pub fn restarts(&self) -> BTreeSet<Component> {
         restarted(&self.files)
     }
+
+    pub fn disturbs_pods(&self) -> bool {
+        self.kubelet.as_ref().is_some_and(|plan| plan.disturbs_pods)
+    }
 }
 
 pub async fn prepare(node: &Node, parcel: &Parcel, committed: &Record) -> Result<Prepared, Setback> {
     let order = &parcel.order;
-    preflight::host().await?;
-    let mut prepared =
-        Prepared { plans: Vec::new(), files: Vec::new(), record: committed.clone(), etcd: node.etcd_cluster().await };
+    preflight::control_plane().await?;
+    let mut prepared = Prepared {
+        plans: Vec::new(),
+        files: Vec::new(),
+        record: committed.clone(),
+        etcd: node.etcd_cluster().await,
+        kubelet: None,
+    };
     if order.task == Task::Renew {
         prepared.files = certificates::renew(node, order);
         for &component in &order.restarts {
@@ -91,7 +101,10 @@ async fn configure(node: &Node, parcel: &Parcel, prepared: &mut Prepared) -> Res
         }
         prepared.plans.push(plan);
     }
-    prepared.files = [reissued, delivered, manifests].concat();
+    prepared.kubelet = kubelet::plan(order, &committed).await?;
+    prepared.record.kubelet = prepared.kubelet.as_ref().map(|plan| plan.owned.clone());
+    let drop_ins = prepared.kubelet.as_ref().map(|plan| plan.files.clone()).unwrap_or_default();
+    prepared.files = [reissued, delivered, manifests, drop_ins].concat();
     Ok(())
 }
 

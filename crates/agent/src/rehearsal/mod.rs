@@ -5,27 +5,25 @@
 mod image;
 mod process;
 mod root;
+pub mod sandbox;
 pub mod stage;
 
 use std::path::PathBuf;
-use std::process::Stdio;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use kubeturn_api::{AcceptedRisk, Component, Guard, Order, Outcome};
 use kubeturn_core::guards::Finding;
 use kubeturn_core::manifest::{Manifest, Plan};
 use kubeturn_core::redact::Redactor;
-use kubeturn_core::rollout::HOST_BINARY;
 use kubeturn_core::{items, text};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
+use serde_json::Value;
 
 use crate::host::http::{self, Http};
 use crate::host::node::{Node, read_manifest};
 use crate::prepare::{Prepared, redactor};
 use crate::transaction::{FileChange, FileKind, Setback};
-use crate::{host, layout};
+use crate::{host, kubelet, layout};
 
 /// An empty control plane needs about 500 MiB.
 const LEAST_MEMORY: u64 = 600 << 20;
@@ -57,6 +55,9 @@ struct Player {
 }
 
 pub async fn rehearse(node: &Node, order: &Order, prepared: &Prepared) -> Result<(), Setback> {
+    if let Some(plan) = &prepared.kubelet {
+        kubelet::rehearse(order, plan).await?;
+    }
     let plans = &prepared.plans;
     let judge = |component, guard, problem| verdict(component, guard, problem, &order.accept_risks);
     for plan in plans {
@@ -78,7 +79,12 @@ pub async fn rehearse(node: &Node, order: &Order, prepared: &Prepared) -> Result
 }
 
 /// `problem` completes a sentence about the component. `Ok` if the user has waived it.
-fn verdict(component: Component, guard: Guard, problem: String, risks: &[AcceptedRisk]) -> Result<(), Setback> {
+pub(crate) fn verdict(
+    component: Component,
+    guard: Guard,
+    problem: String,
+    risks: &[AcceptedRisk],
+) -> Result<(), Setback> {
     let finding = Finding { guard: Some(guard), field: component.section().into(), problem };
     if finding.is_waived(risks) {
         tracing::warn!("waived: {} {}", finding.field, finding.problem);
@@ -149,39 +155,12 @@ async fn perform(node: &Node, order: &Order, prepared: &Prepared) -> Result<Resu
         redactor: redactor(node, order, files),
     };
 
-    let mut command = host::command("systemd-run");
-    command.args(["--quiet", "--collect", "--scope", &format!("--property=MemoryMax={cap}"), "unshare"]);
-    command.args([
-        "--net",
-        "--mount",
-        "--ipc",
-        "--pid",
-        "--fork",
-        "--kill-child",
-        "--mount-proc",
-        HOST_BINARY,
-        "node",
-        "stage",
-    ]);
-    let mut stage = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    // The stage ends when this pipe closes, so it cannot outlive the errand.
-    let mut lifeline = stage.stdin.take().context("no pipe")?;
-    lifeline.write_all(format!("{}\n", json!(script)).as_bytes()).await?;
-    let output = stage.wait_with_output().await?;
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    stderr.lines().for_each(|line| tracing::info!("stage: {line}"));
-    let last = stderr.lines().last().unwrap_or_default();
-    ensure!(output.status.success(), "the sandbox, capped at {} MiB, ended with {}: {last}", cap >> 20, output.status);
-    Ok(serde_json::from_slice(&output.stdout)?)
+    sandbox::run("stage", cap, &script).await
 }
 
 /// Half of what is free, so that a rehearsal cannot starve the node.
 fn memory_cap() -> Result<u64> {
-    let info = std::fs::read_to_string("/proc/meminfo")?;
-    let kib = info
-        .lines()
-        .find_map(|line| line.strip_prefix("MemAvailable:")?.split_whitespace().next()?.parse::<u64>().ok());
-    let available = kib.context("/proc/meminfo has no MemAvailable")? << 10;
+    let available = host::memory("MemAvailable")?;
     ensure!(available >= LEAST_MEMORY + (200 << 20), "only {} MiB of memory are free", available >> 20);
     Ok((available / 2).clamp(LEAST_MEMORY, MOST_MEMORY))
 }

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use kubeturn_api::{Component, Guard};
 use kubeturn_core::manifest::Manifest;
 use kubeturn_core::{diagnosis, fields, items, text};
@@ -14,7 +14,7 @@ use rustix::mount::{MountFlags, mount};
 use serde_json::{Value, json};
 
 use super::process::{self, Ending, Process, START_TIMEOUT};
-use super::{Player, Script, root, verdict};
+use super::{Player, Script, root, sandbox, verdict};
 use crate::transaction::{FileChange, Setback};
 use crate::{host, layout};
 
@@ -24,15 +24,7 @@ const EARLY: Duration = Duration::from_secs(3);
 type Problem = (Guard, String);
 
 pub async fn stage() -> Result<()> {
-    ensure!(std::process::id() == 1, "the stage runs only in namespaces of its own");
-    let mut line = String::new();
-    std::io::stdin().read_line(&mut line)?;
-    let script: Script = serde_json::from_str(&line)?;
-    std::thread::spawn(|| {
-        let _ = std::io::stdin().read_line(&mut String::new());
-        std::process::exit(1);
-    });
-
+    let script: Script = sandbox::await_script()?;
     let scratch = Path::new(layout::RUN).join("stage");
     host::private_folder(&scratch)?;
     mount("tmpfs", &scratch, "tmpfs", MountFlags::empty(), c"mode=755").context("cannot mount a scratch folder")?;

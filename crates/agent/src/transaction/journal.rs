@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use kubeturn_api::{Component, NameChanges, Order, Outcome, Report, ServingCertificate};
+use kubeturn_api::{Component, Confirmed, NameChanges, Order, Outcome, Report, ServingCertificate};
 use kubeturn_core::manifest::Owned;
 use kubeturn_core::stored;
 use serde::{Deserialize, Serialize};
 
 use super::Disk;
-use crate::Content;
+use crate::{Content, kubelet};
 
 pub const JOURNAL_FORMAT: u32 = 1;
 const FILE: &str = "journal.json";
@@ -40,6 +40,16 @@ pub struct Record {
     /// kubeadm's `certificatesDir`, if the revision has files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pki: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet: Option<kubelet::Owned>,
+}
+
+impl Record {
+    /// `None` if no order has said anything of the kubelet.
+    pub fn confirmed(&self) -> Option<Confirmed> {
+        let (node_uid, revision) = (self.node_uid.clone(), self.revision.clone());
+        Some(Confirmed { node_uid, revision, kubelet: self.kubelet.as_ref()?.name.clone() })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +61,8 @@ pub struct Change {
     pub healthy_before: BTreeSet<Component>,
     /// The UID of each component's pod before the change.
     pub old_pods: BTreeMap<Component, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet: Option<kubelet::Restart>,
     /// Set when the undo begins.
     pub undo: Option<Undo>,
 }
@@ -63,7 +75,11 @@ impl Change {
 }
 
 pub fn restarted(files: &[FileChange]) -> BTreeSet<Component> {
-    files.iter().filter(|file| file.kind == FileKind::Manifest).map(|file| file.component).collect()
+    files
+        .iter()
+        .filter(|file| matches!(file.kind, FileKind::Manifest | FileKind::Kubelet))
+        .map(|file| file.component)
+        .collect()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +109,8 @@ pub enum FileKind {
     /// Writing it restarts the component.
     #[default]
     Manifest,
+    /// Read by the kubelet or its unit when it starts, so the agent restarts it.
+    Kubelet,
     /// One of the spec's files.
     Delivered,
     /// With the `host:port` where a server must come to present it.

@@ -19,9 +19,13 @@ use crate::Content;
 pub use disk::{Disk, RealDisk};
 pub use journal::{Change, FileChange, FileKind, JOURNAL_FORMAT, Journal, Record, Setback, Undo, restarted};
 
-/// The scheduler and controller manager exit if they start while the API server is down, so they go second.
-const WAVES: [[Component; 2]; 2] =
-    [[Component::Etcd, Component::ApiServer], [Component::ControllerManager, Component::Scheduler]];
+/// The scheduler and controller manager exit if they start while the API server is down, so they go second. The
+/// kubelet goes last, since it is what restarts the others.
+const WAVES: [&[Component]; 3] = [
+    &[Component::Etcd, Component::ApiServer],
+    &[Component::ControllerManager, Component::Scheduler],
+    &[Component::Kubelet],
+];
 
 /// The processes behind the files.
 #[expect(async_fn_in_trait, reason = "the transaction runs on one thread")]
@@ -93,7 +97,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
             staged.with_context(|| format!("cannot write {}", spare.display()))?;
         }
         for wave in WAVES {
-            let components = &change.components() & &wave.into();
+            let components = &change.components() & &wave.iter().copied().collect();
             if !components.is_empty() {
                 self.report(working(&format!("restarting {}", list(&components))))?;
             }

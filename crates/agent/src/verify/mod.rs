@@ -20,6 +20,7 @@ use crate::Content;
 use crate::certificates::{self, served};
 use crate::host::node::Node;
 use crate::host::{self, http};
+use crate::kubelet::Watch;
 use crate::prepare::{Prepared, redactor};
 use crate::transaction::{Change, FileChange, FileKind, Machine, Setback};
 use access::Access;
@@ -41,6 +42,7 @@ pub struct Verifier {
     restarted: Vec<Target>,
     access: Access,
     redactor: Redactor,
+    pub kubelet: Watch,
 }
 
 impl Verifier {
@@ -55,6 +57,7 @@ impl Verifier {
             restarted: Vec::new(),
             access: Access::default(),
             redactor,
+            kubelet: Watch::default(),
         }
     }
 
@@ -187,6 +190,9 @@ impl Machine for Verifier {
         components: &BTreeSet<Component>,
         written: Timestamp,
     ) -> Result<(), Setback> {
+        if components.contains(&Component::Kubelet) {
+            return self.kubelet.await_restart(change, components, written).await;
+        }
         // A component that was down already must not take the other certificates back with it.
         let counts =
             |component: &&Component| change.order.task != Task::Renew || change.healthy_before.contains(component);
@@ -198,11 +204,12 @@ impl Machine for Verifier {
     }
 
     async fn confirm(&mut self, change: &Change) -> Result<(), Setback> {
+        self.kubelet.confirm(change).await?;
         if !change.files.is_empty() {
             if let Err(why) = self.await_certificates(change).await {
                 return Err(blame(change, why).await);
             }
-            let hold = if change.components().is_empty() { Duration::ZERO } else { self.min_ready };
+            let hold = if self.restarted.is_empty() { Duration::ZERO } else { self.min_ready };
             self.await_node(change, Component::Scheduler, hold).await?;
         }
         // A manifest that was right already proves nothing about its process.
@@ -220,6 +227,7 @@ impl Machine for Verifier {
         if change.files.is_empty() {
             return Ok(());
         }
+        self.kubelet.confirm_restored(change, restored).await?;
         self.access = Access::default();
         let mut targets = Vec::new();
         for &component in &change.healthy_before {
@@ -232,6 +240,7 @@ impl Machine for Verifier {
     }
 
     async fn describe(&mut self, change: &Change, report: &mut Report) {
+        self.kubelet.describe(change, report).await;
         report.etcd = self.node.etcd_cluster().await.map(|cluster| cluster.view);
         report.certificates = certificates::inventory(&self.node, &change.order);
     }

@@ -6,10 +6,11 @@ use kubeturn_api::{Component, Outcome, Report, Task, names};
 use super::gate::{self, Purpose};
 use super::sequence::is_member;
 use super::{Claim, ClaimStep, Decision, Effect, HOST_BINARY, Node, Pass, Progress};
+use crate::drain::{self, Verdict};
 use crate::list;
 
 /// A budget often needs a moment after the previous node's drain.
-const DRY_RUN_PATIENCE: SignedDuration = SignedDuration::from_secs(20);
+pub(super) const DRY_RUN_PATIENCE: SignedDuration = SignedDuration::from_secs(20);
 
 enum Next {
     Stay(Decision),
@@ -55,32 +56,22 @@ impl Pass<'_> {
         let working = |reason, message: String| Progress::working(reason, message).until(deadline);
 
         let may_cordon = node.released < claim.attempt;
-        // An earlier claim's cordon is about to be lifted, or already has been.
-        let is_cordoned = node.unschedulable && node.cordoned_for.is_none_or(|attempt| attempt == claim.attempt);
-        if !checking && !is_cordoned && may_cordon {
+        if !checking && !node.is_cordoned_for(claim.attempt) && may_cordon {
             let cordon = Effect::Cordon { node: name.clone(), attempt: claim.attempt };
             return Next::Stay(working("Draining", format!("{name}: cordoning")).doing(cordon));
         }
         let pods = match &self.seen.survey {
             _ if !claim.drains => &[][..],
-            // With nowhere to move pods to, a drain would only stop them.
-            Some(survey) => {
-                if survey.has_room {
-                    &survey.pods[..]
-                } else {
-                    &[]
-                }
-            }
+            Some(survey) => survey.pods_to_move(),
             None => {
                 return Next::Stay(working("Draining", format!("{name}: checking whether it can be drained")).into());
             }
         };
-        let obstacle = pods.iter().find_map(|pod| pod.obstacle(&claim.policy.drain));
-        let leaving: Vec<_> = pods.iter().filter(|pod| pod.must_leave()).collect();
-        if checking && obstacle.is_none() {
+        let verdict = drain::judge(pods, &claim.policy.drain);
+        if checking && matches!(verdict, Verdict::Empty | Verdict::Leaving { obstacle: None, .. }) {
             return Next::Go(ClaimStep::Draining);
         }
-        let Some(first) = leaving.first() else {
+        let Verdict::Leaving { left, evictable, obstacle, why } = verdict else {
             // A drain can take minutes, so the gate is asked again.
             let purpose = Purpose::of(self.seen, node, &claim.restarts, claim.task);
             let Some(closed) = gate::nodes(self.seen, node, &claim.restarts, purpose) else {
@@ -89,16 +80,14 @@ impl Pass<'_> {
             self.delay(name, &closed.reason, closed.message.trim_start_matches(&format!("{name} waits: ")));
             return give_up;
         };
-        let lingering = || format!("pod {}/{} has not stopped", first.namespace, first.name);
         if self.seen.now >= deadline {
-            self.delay(name, "DrainBlocked", &obstacle.unwrap_or_else(lingering));
+            self.delay(name, "DrainBlocked", &why);
             return give_up;
         }
-        let evictable: Vec<_> = pods.iter().filter(|pod| pod.can_be_evicted(&claim.policy.drain)).cloned().collect();
         let evict = (!checking && may_cordon && !evictable.is_empty()).then_some(Effect::Evict(evictable));
         let progress = match obstacle {
             Some(obstacle) => working("DrainBlocked", format!("{name}: {obstacle}")),
-            None => working("Draining", format!("{name}: draining, {} left", leaving.len())),
+            None => working("Draining", format!("{name}: draining, {left} left")),
         };
         Next::Stay(progress.doing(evict))
     }
@@ -107,7 +96,7 @@ impl Pass<'_> {
     fn still_wanted(&self, claim: &Claim) -> bool {
         self.seen.config.as_ref().is_some_and(|config| match self.admit(config) {
             _ if claim.task == Task::Renew => true,
-            Ok((revision, _)) => self.ledger.rollout.answers(&revision, config),
+            Ok((revision, _)) => self.answers(&revision, config),
             Err(_) => claim.task == Task::Undo,
         })
     }
@@ -176,9 +165,12 @@ impl Pass<'_> {
         let record = self.ledger.nodes.entry(claim.node.clone()).or_default();
         record.uid.clone_from(&claim.uid);
         record.revision = revision;
+        record.overrides = claim.overrides;
         record.restarted.extend(&claim.restarts);
+        record.disturbed |= claim.disturbs_pods;
         if is_back {
             record.restarted.clear();
+            record.disturbed = false;
         }
         self.ledger.rollout.rehearsed.remove(&claim.node);
     }

@@ -14,7 +14,7 @@ pub struct Decision {
     pub progress: Progress,
 }
 
-/// Writes to the ledger, a Node or `kubeadm-config` must fail if that object has changed since the snapshot.
+/// Writes to the ledger, a Node or kubeadm's ConfigMaps must fail if that object has changed since the snapshot.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     SaveLedger(Box<Ledger>),
@@ -34,6 +34,12 @@ pub enum Effect {
         config: Value,
         attempt: u64,
     },
+    PublishKubelet {
+        config: Value,
+        attempt: u64,
+    },
+    /// In any order, and each whatever becomes of the others. None of them saves the ledger.
+    Several(Vec<Effect>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

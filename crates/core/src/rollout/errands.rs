@@ -42,7 +42,12 @@ impl Pass<'_> {
 
     fn take_verdict(&mut self, node: &str, errand: &Errand, report: &Report) {
         if report.outcome == Outcome::Succeeded {
-            let rehearsed = Rehearsed { uid: errand.uid.clone(), restarts: report.restarts.clone() };
+            let rehearsed = Rehearsed {
+                uid: errand.uid.clone(),
+                overrides: errand.overrides,
+                disturbs_pods: report.disturbs_pods,
+                restarts: report.restarts.clone(),
+            };
             self.ledger.rollout.rehearsed.insert(node.into(), rehearsed);
             if report.etcd.is_some() {
                 self.sight_etcd(node, report.etcd.clone());
@@ -58,7 +63,7 @@ impl Pass<'_> {
 
     /// `None` once every pending node that is up has rehearsed.
     pub(super) fn rehearse(&mut self, pending: &[&Node], policy: &Policy) -> Option<Decision> {
-        let done = |node: &Node| self.ledger.rollout.rehearsed.get(&node.name).is_some_and(|r| r.uid == node.uid);
+        let done = |node: &Node| self.ledger.rehearsed(node).is_some();
         let due: Vec<_> = pending.iter().filter(|node| node.is_ready() && !done(node)).collect();
         for node in &due {
             if self.ledger.errands.get(&node.name).is_none_or(|errand| errand.task != Task::Rehearse) {
@@ -115,8 +120,8 @@ impl Pass<'_> {
 
     pub(super) fn send(&mut self, node: &Node, task: Task) {
         let attempt = self.ledger.next_attempt(self.seen.now);
-        self.ledger
-            .errands
-            .insert(node.name.clone(), Errand { attempt, task, uid: node.uid.clone(), since: self.seen.now });
+        let overrides = node.matched(&self.ledger.rollout.revision);
+        let errand = Errand { attempt, task, uid: node.uid.clone(), overrides, since: self.seen.now };
+        self.ledger.errands.insert(node.name.clone(), errand);
     }
 }

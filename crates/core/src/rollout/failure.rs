@@ -8,14 +8,14 @@ use super::{Decision, Pass, Policy, Progress, State, gate, sequence};
 use crate::list;
 
 /// Long enough for a budget or a member to recover, and for an uncordoned node to be of use.
-const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(30);
+pub(super) const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(30);
 /// A change that keeps getting interrupted may be the cause, by exhausting the node's memory for example.
-const MOST_SETBACKS: u32 = 3;
+pub(super) const MOST_SETBACKS: u32 = 3;
 
 impl Pass<'_> {
     pub(super) fn take_bad_news(&mut self, node: &str, report: &Report) {
         match report.outcome {
-            Outcome::Deferred => {
+            Outcome::Deferred | Outcome::NeedsDrain => {
                 self.ledger.rollout.rehearsed.remove(node);
                 self.delay(node, "Deferred", &report.message);
             }
@@ -54,8 +54,8 @@ impl Pass<'_> {
             Some(failure) if undoing => failure.undo_failed = Some(message),
             Some(_) => {}
             None => {
-                rollout.failure =
-                    Some(Failure { node: node.into(), reason: reason.into(), message, undo_failed: None });
+                let overrides = self.seen.matched(node, &rollout.revision);
+                rollout.failure = Some(Failure { overrides, ..Failure::new(node, reason, message) });
                 self.ledger.record_ending(reason, self.seen.now);
             }
         }

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use kubeturn_api::{AcceptedRisk, Certificate, Component, EtcdView, Task};
 use serde::{Deserialize, Serialize};
 
-use super::{Config, Node, Policy};
+use super::{Config, Fleet, Node, Policy};
 use crate::kubeadm::Entries;
+use crate::overrides::Matched;
 use crate::revision::Revision;
 
 pub const LEDGER_FORMAT: u32 = 1;
@@ -21,7 +22,7 @@ pub struct Ledger {
     pub attempt: u64,
     /// Some node has been claimed for a revision. Until then every node runs the empty revision.
     pub touched: bool,
-    /// The last revision that reached every node.
+    /// The last revision that reached every control-plane node.
     pub applied: Revision,
     /// What `kubeadm-config` held wherever kubeturn has published.
     pub originals: Vec<Entries>,
@@ -37,6 +38,8 @@ pub struct Ledger {
     pub inventories: BTreeMap<String, Inventory>,
     #[serde(default, skip_serializing_if = "Renewal::is_unused")]
     pub renewal: Renewal,
+    #[serde(default)]
+    pub workers: Fleet,
     pub history: Vec<Ending>,
 }
 
@@ -56,6 +59,7 @@ impl Default for Ledger {
             etcd: None,
             inventories: BTreeMap::new(),
             renewal: Renewal::default(),
+            workers: Fleet::default(),
             history: Vec::new(),
         }
     }
@@ -68,14 +72,25 @@ impl Ledger {
             |claim: &Claim| claim.step == ClaimStep::Applying && claim.node == node && claim.attempt == attempt;
         self.claim.as_ref().is_some_and(claimed)
             || self.errands.get(node).is_some_and(|errand| errand.attempt == attempt)
+            || self.workers.visits.get(node).is_some_and(|visit| visit.attempt == attempt && visit.has_order())
     }
 
-    /// Whether this Node, and not an earlier one of its name, has confirmed the revision.
+    /// Whether this Node, and not an earlier one of its name, has confirmed the revision for the labels that it has.
     pub fn runs(&self, node: &Node, revision: &Revision) -> bool {
         match self.nodes.get(&node.name) {
-            Some(record) => record.uid == node.uid && record.revision.as_ref() == Some(&revision.id),
+            Some(record) => {
+                record.uid == node.uid
+                    && record.revision.as_ref() == Some(&revision.id)
+                    && record.overrides == node.matched(revision)
+            }
             None => revision.is_empty() && !self.touched,
         }
+    }
+
+    /// The node's rehearsal, unless it was of another Node or for other labels.
+    pub(super) fn rehearsed(&self, node: &Node) -> Option<&Rehearsed> {
+        let rehearsed = self.rollout.rehearsed.get(&node.name);
+        rehearsed.filter(|done| done.uid == node.uid && done.overrides == node.matched(&self.rollout.revision))
     }
 
     /// What restarted on a node without being seen healthy afterwards.
@@ -137,8 +152,13 @@ impl Rollout {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Rehearsed {
     pub uid: String,
+    #[serde(default)]
+    pub overrides: Matched,
+    #[serde(default)]
+    pub disturbs_pods: bool,
     pub restarts: BTreeSet<Component>,
 }
 
@@ -158,6 +178,15 @@ pub struct Failure {
     pub message: String,
     /// Why putting the other nodes back stopped.
     pub undo_failed: Option<String>,
+    /// Those that matched the node. With other labels it gets another try.
+    #[serde(default)]
+    pub overrides: Option<Matched>,
+}
+
+impl Failure {
+    pub(super) fn new(node: &str, reason: &str, message: String) -> Self {
+        Self { node: node.into(), reason: reason.into(), message, undo_failed: None, overrides: None }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -167,6 +196,11 @@ pub struct NodeRecord {
     pub revision: Option<String>,
     /// What has restarted since the applied revision, and so what an undo restarts.
     pub restarted: BTreeSet<Component>,
+    /// That needed a drain, and so does the undo.
+    #[serde(default)]
+    pub disturbed: bool,
+    #[serde(default)]
+    pub overrides: Matched,
 }
 
 /// The right to disturb one node. There is at most one.
@@ -182,6 +216,10 @@ pub struct Claim {
     pub restarts: BTreeSet<Component>,
     pub down_before: BTreeSet<Component>,
     pub drains: bool,
+    #[serde(default)]
+    pub disturbs_pods: bool,
+    #[serde(default)]
+    pub overrides: Matched,
     /// Frozen, since the resource may be deleted while the node is in hand.
     pub policy: Policy,
     /// The annotation's value when the claim was made.
@@ -214,6 +252,8 @@ pub struct Errand {
     pub attempt: u64,
     pub task: Task,
     pub uid: String,
+    #[serde(default)]
+    pub overrides: Matched,
     pub since: Timestamp,
 }
 

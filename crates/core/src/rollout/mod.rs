@@ -19,6 +19,7 @@ mod renewal;
 mod sequence;
 mod snapshot;
 mod sweep;
+mod workers;
 
 use kubeturn_api::Component;
 
@@ -26,19 +27,20 @@ pub use decision::{Decision, Effect, Progress, State};
 pub use gate::etcd_objection;
 pub use ledger::{Claim, ClaimStep, Inventory, LEDGER_FORMAT, Ledger};
 pub use orders::job_name;
-pub use snapshot::{Config, Job, JobState, KubeadmConfig, Node, Snapshot, Survey};
+pub use snapshot::{Config, Job, JobState, KubeadmConfig, Node, Snapshot, Survey, Workers};
+pub use workers::{Census, Fleet, Visit, VisitStep, configuration};
 
 use crate::certificates::expiry;
 use crate::revision::Revision;
 use crate::{files, kubeadm};
-use ledger::Rollout;
+use ledger::{Failure, Rollout};
 use policy::Policy;
 
 /// Where a user finds the agent on a node.
 pub const HOST_BINARY: &str = "/opt/kubeturn/bin/kubeturn";
 
 pub fn decide(snapshot: &Snapshot) -> Decision {
-    let mut pass = Pass { seen: snapshot, ledger: snapshot.ledger.clone() };
+    let mut pass = Pass { seen: snapshot, ledger: snapshot.ledger.clone(), effects: Vec::new(), blocked_drain: None };
     // A later attempt than the ledger knows means that it is stale, and then this write fails before any status is
     // written, or that it was lost or restored, and then the sweep may clear up.
     pass.ledger.attempt = pass.ledger.attempt.max(snapshot.latest_attempt());
@@ -47,9 +49,16 @@ pub fn decide(snapshot: &Snapshot) -> Decision {
     if pass.ledger != snapshot.ledger {
         // Intent before the act: the effect is found again on the next pass, once the ledger holds it.
         decision.effect = Some(Effect::SaveLedger(Box::new(pass.ledger)));
-    } else if let Some(effect) = sweep::leftover(snapshot) {
-        decision.effect = Some(effect);
+        return decision;
     }
+    let single = sweep::leftover(snapshot).or(decision.effect);
+    let mut effects = [pass.effects, sweep::worker_leftovers(snapshot)].concat();
+    decision.effect = if effects.is_empty() {
+        single
+    } else {
+        effects.extend(single);
+        Some(Effect::Several(effects))
+    };
     decision
 }
 
@@ -57,35 +66,49 @@ pub fn decide(snapshot: &Snapshot) -> Decision {
 struct Pass<'a> {
     seen: &'a Snapshot,
     ledger: Ledger,
+    /// For workers, which move on side by side.
+    effects: Vec<Effect>,
+    /// What stands in the way of a worker's drain.
+    blocked_drain: Option<String>,
 }
 
 impl Pass<'_> {
     /// A list of priorities, which returns at the first thing to do or wait for.
     fn next(&mut self) -> Decision {
         self.collect_errands();
+        let admitted = self.seen.config.as_ref().map(|config| (config, self.admit(config)));
+        let is_current = matches!(&admitted, Some((config, Ok((revision, _)))) if self.answers(revision, config));
         // A node in hand is finished whatever has become of the spec.
-        if let Some(decision) = self.drive_claim().or_else(|| self.publish()) {
+        self.drive_visits(is_current && self.ledger.rollout.failure.is_none());
+        if let Some(decision) = self.drive_claim().or_else(|| self.publish()).or_else(|| self.publish_kubelet()) {
             return decision;
         }
-        let Some(config) = &self.seen.config else {
+        let Some((config, admitted)) = admitted else {
             self.ledger.errands.clear();
             return Progress::ready("there is no ClusterConfig").into();
         };
         if let Some(decision) = self.renew(config) {
             return decision;
         }
-        let (revision, policy) = match self.admit(config) {
+        let (revision, policy) = match admitted {
             Ok(admitted) => admitted,
             Err(refusal) => {
                 self.ledger.withdraw_rehearsals();
                 // Putting nodes back needs only the applied revision, so a spec that cannot be read does not stop it.
                 let failure = self.ledger.rollout.failure.clone().filter(|_| self.seen.kubeadm.is_ok());
                 let policy = Policy::new(&config.spec.rollout).unwrap_or_default();
-                let undo = failure.map(|failure| self.recover(&failure, &policy));
+                let undo = match (failure, self.ledger.workers.failure.clone()) {
+                    (Some(failure), _) => Some(self.recover(&failure, &policy)),
+                    (None, failure) => failure.map(|failure| self.recover_workers(&failure, &policy)),
+                };
                 return undo.filter(|undo| undo.progress.state == State::Reconciling).unwrap_or_else(|| refusal.into());
             }
         };
-        if !self.ledger.rollout.answers(&revision, config) {
+        if !self.answers(&revision, config) {
+            if let Some(wait) = self.visits_in_hand() {
+                return wait.into();
+            }
+            self.ledger.workers.retarget(&revision);
             self.ledger.rollout = Rollout::new(revision, config, self.seen.own_node.clone());
             self.ledger.withdraw_rehearsals();
         }
@@ -93,6 +116,17 @@ impl Pass<'_> {
             Some(failure) => self.recover(&failure, &policy),
             None => self.roll(&policy),
         }
+    }
+
+    /// Whether the rollout in the ledger is the one that the user asks for.
+    fn answers(&self, revision: &Revision, config: &Config) -> bool {
+        let is_relabelled = |failure: &Failure| {
+            let now = self.seen.matched(&failure.node, revision);
+            failure.overrides.is_some() && now.is_some() && now != failure.overrides
+        };
+        self.ledger.rollout.answers(revision, config)
+            && self.ledger.workers.target.id == revision.id
+            && !self.ledger.rollout.failure.as_ref().is_some_and(is_relabelled)
     }
 
     /// Checks that need no node. They are not remembered, so each clears as soon as its cause does.
@@ -112,6 +146,11 @@ impl Pass<'_> {
         }
         if revision.settings.concerns(Component::Etcd) && !kubeadm::has_stacked_etcd(&stored.config) {
             return Err(invalid("etcd.local is set, but this cluster's etcd is external".into()));
+        }
+        if !revision.settings.kubelet.config.is_empty() && self.seen.workers.stored().is_none() {
+            return Err(unsupported(
+                "kube-system/kubelet-config is missing, or its key kubelet is not valid YAML".into(),
+            ));
         }
         Ok((revision, policy))
     }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{KubeadmConfigs, ORDER_FORMAT, Order, Task};
+use kubeturn_api::{KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
 use serde_json::Value;
 
 use super::{Claim, Effect, JobState, Pass, Policy};
 use crate::kubeadm;
+use crate::overrides::Matched;
 use crate::revision::Revision;
 
 pub fn job_name(task: Task, attempt: u64) -> String {
@@ -16,12 +17,20 @@ pub fn job_name(task: Task, attempt: u64) -> String {
 impl Pass<'_> {
     pub(super) fn run_errands(&self, policy: &Policy) -> Option<Effect> {
         let errands = self.ledger.errands.iter();
-        self.keep_running(errands.filter_map(|(node, e)| self.order(node, &e.uid, e.attempt, e.task, policy)).collect())
+        self.keep_running(
+            errands
+                .filter_map(|(node, e)| {
+                    self.complete(self.blank_order(node, &e.uid, e.attempt, e.task, policy), e.overrides)
+                })
+                .collect(),
+        )
     }
 
     pub(super) fn run_claim(&self, claim: &Claim) -> Option<Effect> {
-        let order = self.order(&claim.node, &claim.uid, claim.attempt, claim.task, &claim.policy)?;
-        self.keep_running(vec![Order { restarts: claim.restarts.clone(), ..order }])
+        let order = self.blank_order(&claim.node, &claim.uid, claim.attempt, claim.task, &claim.policy);
+        let spare_pods = claim.task == Task::Apply && !claim.disturbs_pods;
+        let order = Order { restarts: claim.restarts.clone(), spare_pods, ..order };
+        self.keep_running(vec![self.complete(order, claim.overrides)?])
     }
 
     /// A Job that was deleted, or ended without a report, is made again. The new one reports from the journal.
@@ -34,30 +43,44 @@ impl Pass<'_> {
         (!orders.is_empty()).then_some(Effect::StartJobs(orders))
     }
 
-    fn order(&self, node: &str, uid: &str, attempt: u64, task: Task, policy: &Policy) -> Option<Order> {
+    fn complete(&self, mut order: Order, overrides: Matched) -> Option<Order> {
         let stored = self.seen.kubeadm.as_ref().ok()?.config.clone();
-        let revision = match task {
+        let revision = match order.task {
             Task::Rehearse | Task::Apply => &self.ledger.rollout.revision,
             Task::Undo => &self.ledger.applied,
             Task::Inspect | Task::Renew => &Revision::default(),
         };
-        let peers = self.seen.control_plane().filter(|peer| peer.name != node);
+        order.accept_risks.extend(overrides.implied_risks(&revision.settings));
         Some(Order {
+            revision: revision.id.clone(),
+            settings: overrides.resolve(&revision.settings),
+            kubeadm: KubeadmConfigs { found: kubeadm::apply(&stored, &self.ledger.originals), stored },
+            ..order
+        })
+    }
+
+    /// What the orders of all nodes have in common.
+    pub(super) fn blank_order(&self, node: &str, uid: &str, attempt: u64, task: Task, policy: &Policy) -> Order {
+        let peers = self.seen.control_plane().filter(|peer| peer.name != node);
+        Order {
             format: ORDER_FORMAT,
             attempt,
             node: node.into(),
             node_uid: uid.into(),
             task,
-            revision: revision.id.clone(),
-            settings: revision.settings.clone(),
+            revision: String::new(),
+            settings: Settings::default(),
             accept_risks: self.ledger.rollout.accept_risks.clone(),
-            kubeadm: KubeadmConfigs { found: kubeadm::apply(&stored, &self.ledger.originals), stored },
+            kubeadm: KubeadmConfigs::default(),
             restarts: BTreeSet::new(),
             peers: peers.filter_map(|peer| peer.endpoint.clone()).collect(),
             node_timeout: policy.node_timeout,
             min_ready: policy.min_ready,
             agent_job: Value::Null,
-        })
+            worker: None,
+            spare_pods: false,
+            published: self.ledger.workers.published.clone(),
+        }
     }
 
     /// To end a sentence with.

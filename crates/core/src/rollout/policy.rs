@@ -1,6 +1,7 @@
 //! `spec.rollout` with its defaults filled in.
 
 use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kubeturn_api::{DrainMode, DrainSpec, Duration, OnFailure, RolloutSpec};
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const LEAST_TIME_TO_START: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub struct Policy {
     pub on_failure: OnFailure,
     pub node_timeout: SignedDuration,
@@ -16,6 +17,37 @@ pub struct Policy {
     pub drain_mode: DrainMode,
     pub drain_timeout: SignedDuration,
     pub drain: DrainSpec,
+    pub worker_drain: DrainMode,
+    pub max_unavailable: Budget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Budget {
+    Nodes(usize),
+    Percent(usize),
+}
+
+impl Budget {
+    fn read(given: &IntOrString) -> Result<Self, String> {
+        let text = match given {
+            IntOrString::Int(number) => number.to_string(),
+            IntOrString::String(text) => text.clone(),
+        };
+        match (text.strip_suffix('%').map(str::parse), text.parse()) {
+            (Some(Ok(percent @ 1..=100)), _) => Ok(Self::Percent(percent)),
+            (_, Ok(nodes @ 1..)) => Ok(Self::Nodes(nodes)),
+            _ => Err(format!(
+                "rollout.workers.maxUnavailable is '{text}'; it takes a number from 1, or a percentage from 1% to 100%"
+            )),
+        }
+    }
+
+    pub(super) fn of(self, workers: usize) -> usize {
+        match self {
+            Self::Nodes(nodes) => nodes,
+            Self::Percent(percent) => (workers * percent / 100).max(1),
+        }
+    }
 }
 
 impl Default for Policy {
@@ -27,6 +59,8 @@ impl Default for Policy {
             drain_mode: DrainMode::default(),
             drain_timeout: SignedDuration::from_mins(10),
             drain: DrainSpec::default(),
+            worker_drain: DrainMode::WhenNeeded,
+            max_unavailable: Budget::Percent(10),
         }
     }
 }
@@ -54,6 +88,12 @@ impl Policy {
                 SignedDuration::from_secs(1),
             )?,
             drain: spec.drain.clone(),
+            worker_drain: spec.workers.drain.unwrap_or(defaults.worker_drain),
+            max_unavailable: spec
+                .workers
+                .max_unavailable
+                .as_ref()
+                .map_or(Ok(defaults.max_unavailable), Budget::read)?,
         })
     }
 

@@ -10,10 +10,12 @@ use crate::list;
 
 impl Pass<'_> {
     pub(super) fn roll(&mut self, policy: &Policy) -> Decision {
+        let workers = self.rehearse_workers(policy);
         let target = &self.ledger.rollout.revision;
         let pending: Vec<_> = self.seen.control_plane().filter(|node| !self.ledger.runs(node, target)).collect();
         if pending.is_empty() {
-            return self.await_strangers(policy).unwrap_or_else(|| self.finish());
+            let wait = workers.map(Decision::from).or_else(|| self.await_strangers(policy));
+            return wait.or_else(|| self.finish()).unwrap_or_else(|| self.roll_workers(policy));
         }
         if let Some(wait) = self.delayed().or_else(|| self.upgrade_in_progress()) {
             return wait.into();
@@ -21,8 +23,12 @@ impl Pass<'_> {
         if let Some(decision) = self.rehearse(&pending, policy) {
             return decision;
         }
+        // A worker in mid-change verifies itself against the API servers.
+        if let Some(wait) = workers.or_else(|| self.visits_in_hand()) {
+            return wait.into();
+        }
 
-        let rehearsed = |node: &Node| self.ledger.rollout.rehearsed.get(&node.name).filter(|r| r.uid == node.uid);
+        let rehearsed = |node: &Node| self.ledger.rehearsed(node);
         // A node that already has the files would otherwise pass as one with nothing to do, healthy or not.
         let restarts = |node: &Node| Some(&rehearsed(node)?.restarts | &self.ledger.unconfirmed(node));
         let work: Vec<_> = pending.iter().filter_map(|node| Some((*node, restarts(node)?))).collect();
@@ -48,6 +54,20 @@ impl Pass<'_> {
         {
             return wait;
         }
+        let (revision, disturbs_pods) = match task {
+            Task::Undo => (&self.ledger.applied, self.ledger.nodes.get(&node.name).is_some_and(|r| r.disturbed)),
+            Task::Apply => {
+                (&self.ledger.rollout.revision, self.ledger.rehearsed(node).is_some_and(|r| r.disturbs_pods))
+            }
+            _ => (&self.ledger.applied, false),
+        };
+        let overrides = node.matched(revision);
+        // A repair drains only if it must: with a component down, evicted pods may never come back.
+        let drains = match policy.drain_mode {
+            DrainMode::Always => disturbs_pods || (purpose == Purpose::Change && !restarts.is_empty()),
+            DrainMode::WhenNeeded => disturbs_pods,
+            DrainMode::Never => false,
+        };
         self.ledger.errands.clear();
         self.ledger.touched |= task != Task::Renew;
         self.ledger.rollout.controller_node.clone_from(&self.seen.own_node);
@@ -57,8 +77,9 @@ impl Pass<'_> {
             addresses: node.addresses.clone(),
             attempt: self.ledger.next_attempt(self.seen.now),
             task,
-            // A repair does not drain: with a component down, evicted pods may never come back.
-            drains: purpose == Purpose::Change && !restarts.is_empty() && policy.drain_mode == DrainMode::Always,
+            drains,
+            disturbs_pods,
+            overrides,
             step: if restarts.is_empty() { ClaimStep::Applying } else { ClaimStep::Checking },
             restarts,
             down_before: self.seen.down(node),
@@ -94,7 +115,8 @@ impl Pass<'_> {
         if is_unfinished && in_doubt { self.await_etcd(policy, gate::stranger) } else { None }
     }
 
-    fn finish(&mut self) -> Decision {
+    /// Commits the control plane. `None` once that is published.
+    fn finish(&mut self) -> Option<Decision> {
         let (seen, ledger) = (self.seen, &mut self.ledger);
         ledger.withdraw_rehearsals();
         ledger.inventories.retain(|name, _| seen.node(name).is_some());
@@ -102,19 +124,11 @@ impl Pass<'_> {
         ledger.rollout.rehearsed.clear();
         ledger.rollout.delay = None;
         ledger.nodes.retain(|name, _| seen.node(name).is_some());
-        ledger.nodes.values_mut().for_each(|record| record.restarted.clear());
+        ledger.nodes.values_mut().for_each(|record| (record.restarted, record.disturbed) = Default::default());
         if ledger.applied != ledger.rollout.revision {
             ledger.applied = ledger.rollout.revision.clone();
-            ledger.record_ending("Applied", seen.now);
             self.announce_publication();
         }
-        let applied = &self.ledger.applied;
-        let join = if applied.settings.files.is_empty() {
-            ""
-        } else {
-            "; run kubeturn node prepare on a new control-plane node before kubeadm join"
-        };
-        let message = format!("every control-plane node runs revision {}{join}", applied.id);
-        self.publish().unwrap_or_else(|| Progress::ready(message).into())
+        self.publish()
     }
 }

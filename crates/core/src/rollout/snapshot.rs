@@ -1,13 +1,16 @@
 //! What one pass knows about the cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use kubeturn_api::{ClusterConfigSpec, Component, Report};
+use kubeturn_api::{ClusterConfigSpec, Component, NodeStateStatus, Report};
 use serde_json::Value;
 
 use super::Ledger;
 use crate::files::Sources;
+use crate::kubelet::tree::Tree;
+use crate::overrides::Matched;
 use crate::revision::Revision;
 use crate::{drain, kubeadm};
 
@@ -27,6 +30,31 @@ pub struct Snapshot {
     pub survey: Option<Survey>,
     /// The node that this controller runs on.
     pub own_node: Option<String>,
+    pub workers: Workers,
+}
+
+/// There may be thousands, so these come from watches and may lag. The claims on them are in the ledger, which does not.
+#[derive(Clone, Debug, Default)]
+pub struct Workers {
+    /// Every Node that is not labelled as control plane.
+    pub nodes: Arc<BTreeMap<String, Arc<Node>>>,
+    pub states: Arc<BTreeMap<String, Arc<NodeStateStatus>>>,
+    /// By attempt.
+    pub jobs: BTreeMap<u64, Job>,
+    /// Of those that are being drained.
+    pub surveys: BTreeMap<String, Survey>,
+    /// `kubelet-config`, if it exists and can be read.
+    pub config: Option<KubeadmConfig>,
+}
+
+impl Workers {
+    pub fn report(&self, node: &str) -> Option<&Report> {
+        self.states.get(node)?.report.as_ref()
+    }
+
+    pub(super) fn stored(&self) -> Option<&Tree> {
+        self.config.as_ref()?.config.as_object()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -72,11 +100,26 @@ pub struct Node {
     pub endpoint: Option<String>,
     /// The Kubernetes versions in its static pods' images.
     pub versions: BTreeSet<String>,
+    pub labels: BTreeMap<String, String>,
+    pub kubelet_version: String,
 }
 
 impl Node {
     pub fn is_ready(&self) -> bool {
         self.ready_since.is_some()
+    }
+
+    pub fn is_linux(&self) -> bool {
+        self.labels.get("kubernetes.io/os").is_none_or(|os| os == "linux")
+    }
+
+    /// An earlier claim's cordon does not count: it is about to be lifted, or already has been.
+    pub(super) fn is_cordoned_for(&self, attempt: u64) -> bool {
+        self.unschedulable && self.cordoned_for.is_none_or(|own| own == attempt)
+    }
+
+    pub(super) fn matched(&self, revision: &Revision) -> Matched {
+        Matched::of(&revision.settings, &self.labels)
     }
 }
 
@@ -103,7 +146,26 @@ pub struct Survey {
     pub has_room: bool,
 }
 
+impl Survey {
+    /// With nowhere to move pods to, a drain would only stop them.
+    pub(super) fn pods_to_move(&self) -> &[drain::Pod] {
+        if self.has_room { &self.pods } else { &[] }
+    }
+}
+
 impl Snapshot {
+    pub fn any_node(&self, name: &str) -> Option<&Node> {
+        self.node(name).or_else(|| self.workers.nodes.get(name).map(|node| &**node))
+    }
+
+    pub(super) fn all_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().chain(self.workers.nodes.values().map(|node| &**node))
+    }
+
+    pub(super) fn matched(&self, node: &str, revision: &Revision) -> Option<Matched> {
+        Some(self.any_node(node)?.matched(revision))
+    }
+
     pub fn control_plane(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.is_control_plane)
     }
@@ -119,13 +181,17 @@ impl Snapshot {
 
     /// The latest attempt that left a mark outside the ledger. Reports are untrusted, so they do not count.
     pub(super) fn latest_attempt(&self) -> u64 {
-        let nodes = self.nodes.iter().map(|node| node.released.max(node.cordoned_for.unwrap_or(0)));
-        let published = self.kubeadm.iter().map(|stored| stored.published);
-        nodes.chain(self.jobs.iter().map(|job| job.attempt)).chain(published).max().unwrap_or(0)
+        let nodes = self.all_nodes().map(|node| node.released.max(node.cordoned_for.unwrap_or(0)));
+        let published = self.kubeadm.iter().chain(&self.workers.config).map(|stored| stored.published);
+        nodes
+            .chain(self.jobs.iter().chain(self.workers.jobs.values()).map(|job| job.attempt))
+            .chain(published)
+            .max()
+            .unwrap_or(0)
     }
 
     pub(super) fn job(&self, attempt: u64) -> Option<&Job> {
-        self.jobs.iter().find(|job| job.attempt == attempt)
+        self.jobs.iter().find(|job| job.attempt == attempt).or_else(|| self.workers.jobs.get(&attempt))
     }
 
     pub(super) fn has_stacked_etcd(&self) -> bool {

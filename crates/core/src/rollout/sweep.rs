@@ -1,5 +1,7 @@
 //! Removes cordons and Jobs that the ledger no longer accounts for.
 
+use std::collections::BTreeSet;
+
 use super::{Effect, JobState, Snapshot};
 
 pub(super) fn leftover(seen: &Snapshot) -> Option<Effect> {
@@ -21,4 +23,25 @@ pub(super) fn leftover(seen: &Snapshot) -> Option<Effect> {
             && ledger.errands.values().all(|errand| errand.attempt != job.attempt)
     });
     cordon.or(job.map(|job| Effect::DeleteJob(job.name.clone())))
+}
+
+/// The same for workers. Their Jobs go as soon as they have answered, since there may be thousands; one that failed
+/// stays for its log until it expires.
+pub(super) fn worker_leftovers(seen: &Snapshot) -> Vec<Effect> {
+    let (ledger, workers) = (&seen.ledger, &seen.workers);
+    let visits = ledger.workers.visits.values().map(|visit| visit.attempt);
+    let in_hand: BTreeSet<_> = visits.chain(ledger.claim.as_ref().map(|claim| claim.attempt)).collect();
+    let forgotten = |attempt: &u64| *attempt <= ledger.attempt && !in_hand.contains(attempt);
+    let failed = [&ledger.workers.failure, &ledger.rollout.failure].into_iter().flatten().map(|failure| &failure.node);
+    let failed =
+        failed.chain(ledger.workers.holds.iter().filter(|(_, hold)| hold.until.is_none()).map(|(name, _)| name));
+    let kept: BTreeSet<_> = failed.filter_map(|node| Some(workers.report(node)?.attempt)).collect();
+
+    let cordons = workers.nodes.values().filter_map(|node| {
+        let attempt = node.cordoned_for.filter(forgotten)?;
+        Some(Effect::Release { node: node.name.clone(), attempt: attempt.max(node.released) })
+    });
+    let jobs = workers.jobs.values().filter(|job| job.state != JobState::Deleting);
+    let jobs = jobs.filter(|job| forgotten(&job.attempt) && !kept.contains(&job.attempt));
+    cordons.chain(jobs.map(|job| Effect::DeleteJob(job.name.clone()))).collect()
 }

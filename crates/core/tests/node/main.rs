@@ -21,6 +21,7 @@ fn fixture(component: Component) -> &'static str {
         Component::ApiServer => include_str!("../fixtures/kube-apiserver.yaml"),
         Component::ControllerManager => include_str!("../fixtures/kube-controller-manager.yaml"),
         Component::Scheduler => include_str!("../fixtures/kube-scheduler.yaml"),
+        Component::Kubelet => panic!("the kubelet has no manifest"),
     }
 }
 

@@ -1,0 +1,207 @@
+//! Verifies the kubelet's process: `systemctl restart` succeeds for one that then dies, and `/healthz` can answer first.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use kubeturn_api::{Component, KubeletSpec, Order, Outcome, Report, Task};
+use kubeturn_core::kubelet::layers;
+use kubeturn_core::kubelet::tree::Tree;
+use kubeturn_core::{fields, items, text};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::service::{self, Run};
+use super::setup::Setup;
+use crate::host;
+use crate::host::http::{self, Answer, Http};
+use crate::transaction::{Change, FileChange, Machine, Setback};
+
+const POLL: Duration = Duration::from_millis(500);
+/// The kubelet starts its container manager, which may end it, a moment after it begins to answer.
+const LEAST_HOLD: Duration = Duration::from_secs(5);
+
+/// What worked before the change. Only that is required of it.
+#[derive(Default)]
+struct Baseline {
+    shows_config: bool,
+    /// The Node's conditions that were as they should be.
+    good_conditions: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub struct Watch {
+    baseline: Baseline,
+    started: Option<(Run, Timestamp)>,
+}
+
+fn address(config: &Tree, host: &str, port: &str, default: u16) -> Option<String> {
+    let host = config.get(host).and_then(Value::as_str).filter(|host| !["", "0.0.0.0", "::"].contains(host));
+    let port = config.get(port).and_then(Value::as_u64).map_or(Some(default), |port| port.try_into().ok())?;
+    (port > 0).then(|| http::authority(host.unwrap_or("127.0.0.1"), port))
+}
+
+fn body(answer: &Answer) -> Result<Value> {
+    ensure!(answer.is_ok(), "{}", answer.complaint());
+    Ok(answer.json())
+}
+
+/// The configuration in effect. Before 1.33 the kubelet shows it to no node, itself included.
+async fn shown(setup: &Setup) -> Result<Tree> {
+    let server = address(&setup.layers.effective(), "address", "port", 10250).context("it has no port")?;
+    let mut config = http::kubeconfig(setup.kubeconfig()).await?;
+    (config.cluster_url, config.accept_invalid_certs) = (format!("https://{server}").parse()?, true);
+    let shown = body(&Http::new(config)?.get("/configz", &[]).await?)?;
+    shown["kubeletconfig"].as_object().cloned().context("its answer has no configuration")
+}
+
+async fn ask_api(setup: &Setup, path: String) -> Result<Value> {
+    body(&Http::new(http::kubeconfig(setup.kubeconfig()).await?)?.get(&path, &[]).await?)
+}
+
+/// Each of the Node's conditions that the kubelet sets, with why it is bad if it is.
+async fn conditions(setup: &Setup, node: &str) -> Result<Vec<(String, Option<String>)>> {
+    let node = ask_api(setup, format!("/api/v1/nodes/{node}")).await?;
+    let judge = |condition: &Value| {
+        let kind = text(&condition["type"]);
+        let good = if kind == "Ready" { "True" } else { kind.ends_with("Pressure").then_some("False")? };
+        let why = format!("{kind}={}: {}", text(&condition["status"]), text(&condition["message"]));
+        Some((kind.to_owned(), (condition["status"] != good).then_some(why)))
+    };
+    Ok(items(&node["status"]["conditions"]).iter().filter_map(judge).collect())
+}
+
+fn has_flags(setup: &Setup, run: &Run) -> bool {
+    run.pid.and_then(host::command_line).is_some_and(|words| setup.added.iter().all(|word| words.contains(word)))
+}
+
+/// Whether the running kubelet is known to lack something that its files have.
+pub(super) async fn lags(setup: &Setup, spec: &KubeletSpec, run: &Run) -> bool {
+    let differs = |shown: Tree| layers::mismatch(&setup.layers.expected(spec), &shown).is_some();
+    !spec.is_empty() && (!has_flags(setup, run) || shown(setup).await.is_ok_and(differs))
+}
+
+impl Watch {
+    /// Notes what works, if these files restart the kubelet. An undo goes ahead even where that cannot be learnt.
+    pub async fn before(order: &Order, files: &[FileChange]) -> Result<Self, Setback> {
+        if files.iter().all(|file| file.component != Component::Kubelet) {
+            return Ok(Self::default());
+        }
+        match Self::take_baseline(order).await {
+            Err(error) if order.task != Task::Undo => {
+                Err(Setback::new(Outcome::Deferred, format!("the change could not be verified: {error:#}")))
+            }
+            watch => Ok(watch.unwrap_or_default()),
+        }
+    }
+
+    async fn take_baseline(order: &Order) -> Result<Self> {
+        let setup = Setup::read().await?;
+        let conditions = conditions(&setup, &order.node).await.context("the node cannot reach the API")?;
+        let good_conditions = conditions.into_iter().filter(|(_, why)| why.is_none()).map(|(kind, _)| kind).collect();
+        let shows_config = shown(&setup).await.inspect_err(|error| tracing::warn!("no /configz: {error:#}")).is_ok();
+        Ok(Self { baseline: Baseline { shows_config, good_conditions }, started: None })
+    }
+
+    /// The outer error is final. The inner one is what to wait for. Both complete a sentence about the kubelet.
+    async fn look(&self, setup: &Setup, order: &Order, run: &Run, since: Timestamp) -> Result<Result<()>> {
+        let now = service::current().await?;
+        if now.invocation != run.invocation || now.pid.is_none() {
+            bail!("exited: {}", service::last_words(run).await);
+        }
+        let serves = async {
+            ensure!(has_flags(setup, &now), "does not run with the flags in its unit");
+            if let Some(server) = address(&setup.layers.effective(), "healthzBindAddress", "healthzPort", 10248) {
+                let answer = Http::unverified(&format!("http://{server}"))?.get("/healthz", &[]).await;
+                answer.and_then(|answer| body(&answer)).context("is not healthy")?;
+            }
+            let shown = if self.baseline.shows_config { Some(shown(setup).await) } else { None };
+            shown.transpose().context("does not show its configuration")
+        };
+        let shown = match serves.await {
+            Ok(shown) => shown,
+            Err(why) => return Ok(Err(why)),
+        };
+        if let Some(why) =
+            shown.and_then(|shown| layers::mismatch(&setup.layers.expected(&order.settings.kubelet), &shown))
+        {
+            bail!(why);
+        }
+        Ok(self.is_in_cluster(setup, &order.node, since).await)
+    }
+
+    async fn is_in_cluster(&self, setup: &Setup, node: &str, since: Timestamp) -> Result<()> {
+        if self.baseline.good_conditions.is_empty() {
+            return Ok(());
+        }
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}");
+        let lease = ask_api(setup, path).await.context("cannot be seen in the API")?;
+        ensure!(
+            text(&lease["spec"]["renewTime"]).parse().is_ok_and(|time: Timestamp| time > since),
+            "has not renewed its lease"
+        );
+        let conditions = conditions(setup, node).await.context("cannot be seen in the API")?;
+        let mut required = conditions.into_iter().filter(|(kind, _)| self.baseline.good_conditions.contains(kind));
+        required.find_map(|(_, why)| why).map_or(Ok(()), |why| bail!("reports {why}"))
+    }
+
+    /// Returns once the run has been healthy for `minReady`.
+    async fn watch(&self, order: &Order, run: &Run, since: Timestamp) -> Result<()> {
+        let setup = Setup::read().await?;
+        let (deadline, mut steady) = (Instant::now() + order.node_timeout.unsigned_abs(), None);
+        loop {
+            match self.look(&setup, order, run, since).await? {
+                Ok(())
+                    if steady.get_or_insert_with(Instant::now).elapsed()
+                        < order.min_ready.unsigned_abs().max(LEAST_HOLD) => {}
+                Ok(()) => return Ok(()),
+                Err(why) if Instant::now() >= deadline => bail!("{why:#}, and time ran out"),
+                Err(_) => steady = None,
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+impl Machine for Watch {
+    async fn await_restart(&mut self, change: &Change, _: &BTreeSet<Component>, _: Timestamp) -> Result<(), Setback> {
+        let restart = change.kubelet.as_ref().context("the change says nothing of the kubelet")?;
+        let run = service::restart(restart).await;
+        let run =
+            run.map_err(|error| Setback::new(Outcome::RolledBack, format!("kubelet did not start: {error:#}")))?;
+        self.started = Some((run, Timestamp::now()));
+        Ok(())
+    }
+
+    async fn confirm(&mut self, change: &Change) -> Result<(), Setback> {
+        let (Some((run, since)), Some(restart)) = (&self.started, &change.kubelet) else { return Ok(()) };
+        let Err(why) = self.watch(&change.order, run, *since).await else { return Ok(()) };
+        let peers = &change.order.peers;
+        let reached = futures::future::join_all(peers.iter().map(|peer| http::accepts_connections(peer))).await;
+        let is_cut_off = !peers.is_empty() && !reached.contains(&true) && why.to_string().starts_with("cannot be seen");
+        let outcome = if is_cut_off { Outcome::Interrupted } else { Outcome::RolledBack };
+        Err(Setback::new(outcome, format!("kubelet {why:#}. {}", fields::blame(&restart.fields))))
+    }
+
+    async fn confirm_restored(&mut self, change: &Change, _: Timestamp) -> Result<(), String> {
+        let Some(restart) = change.kubelet.as_ref().filter(|_| change.components().contains(&Component::Kubelet))
+        else {
+            return Ok(());
+        };
+        let restored = async {
+            let now = service::current().await?;
+            if now.invocation == restart.invocation && now.pid.is_some() {
+                return service::reload().await;
+            }
+            Self::default().watch(&change.order, &service::restart(restart).await?, Timestamp::now()).await
+        };
+        restored.await.map_err(|why| format!("kubelet {why:#}"))
+    }
+
+    async fn describe(&mut self, change: &Change, report: &mut Report) {
+        if self.started.is_some() && report.outcome == Outcome::Succeeded && !self.baseline.shows_config {
+            report.message = format!("{}, without /configz, which {} may not read", report.message, change.order.node);
+        }
+    }
+}

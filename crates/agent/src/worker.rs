@@ -1,0 +1,49 @@
+//! An order on a node with no control plane, where only the kubelet changes.
+
+use kubeturn_api::{Component, Order, Outcome, Task};
+
+use crate::kubelet::{self, Owned, Plan, Watch};
+use crate::transaction::{Change, Record, Setback};
+use crate::{layout, preflight};
+
+/// Plans and rehearses. Most workers were not asked beforehand, and each may differ from those that were.
+pub async fn prepare(order: &Order, committed: &Record) -> Result<Option<Plan>, Setback> {
+    // A node that joins the control plane gets its label last. It must not be changed beside another.
+    if layout::manifest(Component::ApiServer).exists() {
+        let why = "it runs an API server, but lacks the label node-role.kubernetes.io/control-plane";
+        return Err(Setback::new(Outcome::Deferred, why));
+    }
+    preflight::any_host().await?;
+    let plan = kubelet::plan(order, committed).await?;
+    if let Some(plan) = plan.as_ref().filter(|_| order.task != Task::Undo) {
+        kubelet::rehearse(order, plan).await?;
+    }
+    Ok(plan)
+}
+
+/// Everything that comes before the first write.
+pub async fn begin(order: &Order, committed: &Record) -> Result<(Watch, Change, Record), Setback> {
+    let plan = prepare(order, committed).await?;
+    let files = plan.as_ref().map(|plan| plan.files.clone()).unwrap_or_default();
+    let disturbs_pods = plan.as_ref().is_some_and(|plan| plan.disturbs_pods);
+    if order.spare_pods && (disturbs_pods || (!files.is_empty() && order.restarts.is_empty())) {
+        return Err(Setback::new(Outcome::NeedsDrain, "the node has to be drained first"));
+    }
+    let watch = Watch::before(order, &files).await?;
+    let (restart, owned) = plan.map(|plan| (plan.restart, plan.owned)).unzip();
+    let record = Record {
+        node_uid: order.node_uid.clone(),
+        revision: order.revision.clone(),
+        kubelet: Some(Owned { name: order.worker.clone().unwrap_or_default(), ..owned.unwrap_or_default() }),
+        ..Record::default()
+    };
+    let change = Change {
+        order: order.clone(),
+        files,
+        healthy_before: [].into(),
+        old_pods: [].into(),
+        kubelet: restart,
+        undo: None,
+    };
+    Ok((watch, change, record))
+}

@@ -1,0 +1,53 @@
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Arg, is_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KubeletSpec {
+    /// `KubeletConfiguration` fields. Maps merge into the node's own, and lists replace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "any_object")]
+    pub config: Map<String, Value>,
+    /// Flags, in order. A flag wins over its field in `config`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100))]
+    pub extra_args: Vec<Arg>,
+}
+
+impl KubeletSpec {
+    pub fn is_empty(&self) -> bool {
+        is_default(self)
+    }
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// A field that kubeturn has written to `kubelet-config`. A join or an upgrade copies it into a node's `config.yaml`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PublishedField {
+    pub path: Vec<String>,
+    /// `None` if the field was not there.
+    pub original: Option<Value>,
+    /// Every value that a node may still hold.
+    pub values: Vec<Value>,
+}
+
+/// What a node's journal says that its kubelet runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Confirmed {
+    /// The Node that it was confirmed for.
+    #[schemars(length(max = 64))]
+    pub node_uid: String,
+    /// The revision that brought it.
+    #[schemars(length(max = 64))]
+    pub revision: String,
+    /// A hash of this node's kubelet settings.
+    #[schemars(length(max = 64))]
+    pub kubelet: String,
+}

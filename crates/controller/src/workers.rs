@@ -1,0 +1,112 @@
+//! Reads the workers, their records and their Jobs from watches, so that a pass makes no request for each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::batch::v1::{Job, JobStatus};
+use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeSpec, NodeStatus, NodeSystemInfo};
+use kube::api::ObjectMeta;
+use kube::{Api, Client, Resource, ResourceExt};
+use kubeturn_api::{NodeState, NodeStateStatus, names};
+use kubeturn_core::rollout::{self, JobState, Ledger, Survey, Workers};
+use serde::Deserialize;
+use tokio::sync::Notify;
+
+use crate::cache::Cache;
+use crate::nodes::CONTROL_PLANE_NODES;
+use crate::{Error, drain, jobs, nodes};
+
+/// By now a Job with no report is worth the requests that ask why.
+const SLOW_START: SignedDuration = SignedDuration::from_secs(20);
+
+/// A Node without its list of images, which is most of it.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = Node)]
+struct SlimNode {
+    metadata: ObjectMeta,
+    spec: Option<NodeSpec>,
+    #[serde(default)]
+    status: SlimStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SlimStatus {
+    conditions: Option<Vec<NodeCondition>>,
+    node_info: Option<NodeSystemInfo>,
+}
+
+/// A Job without its order.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = Job)]
+struct SlimJob {
+    metadata: ObjectMeta,
+    status: Option<JobStatus>,
+}
+
+pub(crate) struct Watches {
+    nodes: Cache<rollout::Node>,
+    states: Cache<NodeStateStatus>,
+    /// Each with its UID.
+    jobs: Cache<Option<(rollout::Job, String)>>,
+}
+
+fn summarise(SlimNode { metadata, spec, status }: SlimNode) -> rollout::Node {
+    let status = NodeStatus { conditions: status.conditions, node_info: status.node_info, ..NodeStatus::default() };
+    nodes::describe(&Node { metadata, spec, status: Some(status) }, &[])
+}
+
+impl Watches {
+    pub(crate) fn start(client: &Client, wake: &Arc<Notify>) -> Self {
+        let (workers, jobs) = (format!("!{CONTROL_PLANE_NODES}"), Api::default_namespaced(client.clone()));
+        let more_than_a_heartbeat = |old: &rollout::Node, new: &rollout::Node| {
+            *old != rollout::Node { resource_version: old.resource_version.clone(), ..new.clone() }
+        };
+        let status = |state: NodeState| state.status.unwrap_or_default();
+        let job = |SlimJob { metadata, status }| {
+            let job = Job { metadata, status, spec: None };
+            Some((jobs::describe(&job)?, job.uid()?))
+        };
+        Self {
+            nodes: Cache::start(Api::all(client.clone()), &workers, wake, summarise, more_than_a_heartbeat),
+            states: Cache::start(Api::all(client.clone()), "", wake, status, |old, new| old.report != new.report),
+            jobs: Cache::start(jobs, names::WORKER, wake, job, PartialEq::ne),
+        }
+    }
+
+    /// `planes` were read live, and so overrule a watch that still has one of them as a worker.
+    pub(crate) async fn read(
+        &self,
+        client: &Client,
+        ledger: &Ledger,
+        planes: &[rollout::Node],
+    ) -> Result<Workers, Error> {
+        let (mut nodes, jobs) = (self.nodes.read().await?, self.jobs.read().await?);
+        let states = self.states.read().await?;
+        for plane in planes {
+            if nodes.contains_key(&plane.name) {
+                Arc::make_mut(&mut nodes).remove(&plane.name);
+            }
+        }
+        let visits = &ledger.workers.visits;
+        let oldest = visits.iter().filter(|(_, visit)| visit.has_order()).min_by_key(|(_, visit)| visit.attempt);
+        let slow = oldest.filter(|(_, visit)| visit.since + SLOW_START < Timestamp::now());
+        let mut described = BTreeMap::new();
+        for (job, uid) in jobs.values().filter_map(|job| job.as_ref().as_ref()) {
+            let mut job = job.clone();
+            if job.state == JobState::Active && slow.is_some_and(|(_, visit)| visit.attempt == job.attempt) {
+                job.trouble = jobs::trouble(client, uid).await?;
+            }
+            described.insert(job.attempt, job);
+        }
+        let survey = async |name: &String| {
+            let mut others = nodes.values().filter(|other| other.name != *name && other.is_linux());
+            let has_room = others.any(|other| other.is_ready() && !other.unschedulable);
+            Ok::<_, Error>((name.clone(), Survey { pods: drain::pods(client, name).await?, has_room }))
+        };
+        let draining = visits.iter().filter(|(_, visit)| visit.needs_survey());
+        let surveys = futures::future::try_join_all(draining.map(|(name, _)| survey(name))).await?;
+        Ok(Workers { surveys: surveys.into_iter().collect(), nodes, states, jobs: described, config: None })
+    }
+}

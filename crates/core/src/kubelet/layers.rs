@@ -1,0 +1,90 @@
+//! Everything that configures one node's kubelet, lowest first: the main file, drop-ins by name, then flags.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use kubeturn_api::KubeletSpec;
+
+use super::flags::Flag;
+use super::tree::{self, Tree};
+use super::{published, unit};
+
+/// Flags that add up when they are repeated.
+const CUMULATIVE: [&str; 2] = ["feature-gates", "node-labels"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Layers {
+    pub main: Tree,
+    pub drop_ins: BTreeMap<PathBuf, Tree>,
+    pub flags: Vec<Flag>,
+}
+
+impl Layers {
+    /// Without the kubelet's defaults, apart from those that a drop-in merges into.
+    pub fn effective(&self) -> Tree {
+        let mut config = self.main.clone();
+        config.entry("evictionHard").or_insert_with(published::default_eviction);
+        self.drop_ins.values().for_each(|drop_in| tree::merge(&mut config, drop_in));
+        self.flags.iter().for_each(|flag| flag.apply(&mut config));
+        config
+    }
+
+    /// The fields of `spec` that the kubelet must come to show: all but those that the spec's own flags override.
+    pub fn expected(&self, spec: &KubeletSpec) -> Tree {
+        let mut expected = spec.config.clone();
+        for (path, _) in tree::leaves(&spec.config) {
+            if self.flags.iter().any(|flag| flag.origin == unit::DROP_IN && flag.governs(&path)) {
+                tree::set(&mut expected, &path, None);
+            }
+        }
+        expected
+    }
+
+    /// The spec's names for what differs in effect.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let (a, b) = (self.effective(), other.effective());
+        let paths = [&a, &b].into_iter().flat_map(tree::leaves).map(|(path, _)| path);
+        let fields = paths.filter(|path| tree::get(&a, path) != tree::get(&b, path));
+        let flags = self.flags.iter().chain(&other.flags).filter(|flag| flag.name != "config-dir");
+        let flags = flags.filter(|flag| self.flags.contains(flag) != other.flags.contains(flag));
+        let names = fields.map(|path| format!("kubelet.config.{}", path.join(".")));
+        names.chain(flags.map(|flag| format!("kubelet.{}", flag.name))).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Names the first thing in `spec` that something else on the node would override. `own` is kubeturn's drop-in.
+    pub fn shadow(&self, spec: &KubeletSpec, own: &Path) -> Option<String> {
+        let (expected, effective) = (self.expected(spec), self.effective());
+        let by_flag = |flag: &Flag| format!("the flag --{}={} in {}", flag.name, flag.value, flag.origin);
+        let mut lost = tree::leaves(&expected);
+        lost.retain(|(path, value)| !tree::same(value, tree::get(&effective, path)));
+        let field = lost.into_iter().find_map(|(path, _)| {
+            let flag = self.flags.iter().rfind(|flag| flag.governs(&path)).map(by_flag);
+            let later = self.drop_ins.iter().rev().take_while(|(file, _)| *file != own);
+            let mut setting = later.filter(|(_, drop_in)| tree::get(drop_in, &path).is_some());
+            let culprit = flag.or_else(|| Some(format!("the drop-in {}", setting.next()?.0.display())))?;
+            Some((format!("config.{}", path.join(".")), culprit))
+        });
+        let flag = || {
+            spec.extra_args.iter().filter(|arg| !CUMULATIVE.contains(&arg.name.as_str())).find_map(|arg| {
+                let last = self.flags.iter().rfind(|flag| flag.name == arg.name)?;
+                (last.origin != unit::DROP_IN && last.value != arg.value).then(|| (arg.name.clone(), by_flag(last)))
+            })
+        };
+        let (name, culprit) = field.or_else(flag)?;
+        Some(format!("kubelet.{name} is shadowed by {culprit}. Remove it there, or leave this out of the spec"))
+    }
+}
+
+/// The first expected field that a running kubelet does not show.
+pub fn mismatch(expected: &Tree, shown: &Tree) -> Option<String> {
+    // The kubelet masks this one, and blanks these two when `reservedSystemCPUs` takes their place.
+    let replaced = shown.get("reservedSystemCPUs").is_some_and(|cpus| cpus != "");
+    let is_hidden = |path: &[String]| {
+        path[0] == "staticPodURLHeader" || (replaced && path[0].ends_with("Reserved") && path[1..] == ["cpu"])
+    };
+    tree::leaves(expected).into_iter().filter(|(path, _)| !is_hidden(path)).find_map(|(path, value)| {
+        let actual = tree::get(shown, &path);
+        let has = actual.map_or("nothing".into(), ToString::to_string);
+        (!tree::same(value, actual)).then(|| format!("has {has} for {}, and not {value}", path.join(".")))
+    })
+}

@@ -1,0 +1,55 @@
+//! The kubelet's configuration: what the spec may say, what that means on a node, and what goes to `kubelet-config`.
+
+pub mod disturbance;
+pub mod flags;
+pub mod guards;
+pub mod layers;
+pub mod published;
+pub mod quantity;
+pub mod tree;
+pub mod unit;
+
+use kubeturn_api::{Component, KubeletSpec, flag_name, locked};
+use serde_json::{Map, Value};
+
+/// What makes a file a `KubeletConfiguration`.
+const HEADER: [(&str, &str); 2] = [("apiVersion", "kubelet.config.k8s.io/v1beta1"), ("kind", "KubeletConfiguration")];
+
+/// The fields as a file that the kubelet reads.
+pub fn document(config: &Map<String, Value>) -> Value {
+    let header = HEADER.into_iter().map(|(key, value)| (key.to_owned(), value.into()));
+    Value::Object(header.chain(config.clone()).collect())
+}
+
+/// Checks a section and gives it one spelling. The error starts with the field.
+pub(crate) fn freeze(mut spec: KubeletSpec) -> Result<KubeletSpec, String> {
+    // A file that is pasted whole has these.
+    for (key, expected) in HEADER {
+        if spec.config.remove(key).is_some_and(|value| value != expected) {
+            return Err(format!("config.{key} can only be {expected}"));
+        }
+    }
+    if let Some((field, flag)) = locked::KUBELET_FIELDS.iter().find(|(field, _)| spec.config.contains_key(*field)) {
+        return Err(format!("config.{field} {}", locked::refusal_of(Component::Kubelet, flag).unwrap_or_default()));
+    }
+    let mut config = Map::new();
+    for (path, value) in tree::leaves(&spec.config) {
+        if value.is_null() {
+            return Err(format!("config.{} has no value; leave a field out to get the node's own", path.join(".")));
+        }
+        tree::set(&mut config, &path, Some(value.clone()));
+    }
+    for arg in &mut spec.extra_args {
+        arg.name = flag_name(&arg.name);
+        if let Some(why) = locked::refusal_of(Component::Kubelet, &arg.name) {
+            return Err(format!("extraArgs: {} {why}", arg.name));
+        } else if !unit::is_plain_word(&format!("--{}={}", arg.name, arg.value)) {
+            return Err(format!(
+                "extraArgs: {} has a space, quote, backslash or control character, which systemd would not pass on \
+                 as it is. Use its field in kubelet.config",
+                arg.name
+            ));
+        }
+    }
+    Ok(KubeletSpec { config, ..spec })
+}

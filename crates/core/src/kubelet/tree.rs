@@ -1,0 +1,65 @@
+//! A configuration as a tree of maps, whose leaves are scalars and whole lists.
+
+use jiff::SignedDuration;
+use serde_json::{Map, Value};
+
+use super::quantity;
+
+pub type Tree = Map<String, Value>;
+/// A list of keys, since a key such as `memory.available` has dots of its own.
+pub type Path = Vec<String>;
+
+pub fn leaves(tree: &Tree) -> Vec<(Path, &Value)> {
+    let mut found = Vec::new();
+    for (key, value) in tree {
+        match value {
+            Value::Object(inner) => {
+                let under = |(path, leaf)| ([vec![key.clone()], path].concat(), leaf);
+                found.extend(leaves(inner).into_iter().map(under));
+            }
+            leaf => found.push((vec![key.clone()], leaf)),
+        }
+    }
+    found
+}
+
+pub fn get<'a>(tree: &'a Tree, path: &[impl AsRef<str>]) -> Option<&'a Value> {
+    let (first, rest) = path.split_first()?;
+    rest.iter().try_fold(tree.get(first.as_ref())?, |value, key| value.get(key.as_ref()))
+}
+
+/// A map goes with its last key: an empty `evictionHard` would turn every threshold off.
+pub fn set(tree: &mut Tree, path: &[String], value: Option<Value>) {
+    match (path, value) {
+        ([], _) => {}
+        ([key], Some(value)) => drop(tree.insert(key.clone(), value)),
+        ([key], None) => tree.retain(|other, _| other != key),
+        (_, None) if get(tree, path).is_none() => {}
+        ([key, rest @ ..], value) => {
+            let mut inner = tree.get(key).and_then(Value::as_object).cloned().unwrap_or_default();
+            set(&mut inner, rest, value);
+            set(tree, &path[..1], (!inner.is_empty()).then_some(inner.into()));
+        }
+    }
+}
+
+/// As the kubelet merges a drop-in.
+pub fn merge(lower: &mut Tree, upper: &Tree) {
+    for (path, value) in leaves(upper) {
+        set(lower, &path, Some(value.clone()).filter(|value| !value.is_null()));
+    }
+}
+
+/// Whether `read` is `written` after a trip through Go, which respells durations and quantities, leaves zero values
+/// out and adds defaults to the elements of a list.
+pub fn same(written: &Value, read: Option<&Value>) -> bool {
+    let duration = |text: &str| text.parse::<SignedDuration>().ok();
+    match (written, read.unwrap_or(&Value::Null)) {
+        (Value::Object(fields), read) => fields.iter().all(|(key, value)| same(value, read.get(key))),
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, Some(b))),
+        (Value::Array(list), Value::Null) => list.is_empty(),
+        (zero, Value::Null) => zero.is_null() || *zero == false || *zero == "" || zero.as_f64() == Some(0.0),
+        (Value::String(a), Value::String(b)) if duration(a).is_some() && duration(a) == duration(b) => true,
+        (a, b) => a == b || quantity::of(a).is_some_and(|a| Some(a) == quantity::of(b)),
+    }
+}

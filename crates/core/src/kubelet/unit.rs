@@ -1,0 +1,153 @@
+//! Reads the kubelet's next command line out of its systemd unit, and writes the drop-in that adds to it.
+//!
+//! The drop-in overrides `KUBELET_CONFIG_ARGS`. `KUBELET_EXTRA_ARGS` would lose to `/etc/default/kubelet`, and the
+//! unit's own files belong to the package.
+
+use std::collections::BTreeMap;
+
+use kubeturn_api::flag_name;
+
+use super::flags::Flag;
+
+/// Last of all drop-ins, `systemctl edit`'s among them.
+pub const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/zz-kubeturn.conf";
+const VARIABLE: &str = "KUBELET_CONFIG_ARGS";
+
+/// Such a word reaches the program as it is, and cannot end its line or its quotes.
+pub fn is_plain_word(word: &str) -> bool {
+    !word.contains(|c: char| c.is_whitespace() || c.is_control() || ['"', '\'', '\\'].contains(&c))
+}
+
+/// Text, and the file that it comes from.
+type Sourced = (String, String);
+
+/// `kubelet.service` without kubeturn's drop-in.
+#[derive(Clone, Debug, Default)]
+pub struct Unit {
+    command: Sourced,
+    variables: BTreeMap<String, Sourced>,
+    /// A file that sets the variable after the drop-in would.
+    rival: Option<String>,
+}
+
+fn words(text: &str) -> Vec<String> {
+    shlex::split(text).unwrap_or_else(|| text.split_whitespace().map(String::from).collect())
+}
+
+fn assignments(text: &str) -> Vec<(String, String)> {
+    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])).collect();
+    let joined = lines.join("\n").replace("\\\n", " ");
+    let pairs = joined.lines().filter_map(|line| line.split_once('='));
+    pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()
+}
+
+impl Unit {
+    /// `files` are the unit's, as path and text, in the order in which systemd reads them.
+    pub fn parse(files: &[(String, String)], read: impl Fn(&str) -> Option<String>) -> Self {
+        let (mut unit, mut environment_files) = (Self::default(), Vec::new());
+        for (path, text) in files.iter().filter(|(path, _)| path != DROP_IN) {
+            for (key, value) in assignments(text) {
+                match key.as_str() {
+                    "ExecStart" => unit.command = (value.replace("%%", "%"), path.clone()),
+                    "Environment" if value.is_empty() => unit.variables.clear(),
+                    "Environment" => {
+                        for (name, value) in words(&value).iter().filter_map(|word| word.split_once('=')) {
+                            let is_later = path.rsplit('/').next() > DROP_IN.rsplit('/').next();
+                            unit.define(name, &value.replace("%%", "%"), path, is_later);
+                        }
+                    }
+                    "EnvironmentFile" if value.is_empty() => environment_files.clear(),
+                    "EnvironmentFile" => environment_files.push(value.trim_start_matches('-').to_owned()),
+                    _ => {}
+                }
+            }
+        }
+        for path in environment_files {
+            for (name, value) in assignments(&read(&path).unwrap_or_default()) {
+                let value = if value.starts_with(['"', '\'']) { words(&value).join(" ") } else { value };
+                unit.define(&name, &value, &path, true);
+            }
+        }
+        unit
+    }
+
+    fn define(&mut self, name: &str, value: &str, origin: &str, wins: bool) {
+        if name == VARIABLE && wins {
+            self.rival = Some(origin.into());
+        }
+        self.variables.insert(name.into(), (value.into(), origin.into()));
+    }
+
+    /// With `added` where the drop-in would put it.
+    fn sourced_words(&self, added: &[String]) -> Vec<Sourced> {
+        let mut all = Vec::new();
+        for word in words(&self.command.0) {
+            let Some(name) = word.strip_prefix('$').filter(|name| !name.starts_with('{')) else {
+                let expand = |word: String, (name, (value, _)): (&String, &Sourced)| {
+                    word.replace(&format!("${{{name}}}"), value)
+                };
+                all.push((self.variables.iter().fold(word, expand), self.command.1.clone()));
+                continue;
+            };
+            if let Some((value, origin)) = self.variables.get(name) {
+                all.extend(words(value).into_iter().map(|word| (word, origin.clone())));
+            }
+            if name == VARIABLE {
+                all.extend(added.iter().map(|word| (word.clone(), DROP_IN.into())));
+            }
+        }
+        all
+    }
+
+    /// The program, then its arguments.
+    pub fn command_line(&self, added: &[String]) -> Vec<String> {
+        self.sourced_words(added).into_iter().map(|(word, _)| word).collect()
+    }
+
+    pub fn flags(&self, added: &[String]) -> Vec<Flag> {
+        let mut words = self.sourced_words(added).into_iter().skip(1).peekable();
+        let mut flags = Vec::new();
+        while let Some((word, origin)) = words.next() {
+            let (name, value) = match word.split_once('=') {
+                Some((name, value)) => (name, value.into()),
+                None => {
+                    (&*word, words.next_if(|(next, _)| !next.starts_with('-')).map_or("true".into(), |next| next.0))
+                }
+            };
+            flags.push(Flag { name: flag_name(name), value, origin });
+        }
+        flags
+    }
+
+    /// The node's own value of a flag.
+    pub fn value(&self, name: &str) -> Option<String> {
+        self.flags(&[]).into_iter().rfind(|flag| flag.name == name).map(|flag| flag.value).filter(|v| !v.is_empty())
+    }
+
+    /// The text of the drop-in, or why one would have no effect.
+    pub fn drop_in(&self, added: &[String]) -> Result<String, String> {
+        if let Some(rival) = &self.rival {
+            return Err(format!("{rival} sets {VARIABLE}, which kubeturn needs. Move its flags to KUBELET_EXTRA_ARGS"));
+        } else if !words(&self.command.0).contains(&format!("${VARIABLE}")) {
+            return Err(format!("ExecStart in {} lacks ${VARIABLE}, which kubeadm's packages have", self.command.1));
+        }
+        let own = self.variables.get(VARIABLE).map(|(value, _)| words(value)).unwrap_or_default();
+        let all = [&own, added].concat();
+        if let Some(word) = all.iter().find(|word| !is_plain_word(word)) {
+            return Err(format!("{VARIABLE} cannot carry {word:?}"));
+        }
+        Ok(format!(
+            "# Written by kubeturn. It repeats this node's own {VARIABLE} and adds to it.\n\
+             [Service]\nEnvironment=\"{VARIABLE}={}\"\n",
+            all.join(" ").replace('%', "%%")
+        ))
+    }
+}
+
+/// What an earlier drop-in adds to the node's own flags.
+pub fn added_by(drop_in: &str, unit: &Unit) -> Vec<String> {
+    let own = unit.variables.get(VARIABLE).map(|(value, _)| words(value)).unwrap_or_default();
+    let earlier = Unit::parse(&[(String::new(), drop_in.into())], |_| None);
+    let all = earlier.variables.get(VARIABLE).map(|(value, _)| words(value)).unwrap_or_default();
+    all.into_iter().filter(|word| !own.contains(word)).collect()
+}

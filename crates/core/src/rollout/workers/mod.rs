@@ -1,0 +1,27 @@
+//! The workers' stage. It rehearses before the control plane changes, starts after it, and commits, publishes and
+//! undoes on its own.
+//!
+//! The ledger holds only the workers that are in hand or in trouble. What each of the others runs is in its own
+//! report, so the ledger does not grow with the cluster. A node that lies there misleads only about itself.
+
+mod census;
+mod publish;
+mod record;
+mod roll;
+mod visit;
+
+pub use census::{Census, configuration};
+pub use record::{Fleet, Visit, VisitStep};
+
+use crate::list;
+
+/// The first few, so that status does not grow with the cluster.
+fn some<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 5;
+    let mut names = names.into_iter();
+    let shown = list(names.by_ref().take(SHOWN));
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
