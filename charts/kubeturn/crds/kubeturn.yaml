@@ -797,7 +797,7 @@ spec:
                         rule: "!self.name.matches('^-*(container[-_]runtime[-_]endpoint|image[-_]service[-_]endpoint|root[-_]dir|cert[-_]dir)$')"
                       - messageExpression: "self.name + ' cannot change on a running cluster: it is part of the identity by which the cluster knows the node. Replace the node with kubeadm reset and kubeadm join'"
                         rule: "!self.name.matches('^-*(kubeconfig|bootstrap[-_]kubeconfig|hostname[-_]override|provider[-_]id)$')"
-                      - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would no longer read kubeturn's settings or run its Jobs. Set fields in kubelet.config'"
+                      - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would no longer read these settings or run the agent. Set fields in kubelet.config'"
                         rule: "!self.name.matches('^-*(config|config[-_]dir|runonce)$')"
                     maxItems: 100
                     type: array
@@ -1466,7 +1466,7 @@ spec:
                               rule: "!(self.name in ['container-runtime-endpoint', 'image-service-endpoint', 'root-dir', 'cert-dir'])"
                             - messageExpression: "self.name + ' cannot change on a running cluster: it is part of the identity by which the cluster knows the node. Replace the node with kubeadm reset and kubeadm join'"
                               rule: "!(self.name in ['kubeconfig', 'bootstrap-kubeconfig', 'hostname-override', 'provider-id'])"
-                            - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would no longer read kubeturn's settings or run its Jobs. Set fields in kubelet.config'"
+                            - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would no longer read these settings or run the agent. Set fields in kubelet.config'"
                               rule: "!(self.name in ['config', 'config-dir', 'runonce'])"
                           maxItems: 100
                           type: array

@@ -100,7 +100,7 @@ pub const FLAGS: &[LockedFlags] = &[
     LockedFlags {
         component: Kubelet,
         flags: &["config", "config-dir", "runonce"],
-        reason: "the kubelet would no longer read kubeturn's settings or run its Jobs",
+        reason: "the kubelet would no longer read these settings or run the agent",
         instead: "Set fields in kubelet.config",
     },
 ];
