@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::{
     AcceptedRisk, Component, ComponentSpec, FrozenFile, FrozenOverride, KubeletSpec, NameChanges, PublishedField,
@@ -73,6 +73,9 @@ pub struct Order {
     /// What the node's `config.yaml` may have absorbed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub published: Vec<PublishedField>,
+    /// For a rehearsal: what `kubelet-config` will hold, if that changes. It is all that a joining node starts with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub joining_kubelet: Option<Map<String, Value>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event};
@@ -16,10 +16,13 @@ use crate::wake::WATCH_SECONDS;
 
 /// A page of Nodes is held whole while it is read.
 const PAGE: u32 = 200;
+/// A watch that has failed for this long is no ground for a decision, and is begun again with a new list.
+const MOST_STALE: Duration = Duration::from_mins(1);
+const STILL_FAILING: Duration = Duration::from_secs(15);
 
 pub(crate) type Summaries<T> = Arc<BTreeMap<String, Arc<T>>>;
 
-/// Holds why it is empty until the first list has been read.
+/// Holds why it is empty while it has no list that can be trusted.
 pub(crate) struct Cache<T>(watch::Receiver<Result<Summaries<T>, String>>);
 
 impl<T: Send + Sync + 'static> Cache<T> {
@@ -36,9 +39,10 @@ impl<T: Send + Sync + 'static> Cache<T> {
     {
         let (sender, receiver) = watch::channel(Err(format!("{} has not been listed yet", api.resource_url())));
         let config = watcher::Config::default().labels(labels).timeout(WATCH_SECONDS).page_size(PAGE);
-        let (mut events, wake) = (watcher::watcher(api, config).boxed(), Arc::clone(wake));
+        let start = move || watcher::watcher(api.clone(), config.clone()).boxed();
+        let (mut events, wake) = (start(), Arc::clone(wake));
         tokio::spawn(async move {
-            let mut listed = BTreeMap::new();
+            let (mut listed, mut failing) = (BTreeMap::new(), None::<(Instant, Instant)>);
             let edit = |name: String, new: Option<T>| {
                 sender.send_modify(|state: &mut Result<Summaries<T>, String>| {
                     let Ok(all) = state.as_mut().map(Arc::make_mut) else { return };
@@ -50,6 +54,12 @@ impl<T: Send + Sync + 'static> Cache<T> {
                 });
             };
             while let Some(event) = events.next().await {
+                let now = Instant::now();
+                // Errors in a row are a second apart. A quiet watch that works has no event to show it.
+                failing = event.as_ref().err().map(|_| match failing {
+                    Some((since, last)) if now - last < STILL_FAILING => (since, now),
+                    _ => (now, now),
+                });
                 match event {
                     Ok(Event::Init) => listed.clear(),
                     Ok(Event::InitApply(object)) => drop(listed.insert(object.name_any(), Arc::new(summarise(object)))),
@@ -60,7 +70,12 @@ impl<T: Send + Sync + 'static> Cache<T> {
                     Ok(Event::Apply(object)) => edit(object.name_any(), Some(summarise(object))),
                     Ok(Event::Delete(object)) => edit(object.name_any(), None),
                     Err(error) => {
-                        sender.send_modify(|state| drop(state.as_mut().map_err(|why| *why = error.to_string())));
+                        let is_lost = failing.is_some_and(|(since, last)| last - since > MOST_STALE);
+                        if is_lost || sender.borrow().is_err() {
+                            tracing::warn!("{error}");
+                            sender.send_modify(|state| *state = Err(error.to_string()));
+                            (events, failing) = (start(), None);
+                        }
                         tokio::time::sleep(Duration::from_secs(1)).await;
                     }
                 }

@@ -28,7 +28,7 @@ impl AgentTemplate {
             "app.kubernetes.io/component": "agent",
             names::ATTEMPT: order.attempt.to_string(),
         });
-        let container = json!({
+        let mut container = json!({
             "name": "agent",
             "image": self.image,
             "imagePullPolicy": self.pull_policy,
@@ -47,8 +47,9 @@ impl AgentTemplate {
             // A kubelet may read any Secret that one of its pods names.
             files = json!({"name": "files", "emptyDir": {}});
             labels[names::WORKER] = "true".into();
+            container["resources"] = json!({});
         }
-        let pod = json!({
+        let mut pod = json!({
             // With these it starts while the scheduler, the network plugin or DNS is broken.
             "nodeName": order.node,
             "hostNetwork": true,
@@ -63,6 +64,10 @@ impl AgentTemplate {
             "containers": [container],
             "volumes": [{"name": "order", "downwardAPI": {"items": [order_file]}}, files],
         });
+        if order.worker.is_some() && (order.spare_pods || !order.task.writes()) {
+            // To admit a critical pod, the kubelet of a full node ends another, whatever its budget.
+            pod["priorityClassName"] = "".into();
+        }
         json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -117,13 +122,15 @@ pub(crate) async fn read(client: &Client) -> Result<Vec<rollout::Job>, Error> {
 pub(crate) fn describe(job: &Job) -> Option<rollout::Job> {
     let attempt = job.labels().get(names::ATTEMPT)?.parse().ok()?;
     let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let ended = conditions.any(|c| c.status == "True" && ["Complete", "Failed"].contains(&c.type_.as_str()));
-    let state = match (&job.metadata.deletion_timestamp, ended) {
+    let ending = conditions.find(|c| c.status == "True" && ["Complete", "Failed"].contains(&c.type_.as_str()));
+    let trouble =
+        ending.filter(|c| c.type_ == "Failed").map(|c| c.message.clone().unwrap_or_else(|| "it failed".into()));
+    let state = match (&job.metadata.deletion_timestamp, ending.is_some()) {
         (Some(_), _) => JobState::Deleting,
         (None, true) => JobState::Ended,
         (None, false) => JobState::Active,
     };
-    Some(rollout::Job { name: job.name_any(), attempt, state, trouble: None })
+    Some(rollout::Job { name: job.name_any(), attempt, state, trouble })
 }
 
 /// Kubernetes' own words for why the Job with this UID has no running pod.
@@ -137,7 +144,9 @@ pub(crate) async fn trouble(client: &Client, uid: &str) -> Result<Option<String>
         return Ok(events.into_iter().find_map(|event| event.message));
     };
     let container = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()?.first());
-    Ok(container.and_then(|container| {
+    let rejection = pod.status.as_ref().and_then(|status| status.message.clone());
+    Ok(rejection.or_else(|| {
+        let container = container?;
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
         let last_words = container.last_state.as_ref().and_then(|state| state.terminated.as_ref()?.message.as_ref());
         Some(format!("{}: {}", waiting.reason.as_ref()?, last_words.or(waiting.message.as_ref())?))

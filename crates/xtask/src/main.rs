@@ -36,6 +36,8 @@ enum Task {
         /// Only build and run the end-to-end tests whose names contain this
         name: Option<String>,
     },
+    /// Measure the controller with 500 and 5,000 nodes
+    Scale,
     /// Boot a cluster, roll a change, then apply a broken one
     Demo {
         /// Leave the cluster running
@@ -63,6 +65,7 @@ fn run(task: Task) -> Result<()> {
         Task::Generate { check: false } => generate::write(),
         Task::Test { name: Some(name), .. } => test::named(&name),
         Task::Test { full, name: None } => test::suite(full),
+        Task::Scale => test::scale(),
         Task::Demo { keep } => demo::demo(keep),
     }
 }

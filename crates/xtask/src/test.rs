@@ -40,6 +40,14 @@ pub fn named(name: &str) -> Result<()> {
     ])
 }
 
+pub fn scale() -> Result<()> {
+    run(&[
+        ("lab prepare", &prepare),
+        ("build", &|| build(Profile::Release)),
+        ("benchmark", &|| cargo(&["bench", "--locked", "-p", "kubeturn-e2e", "--bench", "scale"]).run()),
+    ])
+}
+
 /// Stops at the first failure, and prints the times either way.
 fn run(stages: &[Stage]) -> Result<()> {
     let begin = Instant::now();

@@ -132,7 +132,11 @@ impl Cluster {
 
     /// Reads one API path through the load balancer. `None` while the API is down or the object is missing.
     pub fn try_get(&self, path: &str) -> Option<Value> {
-        self.proxy.lock().ok()?.get_or_insert_with(|| Proxy::start(&self.name, BALANCER)).json(path)
+        self.proxy.lock().ok()?.get_or_insert_with(|| self.proxy()).json(path)
+    }
+
+    pub fn proxy(&self) -> Proxy {
+        Proxy::start(&self.name, BALANCER)
     }
 
     /// Replaces the administrator's kubeconfig, for when the first one expires.

@@ -13,6 +13,7 @@ pub use cluster::Cluster;
 pub use config::{Status, arg, args, with};
 pub use monitor::{Monitor, Record, Writer};
 pub use node::{COMPONENTS, Node};
+pub use proxy::Proxy;
 
 /// Far above any expected wait, so that only a hang reaches it.
 const PATIENCE: Duration = Duration::from_mins(15);

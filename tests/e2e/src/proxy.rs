@@ -1,4 +1,4 @@
-//! Cheap reads of the API. Starting kubectl for each poll would take the CPU from the cluster under test.
+//! Cheap requests to the API. Starting kubectl for each poll would take the CPU from the cluster under test.
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::cluster::lab;
 
 /// A `kubectl proxy` on a Unix socket, which reaches into the lab's network.
-pub(crate) struct Proxy {
+pub struct Proxy {
     process: Child,
     socket: PathBuf,
 }
@@ -33,16 +33,27 @@ impl Proxy {
 
     /// `None` unless the answer is 200.
     pub(crate) fn text(&self, path: &str) -> Option<String> {
+        self.exchange(&format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n"))
+    }
+
+    /// `None` unless it succeeds. A patch is a merge patch.
+    pub fn send(&self, method: &str, path: &str, body: &Value) -> Option<String> {
+        let (kind, body) = (if method == "PATCH" { "merge-patch+json" } else { "json" }, body.to_string());
+        let headers = format!("Host: localhost\r\nContent-Type: application/{kind}\r\nContent-Length: {}", body.len());
+        self.exchange(&format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}"))
+    }
+
+    fn exchange(&self, request: &str) -> Option<String> {
         let mut stream = UnixStream::connect(&self.socket).ok()?;
         stream.set_read_timeout(Some(Duration::from_secs(8))).ok()?;
-        write!(stream, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").ok()?;
+        stream.write_all(request.as_bytes()).ok()?;
         let mut answer = String::new();
         stream.read_to_string(&mut answer).ok()?;
         let (head, body) = answer.split_once("\r\n\r\n")?;
-        head.starts_with("HTTP/1.0 200").then(|| body.into())
+        head.starts_with("HTTP/1.0 20").then(|| body.into())
     }
 
-    pub(crate) fn json(&self, path: &str) -> Option<Value> {
+    pub fn json(&self, path: &str) -> Option<Value> {
         serde_json::from_str(&self.text(path)?).ok()
     }
 }

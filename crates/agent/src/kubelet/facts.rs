@@ -18,8 +18,15 @@ pub async fn gather(setup: &Setup) -> Facts {
         boot_sysctls: boot_sysctls(),
         fstab: fs::read_to_string("/etc/fstab").unwrap_or_default(),
         signals: signals(&setup.root()),
+        cpus: cpus(),
         boot_cgroups: boot_cgroups().await,
     }
+}
+
+fn cpus() -> Option<f64> {
+    let info = fs::read_to_string("/proc/cpuinfo").ok()?;
+    let count = u32::try_from(info.lines().filter(|line| line.starts_with("processor")).count()).ok()?;
+    (count > 0).then_some(count.into())
 }
 
 /// A file in a later folder takes the place of one with its name.

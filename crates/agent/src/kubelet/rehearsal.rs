@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader};
 
 use anyhow::{Result, bail};
 use kubeturn_api::{Component, Guard, Order, Outcome};
+use kubeturn_core::kubelet::layers::Layers;
 use kubeturn_core::kubelet::tree::Tree;
 use kubeturn_core::{diagnosis, fields, kubelet};
 use serde_json::{Value, json};
@@ -21,9 +22,26 @@ use crate::transaction::Setback;
 const CANDIDATES: usize = 60;
 
 pub async fn rehearse(order: &Order, plan: &Plan) -> Result<(), Setback> {
-    if plan.files.is_empty() {
-        return Ok(());
+    if !plan.files.is_empty() {
+        this_node(order, plan).await?;
     }
+    let Some(shared) = &order.joining_kubelet else { return Ok(()) };
+    let layers = Layers { main: shared.clone(), ..Layers::default() };
+    let joining = Setup { added: Vec::new(), layers, ..plan.after.clone() };
+    let (guard, why) = match failure(&plan.before, &joining).await {
+        Ok(None) => return Ok(()),
+        Ok(Some(words)) => (
+            Guard::RehearsalFailed,
+            format!(
+                "would not start on a node that joins, which has kubelet.config but no overrides or extraArgs yet: {words}"
+            ),
+        ),
+        Err(error) => (Guard::RehearsalInconclusive, format!("cannot be rehearsed: {error:#}")),
+    };
+    verdict(Component::Kubelet, guard, why, &order.accept_risks)
+}
+
+async fn this_node(order: &Order, plan: &Plan) -> Result<(), Setback> {
     let judge = |guard, why: String| verdict(Component::Kubelet, guard, why, &order.accept_risks);
     let inconclusive = |error| judge(Guard::RehearsalInconclusive, format!("cannot be rehearsed: {error:#}"));
     match misspelling(&plan.after, &order.settings.kubelet.config).await {
@@ -31,7 +49,7 @@ pub async fn rehearse(order: &Order, plan: &Plan) -> Result<(), Setback> {
         Ok(None) => {}
         Err(error) => inconclusive(error)?,
     }
-    match failure(plan).await {
+    match failure(&plan.before, &plan.after).await {
         Ok(Some(words)) => judge(
             Guard::RehearsalFailed,
             format!("fails in rehearsal: {words}. {}", fields::blame(&plan.restart.fields)),
@@ -42,15 +60,15 @@ pub async fn rehearse(order: &Order, plan: &Plan) -> Result<(), Setback> {
 }
 
 /// The kubelet's own words, if it fails in a way that it does not fail in now.
-async fn failure(plan: &Plan) -> Result<Option<String>> {
+async fn failure(before: &Setup, after: &Setup) -> Result<Option<String>> {
     let words = |ending: Ending| (!ending.started).then(|| diagnosis::last_error(&ending.log).unwrap_or_default());
-    let Some(changed) = words(sandbox::run(&trial(&plan.after)).await?) else { return Ok(None) };
+    let Some(changed) = words(sandbox::run(&trial(after)).await?) else { return Ok(None) };
     if let Some(unknown) = diagnosis::unknown_flag(&changed) {
-        let help = sandbox::run(&alone(&plan.after, &["--help".into()], BTreeMap::new())).await?.log;
+        let help = sandbox::run(&alone(after, &["--help".into()], BTreeMap::new())).await?.log;
         let meant = diagnosis::nearest_flag(unknown, &help).map(|meant| format!(" (did you mean {meant}?)"));
         return Ok(Some(changed.clone() + &meant.unwrap_or_default()));
     }
-    if words(sandbox::run(&trial(&plan.before)).await?).as_ref() == Some(&changed) {
+    if words(sandbox::run(&trial(before)).await?).as_ref() == Some(&changed) {
         let hint = if host::find_program("containerd").is_none() { "; the rest needs containerd" } else { "" };
         bail!("its flags and files parse, but then it fails as its present configuration does: {changed}{hint}");
     }

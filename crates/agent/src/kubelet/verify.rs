@@ -116,7 +116,10 @@ impl Watch {
                 let answer = Http::unverified(&format!("http://{server}"))?.get("/healthz", &[]).await;
                 answer.and_then(|answer| body(&answer)).context("is not healthy")?;
             }
-            let shown = if self.baseline.shows_config { Some(shown(setup).await) } else { None };
+            let config = setup.layers.effective();
+            let is_off =
+                ["enableServer", "enableDebuggingHandlers"].iter().any(|on| config.get(*on) == Some(&false.into()));
+            let shown = if self.baseline.shows_config && !is_off { Some(shown(setup).await) } else { None };
             shown.transpose().context("does not show its configuration")
         };
         let shown = match serves.await {

@@ -14,8 +14,9 @@ pub(super) fn check(change: &mut Change) {
         let is_new = |address: &IpAddr| old.iter().all(|(known, _)| known != address);
         let mut addresses = listeners(after, flag).into_iter().map(|(address, _)| address);
         if let Some(address) = addresses.find(|a| !a.is_loopback() && !a.is_unspecified() && is_new(a)) {
-            let problem =
-                format!("names {address}, which only one node can bind, and every node gets this flag. Use 0.0.0.0");
+            let problem = format!(
+                "names {address}, which only one node can bind, and every node gets this flag. Use 0.0.0.0, or overrides"
+            );
             change.warn(Guard::NodeAddress, flag, problem);
         }
     }

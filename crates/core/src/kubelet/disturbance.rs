@@ -1,15 +1,17 @@
 //! Whether a restart is enough for a change. A kubelet that starts admits its running pods again, and ends those that
 //! no longer fit.
 
-use serde_json::Value;
+use kubeturn_api::NodeSelector;
+use serde_json::{Value, json};
 
 use super::quantity;
 use super::tree::{self, Tree};
 use crate::items;
 
 const TOPOLOGY: [&str; 3] = ["topologyManagerPolicy", "topologyManagerScope", "topologyManagerPolicyOptions"];
+const SYSCTLS: &str = "allowedUnsafeSysctls";
 /// Each resource, with the eviction signal that is also taken from what pods may use.
-const RESOURCES: [(&str, &str); 3] =
+pub(super) const RESOURCES: [(&str, &str); 3] =
     [("cpu", ""), ("memory", "memory.available"), ("ephemeral-storage", "nodefs.available")];
 
 /// The node and its unfinished pods, as the API has them.
@@ -46,22 +48,43 @@ pub fn disturbs_pods(before: &Tree, after: &Tree, load: Option<&Load>) -> bool {
     let has_more_than = |most| load.is_none_or(|load| load.pods.len() as u64 > most);
     !stale_state(before, after).is_empty()
         || (is_aligned(after) && TOPOLOGY.into_iter().any(differs))
+        || load.is_some_and(|load| !load.pods.iter().all(|pod| still_matches(pod, &load.node)))
+        || items_of(before, SYSCTLS).iter().any(|sysctl| !items_of(after, SYSCTLS).contains(sysctl))
         || differs("podsPerCore")
         || differs("reservedSystemCPUs")
         || (most_pods(after) < most_pods(before) && has_more_than(most_pods(after)))
         || RESOURCES.into_iter().any(|(resource, signal)| overflows(before, after, resource, signal, load))
 }
 
+fn items_of<'a>(config: &'a Tree, field: &str) -> &'a [Value] {
+    config.get(field).map_or(&[], items)
+}
+
+/// A pod outlives the labels that it was scheduled for, but only until the kubelet restarts. An operator that is not
+/// understood counts as not met.
+fn still_matches(pod: &Value, node: &Value) -> bool {
+    let labels = serde_json::from_value(node["metadata"]["labels"].clone()).unwrap_or_default();
+    let meets = |key: &str, part: &Value| {
+        part.is_null()
+            || serde_json::from_value::<NodeSelector>(json!({key: part})).is_ok_and(|all| all.matches(&labels))
+    };
+    let required = &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let terms = items(&required["nodeSelectorTerms"]);
+    meets("matchLabels", &pod["spec"]["nodeSelector"])
+        && (terms.is_empty() || terms.iter().any(|term| meets("matchExpressions", &term["matchExpressions"])))
+}
+
 fn overflows(before: &Tree, after: &Tree, resource: &str, signal: &str, load: Option<&Load>) -> bool {
     let of_node = |kind: &str| quantity::of(&load?.node["status"][kind][resource]);
     let capacity = of_node("capacity").unwrap_or(1e12);
-    let held_back = |config: &Tree| -> f64 {
-        let paths = [["kubeReserved", resource], ["systemReserved", resource], ["evictionHard", signal]];
-        paths.iter().filter_map(|path| quantity::threshold(tree::get(config, path)?, capacity)).sum()
-    };
-    let lost = held_back(after) - held_back(before);
+    let lost = held_back(after, resource, signal, capacity) - held_back(before, resource, signal, capacity);
     let requested: f64 = load.iter().flat_map(|load| &load.pods).map(|pod| request(pod, resource)).sum();
     lost > 0.0 && of_node("allocatable").is_none_or(|allocatable| requested > allocatable - lost)
+}
+
+pub(super) fn held_back(config: &Tree, resource: &str, signal: &str, capacity: f64) -> f64 {
+    let paths = [["kubeReserved", resource], ["systemReserved", resource], ["evictionHard", signal]];
+    paths.iter().filter_map(|path| quantity::threshold(tree::get(config, path)?, capacity)).sum()
 }
 
 /// Init containers are counted in full, which can only cause a drain too many.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kubeturn_api::Guard;
 use serde_json::{Value, json};
 
+use super::disturbance::{RESOURCES, held_back};
 use super::quantity;
 use super::tree::{self, Tree};
 use crate::guards::Finding;
@@ -22,6 +23,7 @@ pub struct Facts {
     pub fstab: String,
     /// For each eviction signal, what is available now and the capacity.
     pub signals: BTreeMap<&'static str, (f64, f64)>,
+    pub cpus: Option<f64>,
     /// The cgroups that systemd makes at every boot, as `/system.slice`.
     pub boot_cgroups: Vec<String>,
 }
@@ -55,6 +57,18 @@ pub fn check(before: &Tree, after: &Tree, facts: &Facts) -> Vec<Finding> {
             change.warn(Guard::Eviction, &[kind, signal], is_crossed, problem);
         }
     }
+    // The kubelet checks this only after the point that a rehearsal can reach.
+    for (resource, signal) in RESOURCES {
+        let capacity =
+            if resource == "cpu" { facts.cpus } else { facts.signals.get(signal).map(|(_, capacity)| *capacity) };
+        if capacity.is_some_and(|all| {
+            held_back(after, resource, signal, all) > held_back(before, resource, signal, all).max(all)
+        }) {
+            let problem =
+                format!("holds back more than the node has of {resource}. Lower kubeReserved or systemReserved");
+            change.findings.insert(0, Finding { guard: None, field: "kubelet.config".into(), problem });
+        }
+    }
     change.findings
 }
 
@@ -66,6 +80,7 @@ fn access(change: &mut Change) {
         (Guard::AnonymousAuth, &["authentication", "anonymous", "enabled"][..], json!(true), open),
         (Guard::Authorization, &["authorization", "mode"], json!("AlwaysAllow"), open),
         (Guard::Unreachable, &["enableServer"], json!(false), closed),
+        (Guard::Unreachable, &["enableDebuggingHandlers"], json!(false), closed),
         (Guard::Unreachable, &["address"], json!("127.0.0.1"), closed),
         (
             Guard::DropsDefault,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use kubeturn_api::KubeletSpec;
+use serde_json::{Value, json};
 
 use super::flags::Flag;
 use super::tree::{self, Tree};
@@ -65,14 +66,26 @@ impl Layers {
             Some((format!("config.{}", path.join(".")), culprit))
         });
         let flag = || {
-            spec.extra_args.iter().filter(|arg| !CUMULATIVE.contains(&arg.name.as_str())).find_map(|arg| {
-                let last = self.flags.iter().rfind(|flag| flag.name == arg.name)?;
-                (last.origin != unit::DROP_IN && last.value != arg.value).then(|| (arg.name.clone(), by_flag(last)))
+            spec.extra_args.iter().find_map(|arg| {
+                let rivals = self.flags.iter().rev().take_while(|flag| flag.origin != unit::DROP_IN);
+                let mut rivals = rivals.filter(|flag| flag.name == arg.name);
+                let winner = if CUMULATIVE.contains(&arg.name.as_str()) {
+                    rivals.find(|flag| contradicts(&flag.value, &arg.value))
+                } else {
+                    rivals.next().filter(|flag| flag.value != arg.value)
+                };
+                Some((arg.name.clone(), by_flag(winner?)))
             })
         };
         let (name, culprit) = field.or_else(flag)?;
         Some(format!("kubelet.{name} is shadowed by {culprit}. Remove it there, or leave this out of the spec"))
     }
+}
+
+/// Whether two lists of `key=value` give one key two values.
+fn contradicts(a: &str, b: &str) -> bool {
+    let mut pairs = a.split(',').filter_map(|pair| pair.split_once('='));
+    pairs.any(|(key, value)| b.split(',').filter_map(|pair| pair.split_once('=')).any(|(k, v)| k == key && v != value))
 }
 
 /// The first expected field that a running kubelet does not show.
@@ -82,9 +95,13 @@ pub fn mismatch(expected: &Tree, shown: &Tree) -> Option<String> {
     let is_hidden = |path: &[String]| {
         path[0] == "staticPodURLHeader" || (replaced && path[0].ends_with("Reserved") && path[1..] == ["cpu"])
     };
-    tree::leaves(expected).into_iter().filter(|(path, _)| !is_hidden(path)).find_map(|(path, value)| {
-        let actual = tree::get(shown, &path);
-        let has = actual.map_or("nothing".into(), ToString::to_string);
-        (!tree::same(value, actual)).then(|| format!("has {has} for {}, and not {value}", path.join(".")))
-    })
+    // For most fields it takes these to mean its default.
+    let is_unset = |value: &Value| [json!(0), json!(""), json!("0s")].iter().any(|zero| tree::same(value, Some(zero)));
+    tree::leaves(expected).into_iter().filter(|(path, value)| !is_hidden(path) && !is_unset(value)).find_map(
+        |(path, value)| {
+            let actual = tree::get(shown, &path);
+            let has = actual.map_or("nothing".into(), ToString::to_string);
+            (!tree::same(value, actual)).then(|| format!("has {has} for {}, and not {value}", path.join(".")))
+        },
+    )
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Claim, Effect, JobState, Pass, Policy};
 use crate::kubeadm;
+use crate::kubelet::published;
 use crate::overrides::Matched;
 use crate::revision::Revision;
 
@@ -51,7 +52,12 @@ impl Pass<'_> {
             Task::Inspect | Task::Renew => &Revision::default(),
         };
         order.accept_risks.extend(overrides.implied_risks(&revision.settings));
+        let joining_kubelet = self.seen.workers.stored().filter(|_| order.task == Task::Rehearse).and_then(|stored| {
+            let wanted = published::wanted(&order.published, stored, &revision.settings.kubelet.config);
+            (wanted != *stored).then_some(wanted)
+        });
         Some(Order {
+            joining_kubelet,
             revision: revision.id.clone(),
             settings: overrides.resolve(&revision.settings),
             kubeadm: KubeadmConfigs { found: kubeadm::apply(&stored, &self.ledger.originals), stored },
@@ -79,6 +85,7 @@ impl Pass<'_> {
             agent_job: Value::Null,
             worker: None,
             spare_pods: false,
+            joining_kubelet: None,
             published: self.ledger.workers.published.clone(),
         }
     }

@@ -128,7 +128,7 @@ pub struct Job {
     pub name: String,
     pub attempt: u64,
     pub state: JobState,
-    /// Why its pod is not running, if Kubernetes says.
+    /// Why its pod is not running or why it failed, if Kubernetes says.
     pub trouble: Option<String>,
 }
 
@@ -181,7 +181,10 @@ impl Snapshot {
 
     /// The latest attempt that left a mark outside the ledger. Reports are untrusted, so they do not count.
     pub(super) fn latest_attempt(&self) -> u64 {
+        // Attempts follow the clock. A kubelet can annotate its own Node, and must not use up the numbers.
+        let plausible = self.now.as_second().unsigned_abs() + 10_000_000;
         let nodes = self.all_nodes().map(|node| node.released.max(node.cordoned_for.unwrap_or(0)));
+        let nodes = nodes.filter(|attempt| *attempt < plausible);
         let published = self.kubeadm.iter().chain(&self.workers.config).map(|stored| stored.published);
         nodes
             .chain(self.jobs.iter().chain(self.workers.jobs.values()).map(|job| job.attempt))

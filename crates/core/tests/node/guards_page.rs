@@ -30,6 +30,15 @@ fn locked_flags() {
 }
 
 #[test]
+fn locked_kubelet_fields() {
+    let row = |(field, flag): &(&str, &str)| {
+        assert!(locked::refusal_of(kubeturn_api::Component::Kubelet, flag).is_some(), "{flag} is not locked");
+        vec![format!("`{field}`"), format!("`{flag}`")]
+    };
+    assert_eq!(rows("Kubelet fields"), locked::KUBELET_FIELDS.iter().map(row).collect::<Vec<_>>());
+}
+
+#[test]
 fn locked_volumes() {
     let row = |(component, name): &(kubeturn_api::Component, &str)| {
         let (section, name) = (format!("`{}`", component.section()), format!("`{name}`"));

@@ -8,6 +8,7 @@ mod files;
 mod formats;
 mod guards;
 mod guards_page;
+mod kubelet;
 mod planning;
 
 use kubeturn_api::{ClusterConfigSpec, Component, ComponentSpec};

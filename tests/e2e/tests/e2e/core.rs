@@ -70,8 +70,8 @@ fn three_nodes_take_a_change_and_give_it_back() {
     );
     assert_eq!(workload::uids(&cluster, "kube-system", "k8s-app=kube-proxy"), proxies);
     assert!(cluster.cordoned().is_empty());
-    assert_eq!(cluster.kubectl(&["get", "nodestates"]).matches("UpToDate").count(), 3);
-    assert_mentions(&cluster.kubectl(&["get", "clusterconfig"]), &["True", "3/3"]);
+    assert_eq!(cluster.kubectl(&["get", "nodestates"]).matches("UpToDate").count(), 4);
+    assert_mentions(&cluster.kubectl(&["get", "clusterconfig"]), &["True", "4/4"]);
     let events = cluster.kubectl(&["get", "events", "--field-selector=involvedObject.kind=ClusterConfig"]);
     assert_mentions(&events, &["Rehearsing", "cp1: ", "cp2: ", "cp3: ", "UpToDate"]);
 

@@ -67,7 +67,7 @@ fn api_server_examples_have_their_effect() {
     roll(&cluster, example!("pod-security"));
     assert_mentions(&cluster.try_kubectl(&privileged, "").unwrap_err(), &["violates PodSecurity \"baseline"]);
 
-    let profile = ["get", "--raw", "/debug/pprof/cmdline"];
+    let profile = ["get", "--raw", "/debug/pprof/goroutine?debug=1"];
     cluster.kubectl(&profile);
     roll(&cluster, example!("cis-benchmark"));
     assert_mentions(&cluster.try_kubectl(&profile, "").unwrap_err(), &["NotFound"]);
@@ -94,6 +94,10 @@ fn other_examples_have_their_effect() {
     let pod = with(workload::pod(), json!({"schedulerName": "bin-packing"}));
     cluster.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "packed"}, "spec": pod}));
     cluster.kubectl(&["wait", "--for=condition=PodScheduled", "pod/packed", "--timeout=5m"]);
+
+    cluster.kubectl(&["label", "node", "cp1", "size=large"]);
+    roll(&cluster, example!("kubelet-pools"));
+    assert_eq!(cluster.get("/api/v1/nodes/cp1/proxy/configz")["kubeletconfig"]["maxPods"], 250);
 
     cluster.kubectl(&[
         "create",

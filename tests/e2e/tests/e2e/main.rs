@@ -8,6 +8,7 @@ mod examples;
 mod faults;
 mod files;
 mod hosts;
+mod kubelet;
 mod repair;
 mod trust;
 mod workload;

@@ -7,6 +7,7 @@ impl Pass<'_> {
     pub(super) fn commit_workers(&mut self) {
         let fleet = &mut self.ledger.workers;
         fleet.applied = fleet.target.clone();
+        fleet.tried.clear();
         if let Some(stored) = self.seen.workers.stored() {
             published::record(&mut fleet.published, stored, &fleet.applied.settings.kubelet.config);
         }
@@ -36,6 +37,5 @@ impl Pass<'_> {
         if let Some(stored) = self.seen.workers.stored() {
             published::forget(&mut fleet.published, stored, &settings.kubelet.config);
         }
-        fleet.touched &= settings.concerns(kubeturn_api::Component::Kubelet);
     }
 }

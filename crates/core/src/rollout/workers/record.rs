@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::overrides::Matched;
 use crate::revision::Revision;
-use crate::rollout::Policy;
 use crate::rollout::ledger::Failure;
+use crate::rollout::{Policy, Workers};
 
 /// Every worker rehearses again before it writes, so one that does not answer need not hold up the control plane.
 const REHEARSAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
@@ -28,8 +28,10 @@ pub struct Fleet {
     pub holds: BTreeMap<String, Hold>,
     /// Workers that were given up in mid-change, whose last report may be out of date.
     pub unknown: BTreeSet<String>,
-    /// Some worker may have settings, so one without a report has to be asked.
+    /// Some host has had settings, which outlast `kubeadm reset`. So a worker without a report has to be asked.
     pub touched: bool,
+    /// The revisions that workers were given since the applied one. An undo is for those workers alone.
+    pub tried: BTreeSet<String>,
     pub failure: Option<Failure>,
     /// The annotation's value when the last visit began.
     pub release_claim: Option<String>,
@@ -78,6 +80,10 @@ impl Visit {
         matches!(self.step, VisitStep::Trying | VisitStep::Applying)
     }
 
+    fn awaits_cordon(&self) -> bool {
+        matches!(self.step, VisitStep::Queued | VisitStep::Checking)
+    }
+
     pub fn needs_survey(&self) -> bool {
         matches!(self.step, VisitStep::Checking | VisitStep::Draining)
     }
@@ -86,6 +92,17 @@ impl Visit {
 impl Fleet {
     pub fn is_committed(&self) -> bool {
         self.applied.id == self.target.id
+    }
+
+    /// The target asks nothing of workers that the applied revision did not.
+    pub(super) fn is_old_news(&self) -> bool {
+        self.applied.settings == self.target.settings
+    }
+
+    /// How many are cordoned, in mid-change or down.
+    pub(super) fn disturbed(&self, workers: &Workers) -> usize {
+        let is_begun = |name| self.visits.get(name).is_some_and(|visit| !visit.awaits_cordon());
+        workers.nodes.values().filter(|node| node.is_linux() && (!node.is_ready() || is_begun(&node.name))).count()
     }
 
     pub(super) fn revision(&self, task: Task) -> &Revision {
@@ -109,7 +126,8 @@ impl Fleet {
     pub(in crate::rollout) fn retarget(&mut self, revision: &Revision) {
         self.touched |= !self.visits.is_empty();
         self.unknown.extend(std::mem::take(&mut self.visits).into_keys());
-        (self.target, self.rehearsed, self.failure) = (revision.for_workers(), false, None);
+        (self.target, self.failure) = (revision.for_workers(), None);
+        self.rehearsed = self.is_old_news();
         self.holds.clear();
     }
 }

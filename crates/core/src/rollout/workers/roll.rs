@@ -24,6 +24,9 @@ impl<'a> Pass<'a> {
         let (seen, attempt) = (self.seen, self.ledger.next_attempt(self.seen.now));
         let (uid, overrides) = (entry.node.uid.clone(), entry.overrides);
         let fleet = &mut self.ledger.workers;
+        if task == Task::Apply && !fleet.is_committed() {
+            fleet.tried.insert(fleet.target.id.clone());
+        }
         fleet.policy = policy.clone();
         fleet.release_claim = seen.config.as_ref().and_then(|config| config.release_claim.clone());
         let visit = Visit { uid, attempt, task, overrides, step: VisitStep::Trying, since: seen.now };
@@ -55,6 +58,9 @@ impl<'a> Pass<'a> {
         if let Some(failure) = self.ledger.workers.failure.clone() {
             return self.recover_workers(&failure, policy);
         }
+        if !self.ledger.workers.is_committed() && self.ledger.workers.is_old_news() {
+            self.commit_workers();
+        }
         let census = self.census(Task::Apply);
         let pending: Vec<_> = census.pending().collect();
         self.choose(&census, &pending, Task::Apply, policy);
@@ -84,7 +90,9 @@ impl<'a> Pass<'a> {
         let fleet = &self.ledger.workers;
         let was_changed = |entry: &&Entry| {
             let name = &entry.node.name;
-            entry.confirmed.is_some() || fleet.unknown.contains(name) || fleet.visits.contains_key(name)
+            entry.confirmed.is_some_and(|confirmed| fleet.tried.contains(&confirmed.revision))
+                || fleet.unknown.contains(name)
+                || fleet.visits.contains_key(name)
         };
         let changed: Vec<_> = census.pending().filter(was_changed).collect();
         let names = some(changed.iter().map(|entry| &entry.node.name));
@@ -116,7 +124,7 @@ impl<'a> Pass<'a> {
         fleet.holds.retain(|name, hold| {
             by_name.get(name).is_some_and(|entry| {
                 (entry.node.uid == hold.uid && entry.overrides == hold.overrides)
-                    && (hold.until.is_none() || entry.node.is_ready())
+                    && (hold.until.is_none() || hold.setbacks > 0 || entry.node.is_ready())
             })
         });
         fleet.unknown.retain(|name| self.seen.workers.nodes.contains_key(name));
@@ -147,7 +155,17 @@ impl<'a> Pass<'a> {
             .iter()
             .filter(|entry| fleet.visits.get(&entry.node.name).is_some_and(|visit| !fleet.is_silent(visit, now)))
             .collect();
-        let canary = canaries.into_iter().filter(|entry| !tried.contains(census.configuration(entry)));
+        let hold = |entry: &Entry| fleet.holds.get(&entry.node.name);
+        // An interruption may be the change's doing, so that node stays the canary. Other holds only give way to
+        // the batches, or a pool that cannot be drained would starve the rest.
+        let is_interrupted = |entry: &Entry| hold(entry).is_some_and(|hold| hold.setbacks > 0);
+        let waiting =
+            pending.iter().filter(|entry| is_interrupted(entry) || (hold(entry).is_some() && !batch.is_empty()));
+        let waiting: BTreeSet<_> = waiting.map(|entry| census.configuration(entry)).collect();
+        let canary = canaries.into_iter().filter(|entry| {
+            let configuration = census.configuration(entry);
+            !tried.contains(configuration) && (!waiting.contains(configuration) || is_interrupted(entry))
+        });
         let chosen: Vec<_> = match canary.min_by_key(|entry| &entry.node.zone) {
             _ if busy.iter().any(|entry| !is_proven(entry)) => Vec::new(),
             Some(canary) => busy.is_empty().then_some(canary).into_iter().collect(),
@@ -189,7 +207,7 @@ impl<'a> Pass<'a> {
         let is_blocked = down.len() >= budget && pending.iter().any(|entry| entry.node.is_ready());
         match fleet.holds.iter().min_by_key(|(_, hold)| (hold.until.is_some(), hold.message.ends_with(&hold.reason))) {
             Some((name, hold)) if hold.until.is_none() => Progress::stalled(&hold.reason, &hold.message).on(name),
-            Some((name, hold)) if !is_blocked => {
+            Some((name, hold)) if !is_blocked && down.iter().all(|node| node.name != *name) => {
                 Progress { deadline: hold.until, ..Progress::working(&hold.reason, &hold.message).on(name) }
             }
             _ if is_blocked => Progress::working(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{Component, DrainMode, Order, Outcome, Report, Settings, Task};
+use kubeturn_api::{Component, DrainMode, Order, Outcome, Report, Settings, Task, names};
 
 use super::record::Hold;
 use super::{Visit, VisitStep, configuration};
@@ -10,7 +10,7 @@ use crate::drain::{self, Verdict};
 use crate::rollout::claim::DRY_RUN_PATIENCE;
 use crate::rollout::failure::{MOST_SETBACKS, RETRY_AFTER};
 use crate::rollout::ledger::Failure;
-use crate::rollout::{Effect, JobState, Node, Pass};
+use crate::rollout::{Effect, Job, JobState, Node, Pass};
 
 /// Each drain costs a list and a dry run of every eviction on every pass.
 const MOST_DRAINS: usize = 20;
@@ -59,6 +59,8 @@ impl Pass<'_> {
         }
         let asked = seen.config.as_ref().and_then(|config| config.release_claim.as_ref());
         let let_go = (is_silent || !node.is_ready()) && asked.is_some() && asked != fleet.release_claim.as_ref();
+        let may_drain = fleet.policy.worker_drain != DrainMode::Never;
+        let has_failed = |job: &Job| may_drain && job.state == JobState::Ended && job.trouble.is_some();
         match report.map(|report| (report.outcome, report)) {
             Some((Outcome::NeedsDrain, _)) if visit.step == VisitStep::Trying => {
                 visit.attempt = self.ledger.next_attempt(seen.now);
@@ -76,6 +78,13 @@ impl Pass<'_> {
             Some((Outcome::RestoreFailed, report)) => {
                 self.fail_worker(node, visit, "RestoreFailed", &report.message);
                 Some(self.keep_ordered(node, visit))
+            }
+            // The pod may not preempt others before a drain, so a node that is full turns it away.
+            None if visit.step == VisitStep::Trying
+                && seen.workers.jobs.get(&visit.attempt).is_some_and(has_failed) =>
+            {
+                visit.attempt = self.ledger.next_attempt(seen.now);
+                Some(VisitStep::Queued)
             }
             _ => Some(self.keep_ordered(node, visit)),
         }
@@ -180,7 +189,12 @@ impl Pass<'_> {
         let (seen, fleet) = (self.seen, &self.ledger.workers);
         let checking = visit.step != VisitStep::Draining;
         let give_up = (!checking).then_some(VisitStep::Releasing);
-        if !wanted || !node.is_ready() || node.released >= visit.attempt {
+        if !wanted || !node.is_ready() {
+            return give_up;
+        }
+        if node.released >= visit.attempt {
+            let why = format!("its annotation {} bars a cordon", names::RELEASED);
+            self.hold_worker(node, visit, "Deferred", &why, Some(0));
             return give_up;
         }
         if visit.step == VisitStep::Queued {
@@ -194,7 +208,12 @@ impl Pass<'_> {
         let Some(survey) = seen.workers.surveys.get(&node.name) else { return Some(visit.step) };
         let deadline = visit.since + if checking { DRY_RUN_PATIENCE } else { fleet.policy.drain_timeout };
         match drain::judge(survey.pods_to_move(), &fleet.policy.drain) {
-            Verdict::Empty | Verdict::Leaving { obstacle: None, .. } if checking => Some(VisitStep::Draining),
+            Verdict::Empty | Verdict::Leaving { obstacle: None, .. } if checking => {
+                // Other workers may have gone down since this one was chosen.
+                let total = seen.workers.nodes.values().filter(|node| node.is_linux()).count();
+                let has_room = fleet.disturbed(&seen.workers) < fleet.policy.max_unavailable.of(total);
+                (has_room || visit.task == Task::Undo).then_some(VisitStep::Draining)
+            }
             Verdict::Empty => Some(VisitStep::Applying),
             Verdict::Leaving { why, .. } if seen.now >= deadline => {
                 self.hold_worker(node, visit, "DrainBlocked", &why, Some(0));
