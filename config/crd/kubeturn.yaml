@@ -71,6 +71,7 @@ spec:
                       - RehearsalFailed
                       - RehearsalInconclusive
                       - ServiceAccountTokens
+                      - StaleRules
                       - Unreachable
                       type: string
                   required:
@@ -549,6 +550,83 @@ spec:
                     maxItems: 200
                     type: array
                 type: object
+              coreDNS:
+                description: Changes to CoreDNS.
+                properties:
+                  corefile:
+                    description: Replaces the whole Corefile, instead of the three fields above.
+                    nullable: true
+                    type: string
+                  hosts:
+                    description: Names that CoreDNS answers itself.
+                    items:
+                      properties:
+                        ip:
+                          description: An IPv4 or IPv6 address.
+                          type: string
+                        names:
+                          description: The names that resolve to it.
+                          items:
+                            type: string
+                          maxItems: 50
+                          minItems: 1
+                          type: array
+                      required:
+                      - ip
+                      - names
+                      type: object
+                    maxItems: 200
+                    type: array
+                  replicas:
+                    description: How many pods the Deployment has.
+                    format: uint32
+                    maximum: 1000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  resources:
+                    description: Merges into the container's.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          description: IntOrString is a type that can hold an int32 or a string.  When used in JSON or YAML marshalling and unmarshalling, it produces or consumes the inner type.  This allows you to have, for example, a JSON field that can accept a name or number.
+                          x-kubernetes-int-or-string: true
+                        description: As in a container.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          description: IntOrString is a type that can hold an int32 or a string.  When used in JSON or YAML marshalling and unmarshalling, it produces or consumes the inner type.  This allows you to have, for example, a JSON field that can accept a name or number.
+                          x-kubernetes-int-or-string: true
+                        description: As in a container.
+                        type: object
+                    type: object
+                  stubZones:
+                    description: Zones with servers of their own.
+                    items:
+                      properties:
+                        servers:
+                          description: Each an IP address with an optional port.
+                          items:
+                            type: string
+                          maxItems: 15
+                          minItems: 1
+                          type: array
+                        zone:
+                          description: For example `corp.example`.
+                          type: string
+                      required:
+                      - servers
+                      - zone
+                      type: object
+                    maxItems: 50
+                    type: array
+                  upstreams:
+                    description: The servers that outside names are forwarded to, each an IP address with an optional port.
+                    items:
+                      type: string
+                    maxItems: 15
+                    type: array
+                type: object
               etcd:
                 description: Changes to etcd.
                 properties:
@@ -763,6 +841,14 @@ spec:
                         maxItems: 100
                         type: array
                     type: object
+                type: object
+              kubeProxy:
+                description: Changes to kube-proxy.
+                properties:
+                  config:
+                    description: "`KubeProxyConfiguration` fields. Maps merge into its ConfigMap, and lists replace."
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
               kubelet:
                 description: Changes to the kubelet of every Linux node.

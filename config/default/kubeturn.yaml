@@ -122,6 +122,9 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [""], resources: [pods, services], verbs: [list, create, delete]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, create, delete]}
 ---
 # Source: kubeturn/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -134,7 +137,12 @@ metadata:
 rules:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config, kubelet-config], verbs: [get, update]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeturn-ledger], verbs: [get, create, patch, update]}
-- {apiGroups: [""], resources: [pods], verbs: [watch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, watch, create, delete]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [coredns, kube-proxy], verbs: [get, patch]}
+- {apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
+- {apiGroups: [apps], resources: [deployments], resourceNames: [coredns], verbs: [get, patch]}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kube-proxy], verbs: [get, patch]}
 ---
 # Source: kubeturn/templates/controller-rbac.yaml
 # Events about a cluster-scoped object go to the default namespace.

@@ -21,12 +21,20 @@ metadata:
 - {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [""], resources: [pods, services], verbs: [list, create, delete]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, create, delete]}
 `) }}
 ---
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-config" "namespace" "kube-system" "account" "kubeturn-controller" "rules" `
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config, kubelet-config], verbs: [get, update]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeturn-ledger], verbs: [get, create, patch, update]}
-- {apiGroups: [""], resources: [pods], verbs: [watch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, watch, create, delete]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [coredns, kube-proxy], verbs: [get, patch]}
+- {apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
+- {apiGroups: [apps], resources: [deployments], resourceNames: [coredns], verbs: [get, patch]}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kube-proxy], verbs: [get, patch]}
 `) }}
 ---
 # Events about a cluster-scoped object go to the default namespace.

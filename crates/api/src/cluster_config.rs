@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::FLAG_PATTERN;
 use crate::{
-    AcceptedRisk, Arg, CertificatesSpec, ClusterConfigStatus, Component, ComponentSpec, EnvVar, File, KubeletSpec,
-    Override, Patch, RolloutSpec, ServingCertificate, is_default,
+    AcceptedRisk, Arg, CertificatesSpec, ClusterConfigStatus, Component, ComponentSpec, CoreDnsSpec, EnvVar, File,
+    KubeProxySpec, KubeletSpec, Override, Patch, RolloutSpec, ServingCertificate, is_default,
 };
 
 /// What should differ from the cluster as it was found.
@@ -46,6 +46,12 @@ pub struct ClusterConfigSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 50))]
     pub overrides: Vec<Override>,
+    /// Changes to kube-proxy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kube_proxy: KubeProxySpec,
+    /// Changes to CoreDNS.
+    #[serde(default, rename = "coreDNS", skip_serializing_if = "is_default")]
+    pub core_dns: CoreDnsSpec,
     /// When to renew kubeadm's certificates. Editing this never starts a rollout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub certificates: CertificatesSpec,

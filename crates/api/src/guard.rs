@@ -19,6 +19,7 @@ pub enum Guard {
     RehearsalFailed,
     RehearsalInconclusive,
     ServiceAccountTokens,
+    StaleRules,
     Unreachable,
 }
 

@@ -23,11 +23,12 @@ impl KubeletSpec {
     }
 }
 
-fn any_object(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
-/// A field that kubeturn has written to `kubelet-config`. A join or an upgrade copies it into a node's `config.yaml`.
+/// A field that kubeturn has written to a shared object. From `kubelet-config`, a join or an upgrade copies it into a
+/// node's `config.yaml`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PublishedField {
     pub path: Vec<String>,

@@ -3,6 +3,7 @@
 //! A user writes a [`ClusterConfig`]. The controller freezes it into [`Settings`], sends each node an
 //! [`Order`] and reads the node's [`Report`] from its [`NodeState`].
 
+mod addon;
 mod certificate;
 mod cluster_config;
 mod component;
@@ -20,6 +21,7 @@ mod rollout;
 mod schema;
 mod status;
 
+pub use addon::{CoreDnsSpec, Host, KubeProxySpec, Resources, StubZone};
 pub use certificate::{
     Certificate, CertificateKind, CertificatesSpec, EarliestExpiry, NameChanges, ServingCertificate,
 };

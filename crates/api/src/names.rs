@@ -18,12 +18,14 @@ pub const REVISION: &str = "kubeturn.dev/revision";
 pub const CORDONED_FOR: &str = "kubeturn.dev/cordoned-for";
 /// On a Node: the last attempt that let go of it. A cordon for that attempt or an earlier one is refused.
 pub const RELEASED: &str = "kubeturn.dev/released";
-/// On `kubeadm-config` and `kubelet-config`: the attempt that last wrote it.
+/// On kubeadm's ConfigMaps and the addons' workloads: the attempt that last wrote it.
 pub const PUBLISHED: &str = "kubeturn.dev/published";
 /// On a Job: the attempt that it carries.
 pub const ATTEMPT: &str = "kubeturn.dev/attempt";
 /// On a Job: its node is a worker.
 pub const WORKER: &str = "kubeturn.dev/worker";
+/// On an addon's pods, a canary or a probe: the attempt that started them.
+pub const CHANGE: &str = "kubeturn.dev/change";
 /// On an agent pod: its order.
 pub const ORDER: &str = "kubeturn.dev/order";
 

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    AcceptedRisk, Component, ComponentSpec, FrozenFile, FrozenOverride, KubeletSpec, NameChanges, PublishedField,
-    ServingCertificate, is_default,
+    AcceptedRisk, Component, ComponentSpec, CoreDnsSpec, FrozenFile, FrozenOverride, KubeProxySpec, KubeletSpec,
+    NameChanges, PublishedField, ServingCertificate, is_default,
 };
 
 /// An agent refuses an order in any other format.
 pub const ORDER_FORMAT: u32 = 1;
 
-/// What the user set for nodes, in one spelling and with defaults left out. Its hash names a revision.
+/// What the user set for nodes and addons, in one spelling and with defaults left out. Its hash names a revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
@@ -26,6 +26,10 @@ pub struct Settings {
     pub certificate_names: BTreeMap<ServingCertificate, NameChanges>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet: KubeletSpec,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kube_proxy: KubeProxySpec,
+    #[serde(default, rename = "coreDNS", skip_serializing_if = "is_default")]
+    pub core_dns: CoreDnsSpec,
     /// In order. An order has none: those that match its node are merged into the rest.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overrides: Vec<FrozenOverride>,

@@ -64,6 +64,7 @@ impl Controller {
             Effect::PublishKubelet { config, attempt } => {
                 self.publish(KUBELET_CONFIG, observed.kubelet.as_ref(), config, *attempt).await?;
             }
+            Effect::Addon(request) => self.send(request).await?,
             Effect::Several(effects) => {
                 // A conflict only means that one node's watch was behind, and must not keep status from being written.
                 let perform = async |effect| match Box::pin(self.perform(effect, observed)).await {

@@ -3,6 +3,7 @@
 //! Every pass reads the ledger and the control plane afresh, so there a missed event costs time and nothing else.
 //! Workers come from watches.
 
+mod addons;
 mod cache;
 mod connection;
 mod drain;
@@ -108,11 +109,13 @@ impl Controller {
             Some(_) => Duration::ZERO,
             None => spacing,
         };
+        let has_addon_in_hand = decision.progress.state == State::Reconciling
+            && ledger.addons.stages.values().any(|stage| stage.change.is_some() || stage.is_rehearsing());
         let patience = match decision.effect {
             Some(Effect::Evict(_) | Effect::DeleteJob(_) | Effect::Several(_)) => BUSY,
             Some(_) => Duration::ZERO,
             None if !is_written => Duration::ZERO,
-            None if !seen.workers.surveys.is_empty() => BUSY,
+            None if !seen.workers.surveys.is_empty() || has_addon_in_hand => BUSY,
             None if decision.progress.state == State::Reconciling && ledger.claim.is_some() => BUSY,
             None if decision.progress.state == State::Reconciling || ledger.claim.is_some() => WAITING,
             None => AT_REST,

@@ -11,7 +11,7 @@ use kubeturn_core::{kubeadm, yaml};
 
 use crate::error::Action;
 use crate::workers::Watches;
-use crate::{Controller, Error, drain, files, jobs, ledger, nodes};
+use crate::{Controller, Error, addons, drain, files, jobs, ledger, nodes};
 
 /// kubeadm's ConfigMaps, each with the key that holds its YAML.
 pub(crate) const KUBEADM_CONFIG: [&str; 2] = ["kubeadm-config", "ClusterConfiguration"];
@@ -80,7 +80,7 @@ impl Controller {
         let stored = describe_kubeadm(kubeadm.as_ref());
         let pki = kubeadm::pki(stored.as_ref().map_or(&serde_json::Value::Null, |stored| &stored.config));
         let (found, contents) = files::read(client, config.as_ref().map(|config| &config.spec)).await?;
-        let snapshot = Snapshot {
+        let mut snapshot = Snapshot {
             now: jiff::Timestamp::now(),
             config: config.as_ref().map(|config| Config {
                 spec: config.spec.clone(),
@@ -97,7 +97,9 @@ impl Controller {
             survey,
             own_node: self.own_node.clone(),
             workers,
+            addons: BTreeMap::new(),
         };
+        snapshot.addons = addons::read(client, &snapshot).await?;
         Ok(Observed { snapshot, config, ledger: ledger_object, kubeadm, kubelet, node_states, contents })
     }
 }

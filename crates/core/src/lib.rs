@@ -3,6 +3,7 @@
 //! [`rollout`] picks the controller's next effect. [`manifest`] works out a node's new static pods and
 //! [`guards`] judges them. [`kubeadm`] edits kubeadm's stored configuration.
 
+pub mod addons;
 pub mod certificates;
 pub mod diagnosis;
 pub mod drain;

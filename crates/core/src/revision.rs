@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::addons::{dns, kube_proxy};
 use crate::certificates::names;
 use crate::files::{self, Sources};
 use crate::{kubeadm, kubelet, overrides, yaml};
@@ -42,6 +43,8 @@ impl Revision {
     pub fn freeze_with(spec: &ClusterConfigSpec, sources: &Sources) -> Result<Self, String> {
         let mut bytes = 0;
         let mut settings = freeze_layer(spec, sources, &mut bytes)?;
+        settings.kube_proxy = kube_proxy::freeze(spec.kube_proxy.clone()).map_err(|why| format!("kubeProxy.{why}"))?;
+        settings.core_dns = dns::freeze(spec.core_dns.clone()).map_err(|why| format!("coreDNS.{why}"))?;
         if spec.overrides.len() > overrides::MOST {
             return Err(format!("overrides has {} entries; the limit is {}", spec.overrides.len(), overrides::MOST));
         }

@@ -40,7 +40,7 @@ pub fn cluster(
         conditions,
         earliest_expiry: earliest_expiry(seen, ledger),
         target_revision: target.map(|revision| revision.id),
-        applied_revision: Some(ledger.workers.applied.id.clone()),
+        applied_revision: Some(ledger.addons.revision.clone()),
         nodes: Some(NodeCounts { total, updated, summary: format!("{updated}/{total}") }),
         current: (progress.state == State::Reconciling || progress.node.is_some()).then(|| CurrentStep {
             node: progress.node.clone(),

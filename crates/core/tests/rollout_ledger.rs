@@ -88,6 +88,7 @@ fn snapshot(ledger: Ledger, node: Node) -> Snapshot {
         survey: None,
         own_node: None,
         workers: Workers::default(),
+        addons: [].into(),
     }
 }
 

@@ -25,6 +25,16 @@ enum Command {
     Node(NodeCommand),
     /// Print the CustomResourceDefinitions
     Crds,
+    /// What a probe pod runs
+    #[command(hide = true)]
+    Probe {
+        #[arg(long)]
+        service: IpAddr,
+        #[arg(long)]
+        node: IpAddr,
+        #[arg(long)]
+        health_port: Option<u16>,
+    },
     /// What an agent Job runs
     #[command(hide = true)]
     Courier {
@@ -105,6 +115,9 @@ impl Cli {
                     print!("---\n{}", yaml::emit(&crd)?);
                 }
                 Ok(())
+            }
+            Command::Probe { service, node, health_port } => {
+                kubeturn_agent::probe_service(service, health_port.map(|port| SocketAddr::new(node, port))).await
             }
             Command::Courier { order, files, mut api_servers } => {
                 api_servers.retain(|endpoint| !endpoint.is_empty());

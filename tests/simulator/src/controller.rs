@@ -62,6 +62,7 @@ impl Controller {
             survey: claim.map(|claim| survey(read(&["pods"]), &claim.node)),
             own_node: self.own_node.clone(),
             workers: rollout::Workers::default(),
+            addons: [].into(),
         };
         let summary = |state: &NodeStateStatus| NodeStateStatus {
             phase: state.phase,
@@ -112,7 +113,9 @@ impl Pass {
                 let job = |order| Job { order: Rc::new(order), state: JobState::Active, wait: job_delay() };
                 orders.into_iter().map(job).map(Write::CreateJob).collect()
             }
-            Some(Effect::Several(_) | Effect::PublishKubelet { .. }) => unreachable!("this cluster has no workers"),
+            Some(Effect::Several(_) | Effect::Addon(_) | Effect::PublishKubelet { .. }) => {
+                unreachable!("this cluster has no workers or addons")
+            }
             Some(Effect::DeleteJob(name)) => vec![Write::DeleteJob(name)],
             Some(Effect::Publish { config, attempt }) => {
                 vec![Write::Publish(KubeadmConfig { config, published: attempt }, self.kubeadm_version)]

@@ -23,21 +23,9 @@ pub fn document(config: &Map<String, Value>) -> Value {
 
 /// Checks a section and gives it one spelling. The error starts with the field.
 pub(crate) fn freeze(mut spec: KubeletSpec) -> Result<KubeletSpec, String> {
-    // A file that is pasted whole has these.
-    for (key, expected) in HEADER {
-        if spec.config.remove(key).is_some_and(|value| value != expected) {
-            return Err(format!("config.{key} can only be {expected}"));
-        }
-    }
+    spec.config = tree::tidy(spec.config, HEADER)?;
     if let Some((field, flag)) = locked::KUBELET_FIELDS.iter().find(|(field, _)| spec.config.contains_key(*field)) {
         return Err(format!("config.{field} {}", locked::refusal_of(Component::Kubelet, flag).unwrap_or_default()));
-    }
-    let mut config = Map::new();
-    for (path, value) in tree::leaves(&spec.config) {
-        if value.is_null() {
-            return Err(format!("config.{} has no value; leave a field out to get the node's own", path.join(".")));
-        }
-        tree::set(&mut config, &path, Some(value.clone()));
     }
     for arg in &mut spec.extra_args {
         arg.name = flag_name(&arg.name);
@@ -51,5 +39,5 @@ pub(crate) fn freeze(mut spec: KubeletSpec) -> Result<KubeletSpec, String> {
             ));
         }
     }
-    Ok(KubeletSpec { config, ..spec })
+    Ok(spec)
 }

@@ -63,3 +63,20 @@ pub fn same(written: &Value, read: Option<&Value>) -> bool {
         (a, b) => a == b || quantity::of(a).is_some_and(|a| Some(a) == quantity::of(b)),
     }
 }
+
+/// Gives a spec's `config` one spelling. A file that is pasted whole has a `header`, which goes.
+pub fn tidy(mut written: Tree, header: [(&str, &str); 2]) -> Result<Tree, String> {
+    for (key, expected) in header {
+        if written.remove(key).is_some_and(|value| value != expected) {
+            return Err(format!("config.{key} can only be {expected}"));
+        }
+    }
+    let mut config = Map::new();
+    for (path, value) in leaves(&written) {
+        if value.is_null() {
+            return Err(format!("config.{} has no value; leave a field out to keep what is there", path.join(".")));
+        }
+        set(&mut config, &path, Some(value.clone()));
+    }
+    Ok(config)
+}

@@ -5,6 +5,7 @@ use kubeturn_api::{Order, one_line};
 use serde_json::Value;
 
 use super::Ledger;
+use crate::addons::objects::Request;
 use crate::drain;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +39,7 @@ pub enum Effect {
         config: Value,
         attempt: u64,
     },
+    Addon(Request),
     /// In any order, and each whatever becomes of the others. None of them saves the ledger.
     Several(Vec<Effect>),
 }

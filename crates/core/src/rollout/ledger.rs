@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kubeturn_api::{AcceptedRisk, Certificate, Component, EtcdView, Task};
 use serde::{Deserialize, Serialize};
 
-use super::{Config, Fleet, Node, Policy};
+use super::{Addons, Config, Fleet, Node, Policy};
 use crate::kubeadm::Entries;
 use crate::overrides::Matched;
 use crate::revision::Revision;
@@ -40,6 +40,8 @@ pub struct Ledger {
     pub renewal: Renewal,
     #[serde(default)]
     pub workers: Fleet,
+    #[serde(default)]
+    pub addons: Addons,
     pub history: Vec<Ending>,
 }
 
@@ -60,6 +62,7 @@ impl Default for Ledger {
             inventories: BTreeMap::new(),
             renewal: Renewal::default(),
             workers: Fleet::default(),
+            addons: Addons::default(),
             history: Vec::new(),
         }
     }

@@ -5,6 +5,7 @@
 //! between any two writes, and two can run at once: the loser's write fails, and every other effect is fenced by
 //! its attempt number.
 
+mod addons;
 mod claim;
 mod decision;
 mod errands;
@@ -23,6 +24,7 @@ mod workers;
 
 use kubeturn_api::Component;
 
+pub use addons::{Addons, Change, Stage, Step};
 pub use decision::{Decision, Effect, Progress, State};
 pub use gate::etcd_objection;
 pub use ledger::{Claim, ClaimStep, Inventory, LEDGER_FORMAT, Ledger};
@@ -46,6 +48,7 @@ pub fn decide(snapshot: &Snapshot) -> Decision {
     pass.ledger.attempt = pass.ledger.attempt.max(snapshot.latest_attempt());
     let mut decision = pass.next();
     decision.effect = decision.effect.or_else(|| pass.inspect());
+    pass.sweep_canaries();
     if pass.ledger != snapshot.ledger {
         // Intent before the act: the effect is found again on the next pass, once the ledger holds it.
         decision.effect = Some(Effect::SaveLedger(Box::new(pass.ledger)));
@@ -66,7 +69,7 @@ pub fn decide(snapshot: &Snapshot) -> Decision {
 struct Pass<'a> {
     seen: &'a Snapshot,
     ledger: Ledger,
-    /// For workers, which move on side by side.
+    /// For workers and addons, where several things happen side by side.
     effects: Vec<Effect>,
     /// What stands in the way of a worker's drain.
     blocked_drain: Option<String>,
@@ -82,6 +85,9 @@ impl Pass<'_> {
         self.drive_visits(is_current && self.ledger.rollout.failure.is_none());
         if let Some(decision) = self.drive_claim().or_else(|| self.publish()).or_else(|| self.publish_kubelet()) {
             return decision;
+        }
+        if let Some(progress) = self.drive_addons() {
+            return progress.into();
         }
         let Some((config, admitted)) = admitted else {
             self.ledger.errands.clear();
@@ -109,6 +115,7 @@ impl Pass<'_> {
                 return wait.into();
             }
             self.ledger.workers.retarget(&revision);
+            self.ledger.addons.retarget(config.retry.is_some() && config.retry != self.ledger.rollout.retry);
             self.ledger.rollout = Rollout::new(revision, config, self.seen.own_node.clone());
             self.ledger.withdraw_rehearsals();
         }
@@ -152,6 +159,6 @@ impl Pass<'_> {
                 "kube-system/kubelet-config is missing, or its key kubelet is not valid YAML".into(),
             ));
         }
-        Ok((revision, policy))
+        self.missing_addon(&revision.settings).map_or(Ok((revision, policy)), Err)
     }
 }

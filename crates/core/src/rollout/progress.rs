@@ -5,17 +5,21 @@ use std::collections::BTreeSet;
 use kubeturn_api::{Component, DrainMode, Task};
 
 use super::gate::{self, Purpose};
-use super::{Claim, ClaimStep, Decision, Node, Pass, Policy, Progress, sequence};
+use super::{Claim, ClaimStep, Decision, Node, Pass, Policy, Progress, State, sequence};
 use crate::list;
 
 impl Pass<'_> {
     pub(super) fn roll(&mut self, policy: &Policy) -> Decision {
-        let workers = self.rehearse_workers(policy);
+        let (workers, addons) = (self.rehearse_workers(policy), self.rehearse_addons());
+        if let Some(refusal) = addons.clone().filter(|addons| addons.state == State::Stalled) {
+            return refusal.into();
+        }
+        let others = workers.or(addons);
         let target = &self.ledger.rollout.revision;
         let pending: Vec<_> = self.seen.control_plane().filter(|node| !self.ledger.runs(node, target)).collect();
         if pending.is_empty() {
-            let wait = workers.map(Decision::from).or_else(|| self.await_strangers(policy));
-            return wait.or_else(|| self.finish()).unwrap_or_else(|| self.roll_workers(policy));
+            let wait = others.map(Decision::from).or_else(|| self.await_strangers(policy));
+            return wait.or_else(|| self.finish()).unwrap_or_else(|| self.roll_later_stages(policy));
         }
         if let Some(wait) = self.delayed().or_else(|| self.upgrade_in_progress()) {
             return wait.into();
@@ -24,7 +28,7 @@ impl Pass<'_> {
             return decision;
         }
         // A worker in mid-change verifies itself against the API servers.
-        if let Some(wait) = workers.or_else(|| self.visits_in_hand()) {
+        if let Some(wait) = others.or_else(|| self.visits_in_hand()) {
             return wait.into();
         }
 
@@ -41,6 +45,14 @@ impl Pass<'_> {
             }
             (_, down) => gate::node_down(down.unwrap_or(&pending[0])).into(),
         }
+    }
+
+    /// Workers that are down or catching up do not hold up the addons.
+    fn roll_later_stages(&mut self, policy: &Policy) -> Decision {
+        let workers = self.roll_workers(policy);
+        let fleet = &self.ledger.workers;
+        let is_done = fleet.is_committed() && fleet.publishing.is_none() && !fleet.is_busy(self.seen.now);
+        if is_done { self.roll_addons(policy, workers) } else { workers }
     }
 
     /// Claims a node, if the gate allows.

@@ -8,6 +8,8 @@ use kubeturn_api::{ClusterConfigSpec, Component, NodeStateStatus, Report};
 use serde_json::Value;
 
 use super::Ledger;
+use crate::addons::Addon;
+use crate::addons::view::View;
 use crate::files::Sources;
 use crate::kubelet::tree::Tree;
 use crate::overrides::Matched;
@@ -31,6 +33,8 @@ pub struct Snapshot {
     /// The node that this controller runs on.
     pub own_node: Option<String>,
     pub workers: Workers,
+    /// Those that the spec or the ledger names.
+    pub addons: BTreeMap<Addon, View>,
 }
 
 /// There may be thousands, so these come from watches and may lag. The claims on them are in the ledger, which does not.
@@ -186,6 +190,7 @@ impl Snapshot {
         let nodes = self.all_nodes().map(|node| node.released.max(node.cordoned_for.unwrap_or(0)));
         let nodes = nodes.filter(|attempt| *attempt < plausible);
         let published = self.kubeadm.iter().chain(&self.workers.config).map(|stored| stored.published);
+        let published = published.chain(self.addons.values().map(View::written));
         nodes
             .chain(self.jobs.iter().chain(self.workers.jobs.values()).map(|job| job.attempt))
             .chain(published)

@@ -66,6 +66,7 @@ impl World {
             jobs: Vec::new(),
             survey: None,
             own_node: None,
+            addons: [].into(),
             workers: Workers { config: Some(stored(json!({"kind": "KubeletConfiguration"}))), ..Workers::default() },
         };
         let mut world = Self {
@@ -162,6 +163,7 @@ impl World {
             Effect::StartJobs(orders) => orders.into_iter().for_each(|order| self.start(order)),
             Effect::DeleteJob(name) => self.seen.workers.jobs.retain(|_, job| job.name != name),
             Effect::Publish { config, attempt } => self.seen.kubeadm = Ok(KubeadmConfig { config, published: attempt }),
+            Effect::Addon(_) => panic!("this cluster has no addons"),
             Effect::PublishKubelet { config, attempt } => {
                 self.seen.workers.config = Some(KubeadmConfig { config, published: attempt });
             }

@@ -1,5 +1,6 @@
 //! Every test boots a real cluster of its own. Run them with `cargo xtask test`.
 
+mod addons;
 mod bad_changes;
 mod certificates;
 mod core;

@@ -16,7 +16,7 @@ pub use record::{Fleet, Visit, VisitStep};
 use crate::list;
 
 /// The first few, so that status does not grow with the cluster.
-fn some<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
+pub(super) fn some<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 5;
     let mut names = names.into_iter();
     let shown = list(names.by_ref().take(SHOWN));

@@ -14,7 +14,6 @@ impl Pass<'_> {
         if !fleet.published.is_empty() {
             self.ledger.workers.publishing = Some(self.ledger.next_attempt(self.seen.now));
         }
-        self.ledger.record_ending("Applied", self.seen.now);
     }
 
     /// `None` if there is nothing to publish, or no longer.

@@ -1,0 +1,102 @@
+//! Sums up an addon's pods, with the log of any that has exited.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, LogParams};
+use kube::{Api, ResourceExt};
+use kubeturn_api::names;
+use kubeturn_core::addons::view::{self, PodState};
+
+use crate::Error;
+use crate::error::Action;
+
+const PAGE: u32 = 200;
+/// More than any batch or any CoreDNS Deployment has.
+const ENOUGH: usize = 2000;
+const MOST_LOGS: usize = 3;
+
+pub(super) async fn get(api: &Api<Pod>, name: &str) -> Result<Option<view::Pod>, Error> {
+    let Some(pod) = api.get_opt(name).await.action(format!("read the pod {name}"))? else { return Ok(None) };
+    Ok(Some(with_log(api, &pod, describe(&pod)).await))
+}
+
+/// Those on nodes that are `wanted`.
+pub(super) async fn list(
+    api: &Api<Pod>,
+    params: ListParams,
+    wanted: impl Fn(&str) -> bool,
+) -> Result<Vec<view::Pod>, Error> {
+    let (mut params, mut all, mut logs) = (params.limit(PAGE), Vec::new(), 0);
+    loop {
+        let page = api.list(&params).await.action("list an addon's pods")?;
+        for pod in &page {
+            let mut described = describe(pod);
+            if !wanted(&described.node) {
+                continue;
+            }
+            if described.state == PodState::Crashed && logs < MOST_LOGS {
+                logs += 1;
+                described = with_log(api, pod, described).await;
+            }
+            all.push(described);
+        }
+        match page.metadata.continue_.filter(|token| !token.is_empty() && all.len() < ENOUGH) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(all),
+        }
+    }
+}
+
+/// A pod that ended well counts as waiting until its log can be read, since the log is its verdict.
+async fn with_log(api: &Api<Pod>, pod: &Pod, mut described: view::Pod) -> view::Pod {
+    if !matches!(described.state, PodState::Crashed | PodState::Succeeded) || described.words == "OOMKilled" {
+        return described;
+    }
+    let container = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()?.first());
+    let params = LogParams {
+        container: container.map(|container| container.name.clone()),
+        previous: container.and_then(|container| container.state.as_ref()).is_some_and(|state| state.running.is_some()),
+        tail_lines: Some(200),
+        limit_bytes: Some(64 << 10),
+        ..LogParams::default()
+    };
+    match api.logs(&described.name, &params).await {
+        Ok(log) => described.words = log,
+        Err(error) => {
+            described.words = format!("its log cannot be read: {error}");
+            if described.state == PodState::Succeeded {
+                described.state = PodState::Waiting;
+            }
+        }
+    }
+    described
+}
+
+fn describe(pod: &Pod) -> view::Pod {
+    let status = pod.status.clone().unwrap_or_default();
+    let container = status.container_statuses.iter().flatten().next();
+    let [now, earlier] = [container.and_then(|c| c.state.as_ref()), container.and_then(|c| c.last_state.as_ref())];
+    let ending = [now, earlier].into_iter().flatten().find_map(|state| state.terminated.as_ref());
+    let state = match status.phase.as_deref() {
+        Some("Succeeded") => PodState::Succeeded,
+        Some("Failed") if status.reason.is_some() => PodState::Rejected,
+        _ if ending.is_some() => PodState::Crashed,
+        _ if now.is_some_and(|state| state.running.is_some()) => PodState::Running,
+        _ => PodState::Waiting,
+    };
+    let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+    let waiting = now.and_then(|state| state.waiting.as_ref()?.message.clone());
+    let words = ending.and_then(|ending| ending.reason.clone()).or(status.message.clone()).or(waiting);
+    view::Pod {
+        name: pod.name_any(),
+        uid: pod.uid().unwrap_or_default(),
+        node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default(),
+        address: status.pod_ip.as_ref().and_then(|address| address.parse().ok()),
+        mark: pod.labels().get(names::CHANGE).and_then(|mark| mark.parse().ok()),
+        state,
+        ready_since: condition("Ready")
+            .filter(|c| c.status == "True")
+            .and_then(|c| Some(c.last_transition_time.as_ref()?.0)),
+        is_leaving: pod.metadata.deletion_timestamp.is_some(),
+        words: words.or_else(|| condition("PodScheduled")?.message.clone()).unwrap_or_default(),
+    }
+}

@@ -1,0 +1,61 @@
+//! What kube-proxy may be told.
+
+use std::net::SocketAddr;
+
+use kubeturn_api::{Guard, KubeProxySpec};
+use serde_json::Value;
+
+use crate::diagnosis;
+use crate::guards::Finding;
+use crate::kubelet::tree::{self, Tree};
+
+const HEADER: [(&str, &str); 2] =
+    [("apiVersion", "kubeproxy.config.k8s.io/v1alpha1"), ("kind", "KubeProxyConfiguration")];
+
+/// The error starts with the field.
+pub(crate) fn freeze(spec: KubeProxySpec) -> Result<KubeProxySpec, String> {
+    let config = tree::tidy(spec.config, HEADER)?;
+    if config.contains_key("hostnameOverride") {
+        return Err("config.hostnameOverride cannot change: each pod's flag sets it, and would win".into());
+    }
+    Ok(KubeProxySpec { config })
+}
+
+/// kube-proxy clears another mode's rules only when it goes to or from nftables.
+pub fn stale_rules(before: &Tree, after: &Tree) -> Option<Finding> {
+    let [old, new] = [before, after]
+        .map(|config| config.get("mode").and_then(Value::as_str).filter(|mode| !mode.is_empty()).unwrap_or("iptables"));
+    matches!((old, new), ("iptables", "ipvs") | ("ipvs", "iptables")).then(|| Finding {
+        guard: Some(Guard::StaleRules),
+        field: "kubeProxy.config.mode".into(),
+        problem: format!(
+            "goes from {old} to {new}, which leaves the old rules in force beside the new. Go to nftables first, which \
+             clears them"
+        ),
+    })
+}
+
+/// kube-proxy only logs a field that it does not know. kubeadm stores every field, so `found` has the right names.
+/// Returns the field and what is wrong with it.
+pub fn misspelling(log: &str, spec: &KubeProxySpec, found: &Tree) -> Option<(String, String)> {
+    let dotted = |tree| tree::leaves(tree).into_iter().map(|(path, _)| path.join(".")).collect::<Vec<_>>();
+    let named = dotted(&spec.config);
+    let is_named = |path: &String| named.iter().any(|leaf| leaf == path || leaf.starts_with(&format!("{path}.")));
+    let path = diagnosis::unknown_fields(log).into_iter().find(is_named)?;
+    let known = dotted(found);
+    let meant =
+        diagnosis::nearest(&path, known.iter().chain(found.keys()).map(String::as_str).filter(|name| *name != path));
+    let meant = meant.map(|name| format!(" (did you mean {name}?)")).unwrap_or_default();
+    Some((
+        format!("kubeProxy.config.{path}"),
+        format!("is not a field of the deployed kube-proxy, which would ignore it{meant}"),
+    ))
+}
+
+/// `None` if a pod cannot reach its health check.
+pub fn health_port(config: &Tree) -> Option<u16> {
+    let Some(address) = config.get("healthzBindAddress").and_then(Value::as_str).filter(|text| !text.is_empty()) else {
+        return Some(10256);
+    };
+    address.parse::<SocketAddr>().ok().filter(|socket| socket.ip().is_unspecified()).map(|socket| socket.port())
+}

@@ -1,0 +1,66 @@
+//! kube-proxy and CoreDNS: what the spec means for their objects, and how they are tried.
+//!
+//! Whatever kubeturn can change in an addon is gathered in one document: kube-proxy's configuration, or CoreDNS's
+//! `corefile`, `replicas` and `resources`.
+
+pub mod corefile;
+pub mod dns;
+pub mod kube_proxy;
+pub mod objects;
+pub mod view;
+
+use std::fmt;
+
+use kubeturn_api::Settings;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// In the order of a rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Addon {
+    KubeProxy,
+    CoreDns,
+}
+
+impl Addon {
+    pub const ALL: [Self; 2] = [Self::KubeProxy, Self::CoreDns];
+
+    /// Of its ConfigMap, workload and container.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::KubeProxy => "kube-proxy",
+            Self::CoreDns => "coredns",
+        }
+    }
+
+    pub fn section(self) -> &'static str {
+        match self {
+            Self::KubeProxy => "kubeProxy",
+            Self::CoreDns => "coreDNS",
+        }
+    }
+
+    /// The key in its ConfigMap.
+    pub fn file(self) -> &'static str {
+        match self {
+            Self::KubeProxy => "config.conf",
+            Self::CoreDns => "Corefile",
+        }
+    }
+
+    pub fn canary(self) -> String {
+        format!("kubeturn-canary-{self}")
+    }
+
+    /// Its part of the settings, or null.
+    pub fn asked(self, settings: &Settings) -> Value {
+        let asked = if self == Self::KubeProxy { json!(settings.kube_proxy) } else { json!(settings.core_dns) };
+        if asked == json!({}) { Value::Null } else { asked }
+    }
+}
+
+impl fmt::Display for Addon {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,132 @@
+//! What a pass knows about an addon.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use kubeturn_api::names;
+use serde_json::Value;
+
+use super::Addon;
+use super::dns::Answers;
+use crate::kubelet::tree::Tree;
+use crate::{diagnosis, items, text, yaml};
+
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    /// Null if they do not exist.
+    pub config_map: Value,
+    pub workload: Value,
+    pub canary: Option<Pod>,
+    /// Its own pods, while it is rehearsed or changed. Of kube-proxy's, only those that the step in hand needs.
+    pub pods: Vec<Pod>,
+    /// CoreDNS's Service.
+    pub service: Vec<IpAddr>,
+    pub answers: Answers,
+    pub probes: Probes,
+}
+
+/// What tries kube-proxy on a node.
+#[derive(Clone, Debug, Default)]
+pub struct Probes {
+    pub pods: Vec<Pod>,
+    /// Each with its address.
+    pub services: Vec<(String, String)>,
+    pub slices: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub name: String,
+    pub uid: String,
+    pub node: String,
+    pub address: Option<IpAddr>,
+    /// The value of its label [`names::CHANGE`].
+    pub mark: Option<u64>,
+    pub state: PodState,
+    pub ready_since: Option<Timestamp>,
+    pub is_leaving: bool,
+    /// Its log if it has exited, and otherwise whatever Kubernetes says of it.
+    pub words: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PodState {
+    #[default]
+    Waiting,
+    Running,
+    Succeeded,
+    /// Now or earlier.
+    Crashed,
+    /// Its node had no room for it.
+    Rejected,
+}
+
+impl Pod {
+    pub fn last_words(&self) -> String {
+        diagnosis::last_error(&self.words).unwrap_or_else(|| "it gave no reason".into())
+    }
+}
+
+impl View {
+    pub fn container(&self, addon: Addon) -> Option<&Value> {
+        let containers = items(&self.workload["spec"]["template"]["spec"]["containers"]);
+        containers.iter().find(|container| container["name"] == addon.name())
+    }
+
+    pub fn text(&self, addon: Addon) -> Option<&str> {
+        self.config_map["data"][addon.file()].as_str()
+    }
+
+    /// Or why the addon cannot be managed.
+    pub fn document(&self, addon: Addon) -> Result<Tree, String> {
+        let kind = if addon == Addon::KubeProxy { "DaemonSet" } else { "Deployment" };
+        let (Some(stored), Some(container)) = (self.text(addon), self.container(addon)) else {
+            let file = addon.file();
+            return Err(format!(
+                "this cluster lacks kubeadm's {kind} kube-system/{addon}, or its ConfigMap with {file}"
+            ));
+        };
+        if addon == Addon::KubeProxy {
+            let config =
+                yaml::parse(stored).map_err(|error| format!("the ConfigMap kube-system/{addon} is {error}"))?;
+            return config
+                .as_object()
+                .cloned()
+                .ok_or_else(|| format!("the ConfigMap kube-system/{addon} has no fields"));
+        }
+        let parts = [
+            ("corefile", &stored.into()),
+            ("replicas", &self.workload["spec"]["replicas"]),
+            ("resources", &container["resources"]),
+        ];
+        let is_set = |value: &Value| !value.is_null() && value.as_object().is_none_or(|map| !map.is_empty());
+        Ok(parts
+            .into_iter()
+            .filter(|(_, value)| is_set(value))
+            .map(|(key, value)| (key.into(), value.clone()))
+            .collect())
+    }
+
+    pub fn template_mark(&self) -> Option<u64> {
+        text(&self.workload["spec"]["template"]["metadata"]["labels"][names::CHANGE]).parse().ok()
+    }
+
+    /// The attempt that last wrote either object.
+    pub fn written(&self) -> u64 {
+        let attempt = |object: &Value| text(&object["metadata"]["annotations"][names::PUBLISHED]).parse().unwrap_or(0);
+        attempt(&self.config_map).max(attempt(&self.workload))
+    }
+
+    /// Its controller has seen the workload as it is now.
+    pub fn is_observed(&self) -> bool {
+        self.workload["status"]["observedGeneration"] == self.workload["metadata"]["generation"]
+    }
+
+    /// The client that last wrote the ConfigMap or the workload's spec.
+    pub fn last_writer(&self) -> &str {
+        let entries = [&self.config_map, &self.workload].map(|object| items(&object["metadata"]["managedFields"]));
+        let others =
+            entries.into_iter().flatten().filter(|e| e["subresource"] != "status" && e["manager"] != "kubeturn");
+        others.max_by_key(|entry| text(&entry["time"])).map_or("another client", |entry| text(&entry["manager"]))
+    }
+}
