@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tokio::time::Instant;
 
 use crate::host::http::{self, Http};
@@ -15,9 +15,10 @@ pub async fn probe_service(service: IpAddr, health: Option<SocketAddr>) -> Resul
     let look = async || {
         let address = SocketAddr::new(service, 443).to_string();
         ensure!(http::accepts_connections(&address).await, "a pod cannot reach the new Service at {address}");
-        if let Some(health) = health {
-            let answer = Http::unverified(&format!("http://{health}"))?.get("/livez", &[]).await;
-            let answer = answer.with_context(|| format!("its health check at {health} fails"))?;
+        // A host's firewall may close the port, and then the Service is proof enough.
+        if let Some(health) = health
+            && let Ok(answer) = Http::unverified(&format!("http://{health}"))?.get("/livez", &[]).await
+        {
             ensure!(answer.is_ok(), "its health check gets {}", answer.complaint());
         }
         Ok(())

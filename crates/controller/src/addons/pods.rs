@@ -76,9 +76,12 @@ fn describe(pod: &Pod) -> view::Pod {
     let container = status.container_statuses.iter().flatten().next();
     let [now, earlier] = [container.and_then(|c| c.state.as_ref()), container.and_then(|c| c.last_state.as_ref())];
     let ending = [now, earlier].into_iter().flatten().find_map(|state| state.terminated.as_ref());
+    let runs_once = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()) == Some("Never");
     let state = match status.phase.as_deref() {
         Some("Succeeded") => PodState::Succeeded,
         Some("Failed") if status.reason.is_some() => PodState::Rejected,
+        // The phase follows the container a moment later.
+        _ if runs_once && ending.is_some_and(|ending| ending.exit_code == 0) => PodState::Succeeded,
         _ if ending.is_some() => PodState::Crashed,
         _ if now.is_some_and(|state| state.running.is_some()) => PodState::Running,
         _ => PodState::Waiting,

@@ -124,6 +124,15 @@ fn awkward(item: &Item) -> String {
     )
 }
 
+fn braced(head: &str, lines: Vec<String>) -> Vec<String> {
+    let inner = lines.into_iter().map(|line| format!("    {line}"));
+    std::iter::once(format!("{head} {{")).chain(inner).chain(["}".into()]).collect()
+}
+
+fn hosts_plugin(entries: Vec<String>) -> Vec<String> {
+    braced("hosts", [entries, vec!["fallthrough".into()]].concat())
+}
+
 impl Editor<'_> {
     /// At the top of the item's braces.
     fn insert(&mut self, item: &Item, lines: impl IntoIterator<Item = String>) -> Result<(), String> {
@@ -159,11 +168,7 @@ impl Editor<'_> {
 
     /// A block may have the plugin only once.
     fn hosts(&mut self, block: &Item, mut entries: Vec<String>) -> Result<(), String> {
-        let nested = |lines: Vec<String>| lines.into_iter().map(|line| format!("    {line}"));
-        let Some(hosts) = block.directive("hosts") else {
-            entries.push("fallthrough".into());
-            return self.insert(block, ["hosts {".into()].into_iter().chain(nested(entries)).chain(["}".into()]));
-        };
+        let Some(hosts) = block.directive("hosts") else { return self.insert(block, hosts_plugin(entries)) };
         if hosts.brace.is_some() {
             entries.retain(|entry| hosts.inner.iter().all(|known| known.words().join(" ") != *entry));
             return self.insert(hosts, entries);
@@ -171,7 +176,7 @@ impl Editor<'_> {
         if !hosts.words.last().is_some_and(|last| last.ends_line) {
             return Err(awkward(hosts));
         }
-        self.reword(hosts, &format!("{} {{", hosts.words().join(" ")), nested(entries).chain(["}".into()]).collect())
+        self.reword(hosts, &format!("{} {{", hosts.words().join(" ")), braced("", entries).split_off(1))
     }
 }
 
@@ -184,22 +189,36 @@ pub fn edit(text: &str, spec: &CoreDnsSpec) -> Result<String, String> {
     if !spec.upstreams.is_empty() {
         editor.forward(root()?, ".", &spec.upstreams)?;
     }
-    if !spec.hosts.is_empty() {
-        editor
-            .hosts(root()?, spec.hosts.iter().map(|host| format!("{} {}", host.ip, host.names.join(" "))).collect())?;
+    let is_zone = |zone: &&str| serving(zone).is_some() || spec.stub_zones.iter().any(|stub| stub.zone == *zone);
+    let mut hosts = BTreeMap::<_, Vec<String>>::new();
+    for host in &spec.hosts {
+        // A query goes to the block with the longest zone, and to no other.
+        let mut names = BTreeMap::<_, Vec<&str>>::new();
+        for name in &host.names {
+            let mut zones = std::iter::successors(Some(name.as_str()), |zone| Some(zone.split_once('.')?.1));
+            names.entry(zones.find(is_zone).unwrap_or(".")).or_default().push(name);
+        }
+        for (zone, names) in names {
+            hosts.entry(zone).or_default().push(format!("{} {}", host.ip, names.join(" ")));
+        }
     }
     for stub in &spec.stub_zones {
         if let Some(block) = serving(&stub.zone) {
             editor.forward(block, &stub.zone, &stub.servers)?;
         } else {
-            let block = format!(
-                "{}:53 {{\n    errors\n    cache 30\n    loop\n    forward . {}\n}}",
-                stub.zone,
-                stub.servers.join(" ")
-            );
-            editor.added.entry(0).or_default().extend(block.lines().map(String::from));
+            let mut plugins = ["errors", "cache 30", "loop"].map(String::from).to_vec();
+            plugins.extend(hosts.remove(stub.zone.as_str()).map(hosts_plugin).unwrap_or_default());
+            plugins.push(format!("forward . {}", stub.servers.join(" ")));
+            editor.added.entry(0).or_default().extend(braced(&format!("{}:53", stub.zone), plugins));
         }
     }
+    // One block may serve several zones.
+    let mut by_block = BTreeMap::<_, (&Item, Vec<String>)>::new();
+    for (zone, entries) in hosts {
+        let block = serving(zone).map_or_else(root, Ok)?;
+        by_block.entry(block.words[0].line).or_insert((block, Vec::new())).1.extend(entries);
+    }
+    by_block.into_values().try_for_each(|(block, entries)| editor.hosts(block, entries))?;
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let mut edited = String::new();
     for (index, line) in editor.lines.iter().chain(&[""]).enumerate() {

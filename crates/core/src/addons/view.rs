@@ -122,6 +122,12 @@ impl View {
         self.workload["status"]["observedGeneration"] == self.workload["metadata"]["generation"]
     }
 
+    /// Whether anything but kubeadm and kubeturn has written the ConfigMap.
+    pub fn is_hand_edited(&self) -> bool {
+        let entries = items(&self.config_map["metadata"]["managedFields"]);
+        entries.iter().any(|entry| !["kubeadm", "kubeturn"].contains(&text(&entry["manager"])))
+    }
+
     /// The client that last wrote the ConfigMap or the workload's spec.
     pub fn last_writer(&self) -> &str {
         let entries = [&self.config_map, &self.workload].map(|object| items(&object["metadata"]["managedFields"]));

@@ -67,7 +67,7 @@ pub fn wanted(published: &[PublishedField], stored: &Tree, config: &Tree) -> Tre
 pub fn forget(published: &mut Vec<PublishedField>, stored: &Tree, config: &Tree) {
     let edits = edits(&withdraw(stored, published, None), config);
     published.retain_mut(|field| {
-        field.values.retain(|value| Some(value) == tree::get(&edits, &field.path));
+        field.values.retain(|value| tree::get(&edits, &field.path).is_some_and(|kept| tree::same(value, Some(kept))));
         !field.values.is_empty()
     });
 }

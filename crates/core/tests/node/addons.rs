@@ -59,6 +59,17 @@ fn the_stock_file_gets_marked_lines() {
 }
 
 #[test]
+fn a_host_goes_into_the_block_that_gets_its_queries() {
+    let mut spec = all_three();
+    spec.hosts[0].names = ["a.corp.example", "b.own.example", "c.example"].map(String::from).into();
+    let edited = edit(&format!("own.example {{\n    log\n}}\n{STOCK}"), &spec).unwrap();
+    let mut entries = directives(&blocks(&edited), "");
+    entries.retain(|line| line.contains("192.0.2.1"));
+    let expected = [("corp.example:53", "a.corp.example"), ("own.example", "b.own.example"), (".:53", "c.example")];
+    assert_eq!(entries, expected.map(|(block, name)| format!("{block} > hosts > 192.0.2.1 {name}")));
+}
+
+#[test]
 fn a_file_that_has_lost_its_marks_needs_no_second_edit() {
     let edited = edit(STOCK, &all_three()).unwrap();
     let bare: String = edited.lines().flat_map(|line| [line.split('#').next().unwrap(), "\n"]).collect();

@@ -75,7 +75,7 @@ fn coredns_changes_without_a_failed_lookup() {
     let good = dns(json!({
         "upstreams": [format!("{RESOLVER}:5301")],
         "stubZones": [{"zone": "corp.example", "servers": [format!("{RESOLVER}:5302")]}],
-        "hosts": [{"ip": "192.0.2.3", "names": ["registry.internal"]}],
+        "hosts": [{"ip": "192.0.2.3", "names": ["registry.internal", "registry.corp.example"]}],
         "replicas": 3,
         "resources": {"limits": {"memory": "0.25Gi"}},
     }));
@@ -84,9 +84,12 @@ fn coredns_changes_without_a_failed_lookup() {
     assert_eq!(pods.len(), 3);
     for pod in &pods {
         assert_eq!(pod["spec"]["containers"][0]["resources"]["limits"]["memory"], "256Mi");
-        for (name, address) in
-            [("outside.test", "192.0.2.1"), ("a.corp.example", "192.0.2.2"), ("registry.internal", "192.0.2.3")]
-        {
+        for (name, address) in [
+            ("outside.test", "192.0.2.1"),
+            ("a.corp.example", "192.0.2.2"),
+            ("registry.internal", "192.0.2.3"),
+            ("registry.corp.example", "192.0.2.3"),
+        ] {
             let server = pod["status"]["podIP"].as_str().unwrap_or_default();
             assert_mentions(&w1.sh(&format!("busybox nslookup -type=a {name}. {server}")), &[address]);
         }
@@ -100,7 +103,7 @@ fn coredns_changes_without_a_failed_lookup() {
         (edited("loadbalance", "loadbalancer"), &["Unknown directive 'loadbalancer'"]),
         (edited("/etc/resolv.conf", "127.0.0.1"), &["plugin/loop: Loop"]),
         (edited("cluster.local", "other.local"), &["for kubernetes.default.svc.cluster.local"]),
-        (edited("health {", "health :9999 {"), &["coreDNS"]),
+        (edited("health {", "health :9999 {"), &["Keep the health plugin"]),
         (dns(json!({"upstreams": ["10.96.0.10"]})), &["CoreDNS itself"]),
         (dns(json!({"upstreams": [format!("{RESOLVER}:5309")]})), &["10.77.0.101:5309, which does not answer"]),
     ] {

@@ -99,6 +99,10 @@ fn other_examples_have_their_effect() {
     roll(&cluster, example!("kubelet-pools"));
     assert_eq!(cluster.get("/api/v1/nodes/cp1/proxy/configz")["kubeletconfig"]["maxPods"], 250);
 
+    roll(&cluster, example!("addons"));
+    let lookup = "nft list table ip kube-proxy; busybox nslookup -type=a registry.corp.example. 10.96.0.10";
+    assert_mentions(&cluster.node("cp1").sh(lookup), &["192.0.2.10"]);
+
     cluster.kubectl(&[
         "create",
         "clusterrolebinding",

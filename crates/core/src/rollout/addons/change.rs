@@ -1,21 +1,19 @@
 //! The life of an addon's change: write, restart and verify, close. An undo takes the same steps with the old document.
 
-use jiff::SignedDuration;
+use std::collections::BTreeSet;
+
 use kubeturn_api::names;
 use serde_json::{Value, json};
 
 use super::record::Failure;
-use super::{Change, Step, differences, fields, overwritten};
+use super::{Change, Step, differences, differing, directs_outside, fields, named, overwritten};
 use crate::addons::Addon;
 use crate::addons::dns::Check;
 use crate::addons::objects::{self, Kind};
 use crate::addons::view::View;
 use crate::kubelet::published;
-use crate::kubelet::tree::Tree;
+use crate::kubelet::tree::{self, Path, Tree};
 use crate::rollout::{Pass, Policy, Progress};
-
-/// A write that has not held by now is being refused or taken back.
-const WRITE_TIMEOUT: SignedDuration = SignedDuration::from_secs(20);
 
 pub(super) enum Next {
     Stay(String),
@@ -32,18 +30,25 @@ fn pace(addon: Addon, view: &View) -> Value {
     }
 }
 
+fn is_in_file(addon: Addon, path: &Path) -> bool {
+    addon == Addon::KubeProxy || path[0] == "corefile"
+}
+
 impl Change {
     /// The fields that it changes and that `live` does not have. The others are free to move, as replicas may.
-    fn lost(&self, addon: Addon, live: &Tree) -> Vec<String> {
-        let changed = differences(addon, &self.before, &self.after);
-        differences(addon, live, self.target()).into_iter().filter(|field| changed.contains(field)).collect()
+    fn lost(&self, live: &Tree) -> BTreeSet<Path> {
+        &differing(live, self.target()) & &differing(&self.before, &self.after)
+    }
+
+    fn has_written(&self, object: &Value) -> bool {
+        object["metadata"]["annotations"][names::PUBLISHED] == self.attempt.to_string().as_str()
     }
 
     /// The label that the pod template is to have.
     pub(super) fn template_mark(&self, addon: Addon) -> Option<u64> {
         let restarts = |key: &String| key != "replicas" && self.before.get(key) != self.after.get(key);
         match (&self.undo, addon) {
-            _ if !self.before.keys().chain(self.after.keys()).any(restarts) => self.old_mark,
+            (_, Addon::CoreDns) if !self.before.keys().chain(self.after.keys()).any(restarts) => self.old_mark,
             (None, _) => Some(self.mark),
             // Its pods that were never restarted are then up to date again.
             (Some(_), Addon::KubeProxy) => self.old_mark,
@@ -59,11 +64,15 @@ impl Pass<'_> {
         let settings = &self.ledger.rollout.revision.settings;
         let (asked, fields) = (addon.asked(settings), fields(addon, settings));
         let attempt = self.ledger.next_attempt(now);
+        let has_work = !differing(&before, &after).is_empty() || self.must_restart(addon);
         let stage = self.stage(addon);
         published::record(&mut stage.owned, &before, &fields);
+        if !directs_outside(&stage.applied) {
+            stage.found_no_outside = stage.rehearsal.as_ref().is_some_and(|passed| passed.no_outside);
+        }
         let (checks, notes) = stage.rehearsal.take().map(|passed| (passed.checks, passed.notes)).unwrap_or_default();
         stage.change = Some(Change {
-            step: if differences(addon, &before, &after).is_empty() { Step::Closing } else { Step::Writing },
+            step: if has_work { Step::Writing } else { Step::Closing },
             asked,
             fields,
             before,
@@ -77,6 +86,7 @@ impl Pass<'_> {
             notes,
             batch: [].into(),
             is_proven: false,
+            failing_since: None,
             since: now,
             undo: None,
         });
@@ -89,13 +99,10 @@ impl Pass<'_> {
             // What a new step needs to see is read on the next pass.
             let doing = match self.advance(addon, &mut change)? {
                 Next::Stay(doing) => doing,
-                Next::Go(step) => {
-                    (change.step, change.since) = (step, self.seen.now);
-                    format!("{step:?}").to_lowercase()
-                }
+                Next::Go(step) => self.enter(&mut change, step),
                 Next::Failed(why) => {
-                    self.give_up(addon, &mut change, "RolledBack", &why);
-                    "undoing".into()
+                    let step = self.give_up(addon, &mut change, &why);
+                    self.enter(&mut change, step)
                 }
             };
             let progress = match &change.undo {
@@ -110,24 +117,33 @@ impl Pass<'_> {
         })
     }
 
-    /// Begins the undo, or if that is what failed, notes it and goes on.
-    fn give_up(&mut self, addon: Addon, change: &mut Change, reason: &str, why: &str) {
-        let why = why.trim_end_matches('.');
-        if let Some(cause) = &mut change.undo {
-            if cause.reason != "UndoFailed" {
-                (cause.reason, cause.message) =
-                    ("UndoFailed".into(), format!("{}. After the undo, {why}", cause.message));
-            }
-            let has_more = addon == Addon::KubeProxy && !change.batch.is_empty();
-            change.step = if has_more { Step::Restarting } else { Step::Closing };
-        } else {
-            let changed = crate::fields::blame(&differences(addon, &change.before, &change.after));
-            change.undo = Some(Failure { reason: reason.into(), message: format!("{why}. {changed}") });
-            change.checks.retain(|check| matches!(check, Check::Cluster(_)));
-            change.step = Step::Writing;
-        }
+    fn begin_undo(&mut self, change: &mut Change, reason: &str, message: String) {
+        change.undo = Some(Failure { reason: reason.into(), message });
+        change.checks.retain(|check| matches!(check, Check::Cluster(_)));
         change.batch.clear();
-        (change.attempt, change.since) = (self.ledger.next_attempt(self.seen.now), self.seen.now);
+        change.attempt = self.ledger.next_attempt(self.seen.now);
+    }
+
+    /// Begins the undo, or if that is what failed, notes it and goes on. Returns the next step.
+    fn give_up(&mut self, addon: Addon, change: &mut Change, why: &str) -> Step {
+        let why = why.trim_end_matches('.');
+        let Some(cause) = &mut change.undo else {
+            let changed = crate::fields::blame(&differences(addon, &change.before, &change.after));
+            self.begin_undo(change, "RolledBack", format!("{why}. {changed}"));
+            return Step::Writing;
+        };
+        if cause.reason != "UndoFailed" {
+            (cause.reason, cause.message) = ("UndoFailed".into(), format!("{}. After the undo, {why}", cause.message));
+        }
+        if std::mem::take(&mut change.batch).is_empty() { Step::Closing } else { Step::Restarting }
+    }
+
+    fn enter(&mut self, change: &mut Change, step: Step) -> String {
+        if step == Step::Closing {
+            change.attempt = self.ledger.next_attempt(self.seen.now);
+        }
+        (change.step, change.since) = (step, self.seen.now);
+        format!("{step:?}").to_lowercase()
     }
 
     /// `None` once the change is over.
@@ -140,22 +156,27 @@ impl Pass<'_> {
                 return None;
             }
         };
-        let lost = change.lost(addon, &live);
-        let is_foreign = match change.step {
-            Step::Closing => false,
+        let mut foreign = change.lost(&live);
+        foreign.retain(|path| match change.step {
             Step::Writing => {
-                self.seen.now >= change.since + WRITE_TIMEOUT && view.written() >= change.attempt && !lost.is_empty()
+                change.has_written(if is_in_file(addon, path) { &view.config_map } else { &view.workload })
             }
-            _ => !lost.is_empty(),
-        };
-        if is_foreign {
-            change.undo = Some(Failure { reason: "Overwritten".into(), message: overwritten(addon, view, &lost) });
-            return Some(Next::Go(Step::Closing));
+            step => step != Step::Closing,
+        });
+        if !foreign.is_empty() {
+            // Their values stay, and the rest is undone.
+            for path in &foreign {
+                tree::set(&mut change.before, path, tree::get(&live, path).cloned());
+            }
+            if change.undo.is_none() {
+                self.begin_undo(change, "Overwritten", overwritten(addon, view, &named(addon, &foreign)));
+                return Some(Next::Go(Step::Writing));
+            }
         }
         let asked = self.seen.config.as_ref().and_then(|config| Some(addon.asked(&config.revision().ok()?.settings)));
         let is_between_nodes = addon == Addon::KubeProxy && change.step == Step::Restarting && change.batch.is_empty();
         if is_between_nodes && change.undo.is_none() && asked.is_some_and(|asked| asked != change.asked) {
-            self.give_up(addon, change, "", "the spec was edited");
+            self.begin_undo(change, "", "the spec was edited".into());
             return Some(Next::Go(Step::Writing));
         }
         Some(match (change.step, addon) {
@@ -169,24 +190,18 @@ impl Pass<'_> {
     /// The file first, so that a pod with the new label cannot have the old one. Each object is written once.
     fn write(&mut self, addon: Addon, view: &View, change: &Change, live: &Tree) -> Next {
         let (target, mark) = (change.target(), change.template_mark(addon));
-        let lost = change.lost(addon, live);
-        let in_file = |field: &String| addon == Addon::KubeProxy || field == "coreDNS.corefile";
-        let is_unwritten =
-            |object: &Value| object["metadata"]["annotations"][names::PUBLISHED] != change.attempt.to_string().as_str();
-        if lost.is_empty() && !is_unwritten(&view.workload) {
+        let lost = change.lost(live);
+        if lost.is_empty() && change.has_written(&view.workload) {
             return Next::Go(Step::Restarting);
-        } else if self.seen.now >= change.since + change.policy.node_timeout.min(WRITE_TIMEOUT * 3) {
-            return Next::Failed(format!(
-                "its objects in kube-system do not take the change; {} wrote them last",
-                view.last_writer()
-            ));
         }
-        if lost.iter().any(in_file) {
-            if is_unwritten(&view.config_map) {
-                let data = json!({"data": {addon.file(): objects::file(addon, view, target)}});
-                self.request(objects::patch(Kind::ConfigMap, &view.config_map, change.attempt, data));
-            }
-        } else if is_unwritten(&view.workload) {
+        // An undo has no deadline here, since giving up would leave the bad file in place.
+        if change.undo.is_none() && self.seen.now >= change.since + change.policy.node_timeout {
+            return Next::Failed(format!("its objects do not take the change; {} wrote them last", view.last_writer()));
+        }
+        if lost.iter().any(|path| is_in_file(addon, path)) {
+            let data = json!({"data": {addon.file(): objects::file(addon, view, target)}});
+            self.request(objects::patch(Kind::ConfigMap, &view.config_map, change.attempt, data));
+        } else {
             let mut spec = match addon {
                 Addon::KubeProxy => json!({"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}),
                 Addon::CoreDns => super::core_dns::spec(view, change),
@@ -200,7 +215,7 @@ impl Pass<'_> {
     fn close(&mut self, addon: Addon, view: &View, change: &Change) -> Option<Next> {
         let is_overdue = self.seen.now >= change.since + change.policy.node_timeout;
         let has_probes = self.sweep_probes(view, None);
-        if pace(addon, view) != change.pace && !is_overdue {
+        if pace(addon, view) != change.pace && !change.has_written(&view.workload) {
             let mut spec = change.pace.clone();
             for strategy in
                 spec.as_object_mut().into_iter().flat_map(|spec| spec.values_mut()).filter(|v| v.is_object())

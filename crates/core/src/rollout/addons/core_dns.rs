@@ -32,12 +32,13 @@ pub(super) fn spec(view: &View, change: &Change) -> Value {
 }
 
 impl Pass<'_> {
-    pub(super) fn await_core_dns(&self, view: &View, change: &Change) -> Next {
+    pub(super) fn await_core_dns(&self, view: &View, change: &mut Change) -> Next {
         let (now, mark) = (self.seen.now, change.template_mark(Addon::CoreDns));
         let is_up = |pod: &&Pod| self.seen.any_node(&pod.node).is_none_or(crate::rollout::Node::is_ready);
         let (new, old): (Vec<_>, Vec<_>) =
             view.pods.iter().filter(is_up).partition(|pod| pod.mark == mark && !pod.is_leaving);
         let (restarts, mut answering, mut trouble) = (mark != change.old_mark, 0, String::new());
+        let mut failing = None;
         for pod in new {
             let complaint =
                 pod.address.and_then(|address| change.checks.iter().find_map(|c| c.complaint(&view.answers, address)));
@@ -46,13 +47,17 @@ impl Pass<'_> {
                     return Next::Failed(format!("the pod {} exited: {}", pod.name, pod.last_words()));
                 }
                 (Some(_), None) => answering += 1,
-                (Some(since), Some(why)) if now >= since.max(change.since) + KEEPS_FAILING && change.undo.is_none() => {
-                    return Next::Failed(format!("the pod {} {why}", pod.name));
-                }
-                (Some(_), Some(why)) => trouble = format!("; {} {why}", pod.name),
+                (Some(_), Some(why)) => failing = Some(format!("the pod {} {why}", pod.name)),
                 (None, _) if !pod.words.is_empty() => trouble = format!("; {}: {}", pod.name, pod.last_words()),
                 (None, _) => {}
             }
+        }
+        change.failing_since = failing.as_ref().map(|_| change.failing_since.unwrap_or(now));
+        if let Some((why, since)) = failing.zip(change.failing_since) {
+            if now >= since + KEEPS_FAILING && change.undo.is_none() {
+                return Next::Failed(why);
+            }
+            trouble = format!("; {why}");
         }
         let replicas = view.workload["spec"]["replicas"].as_i64().unwrap_or(1);
         let state = format!("{answering} of {replicas} new pods answer{trouble}");

@@ -27,6 +27,12 @@ impl Pass<'_> {
         if change.batch.is_empty() {
             return self.next_batch(view, change);
         }
+        if change.batch.iter().any(|name| seen.any_node(name).is_none()) {
+            // A node that has left the cluster says nothing about the change.
+            change.batch.retain(|name| seen.any_node(name).is_some());
+            change.attempt = self.ledger.next_attempt(seen.now);
+            return Next::Go(Step::Restarting);
+        }
         let is_up = |name: &String| seen.any_node(name).is_some_and(Node::is_ready);
         if let Some(down) = change.batch.iter().find(|name| !is_up(name)) {
             return Next::Failed(format!("{down} is no longer Ready"));
@@ -109,7 +115,7 @@ impl Pass<'_> {
             self.request(Request::Create(Kind::ProbeService, objects::probe_service(attempt)));
             return doing;
         };
-        let mut passed = 0;
+        let (mut passed, mut untried) = (0, 0);
         for (index, node) in change.batch.iter().enumerate() {
             let pod = view.probes.pods.iter().find(|pod| pod.mark == Some(attempt) && pod.node == *node);
             match pod.map(|pod| (pod.state, pod)) {
@@ -118,11 +124,8 @@ impl Pass<'_> {
                     self.request(Request::Create(Kind::ProbePod, pod));
                 }
                 Some((PodState::Succeeded, _)) => passed += 1,
-                // A full node has no room for the probe, and another has shown that the configuration works.
-                Some((PodState::Rejected, _)) if change.is_proven || change.undo.is_some() => passed += 1,
-                Some((PodState::Rejected, pod)) => {
-                    return Next::Failed(format!("on {node} it cannot be tried: {}", pod.words));
-                }
+                // A full node has no room for the probe. If it was the canary, the next node is one too.
+                Some((PodState::Rejected, _)) => untried += 1,
                 Some((PodState::Crashed, pod)) => {
                     return Next::Failed(format!("on {node} {}", pod.last_words().trim_start_matches("error: ")));
                 }
@@ -130,10 +133,10 @@ impl Pass<'_> {
             }
         }
         let has_lasted = change.is_proven || self.seen.now >= change.since + change.policy.min_ready;
-        if passed < change.batch.len() || !has_lasted {
+        if passed + untried < change.batch.len() || !has_lasted {
             return doing;
         }
-        change.is_proven = true;
+        change.is_proven |= passed > 0;
         change.batch.clear();
         Next::Go(Step::Restarting)
     }

@@ -6,6 +6,8 @@ mod kube_proxy;
 mod record;
 mod rehearsal;
 
+use std::collections::BTreeSet;
+
 use kubeturn_api::Settings;
 use serde_json::json;
 
@@ -16,7 +18,7 @@ use crate::addons::objects::Request;
 use crate::addons::view::View;
 use crate::addons::{Addon, corefile, dns};
 use crate::kubelet::published;
-use crate::kubelet::tree::{self, Tree};
+use crate::kubelet::tree::{self, Path, Tree};
 use crate::{list, text};
 
 /// The fields of its document that the settings set outright.
@@ -27,6 +29,11 @@ fn fields(addon: Addon, settings: &Settings) -> Tree {
         fields.retain(|key, _| ["corefile", "replicas", "resources"].contains(&key.as_str()));
     }
     fields
+}
+
+/// Whether a section of the spec says where outside names go.
+fn directs_outside(asked: &serde_json::Value) -> bool {
+    !asked["upstreams"].is_null() || !asked["corefile"].is_null()
 }
 
 /// The document that the settings ask for, given the one that is `live`.
@@ -45,17 +52,23 @@ fn wanted(addon: Addon, stage: &Stage, live: &Tree, settings: &Settings) -> Resu
     Ok(wanted)
 }
 
-/// The spec's names for what differs between two documents.
-fn differences(addon: Addon, a: &Tree, b: &Tree) -> Vec<String> {
-    let prefix = if addon == Addon::KubeProxy { "kubeProxy.config" } else { "coreDNS" };
+fn differing(a: &Tree, b: &Tree) -> BTreeSet<Path> {
     // Null means the default, which need not be zero.
-    let differs = |path: &tree::Path| match [a, b].map(|side| tree::get(side, path).filter(|value| !value.is_null())) {
+    let differs = |path: &Path| match [a, b].map(|side| tree::get(side, path).filter(|value| !value.is_null())) {
         [Some(x), Some(y)] => !tree::same(x, Some(y)),
         [x, y] => x != y,
     };
-    let paths = [a, b].into_iter().flat_map(tree::leaves).map(|(path, _)| path).filter(differs);
-    let names: std::collections::BTreeSet<_> = paths.map(|path| format!("{prefix}.{}", path.join("."))).collect();
-    names.into_iter().collect()
+    [a, b].into_iter().flat_map(tree::leaves).map(|(path, _)| path).filter(differs).collect()
+}
+
+/// As the spec names them.
+fn named(addon: Addon, paths: &BTreeSet<Path>) -> Vec<String> {
+    let prefix = if addon == Addon::KubeProxy { "kubeProxy.config" } else { "coreDNS" };
+    paths.iter().map(|path| format!("{prefix}.{}", path.join("."))).collect()
+}
+
+fn differences(addon: Addon, a: &Tree, b: &Tree) -> Vec<String> {
+    named(addon, &differing(a, b))
 }
 
 fn overwritten(addon: Addon, view: &View, fields: &[String]) -> String {
@@ -94,6 +107,14 @@ impl<'a> Pass<'a> {
                 .document(addon)
                 .and_then(|live| Ok((live.clone(), wanted(addon, stage, &live, settings)?))),
         )
+    }
+
+    /// kube-proxy reads its ConfigMap only when it starts, so a value that someone put there may not be in effect.
+    fn must_restart(&self, addon: Addon) -> bool {
+        let asked = addon.asked(&self.ledger.rollout.revision.settings);
+        let is_new =
+            !asked.is_null() && self.ledger.addons.stages.get(&addon).is_none_or(|stage| stage.applied != asked);
+        addon == Addon::KubeProxy && is_new && self.view(addon).is_some_and(View::is_hand_edited)
     }
 
     /// `None` once the addons that the spec names are there.

@@ -39,6 +39,8 @@ pub struct Stage {
     pub rehearsal: Option<Rehearsal>,
     pub change: Option<Change>,
     pub failure: Option<Failure>,
+    /// Outside names did not resolve before the spec said how they should, so the way back need not keep them.
+    pub found_no_outside: bool,
     /// What the user should know about what was applied.
     pub notes: Vec<String>,
 }
@@ -50,6 +52,7 @@ pub struct Failure {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Rehearsal {
     pub attempt: u64,
     pub since: Timestamp,
@@ -58,6 +61,8 @@ pub struct Rehearsal {
     /// Once it has passed, only those that the canary met.
     pub checks: Vec<Check>,
     pub notes: Vec<String>,
+    /// The serving pods resolve no outside names.
+    pub no_outside: bool,
     pub passed: bool,
 }
 
@@ -84,6 +89,8 @@ pub struct Change {
     pub batch: BTreeSet<String>,
     /// One node has shown that it works.
     pub is_proven: bool,
+    /// Since when some new CoreDNS pod has failed a query on every pass.
+    pub failing_since: Option<Timestamp>,
     pub step: Step,
     pub since: Timestamp,
     /// Set when the undo begins. An undo because the spec moved on has no reason.

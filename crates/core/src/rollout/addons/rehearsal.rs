@@ -4,8 +4,8 @@ use jiff::SignedDuration;
 use kubeturn_api::Guard;
 use serde_json::json;
 
-use super::differences;
 use super::record::Rehearsal;
+use super::{differences, directs_outside};
 use crate::addons::dns::{self, Answer, Check};
 use crate::addons::objects::{self, Kind, Request};
 use crate::addons::view::{Pod, PodState, View};
@@ -32,6 +32,10 @@ enum Verdict {
 fn finding(addon: Addon, guard: Guard, problem: String) -> Verdict {
     let reason = if guard == Guard::RehearsalInconclusive { "RehearsalInconclusive" } else { "RehearsalFailed" };
     Verdict::Failed(reason, Finding { guard: Some(guard), field: addon.section().into(), problem })
+}
+
+fn was_stopped(canary: &Pod) -> bool {
+    canary.state == PodState::Succeeded || canary.words.contains("[INFO] SIGTERM")
 }
 
 fn refusal(field: &str, problem: String) -> Verdict {
@@ -66,7 +70,7 @@ impl Pass<'_> {
         let mut rehearsal = known.unwrap_or_else(|| {
             let checks = if addon == Addon::CoreDns { self.dns_checks() } else { Vec::new() };
             let attempt = self.ledger.next_attempt(now);
-            Rehearsal { attempt, since: now, candidate, checks, notes: Vec::new(), passed: false }
+            Rehearsal { attempt, since: now, candidate, checks, notes: Vec::new(), no_outside: false, passed: false }
         });
         let verdict =
             if rehearsal.passed { Verdict::Passed } else { self.judge(addon, view, [before, after], &mut rehearsal) };
@@ -99,7 +103,7 @@ impl Pass<'_> {
     fn judge(&mut self, addon: Addon, view: &View, [before, after]: [&Tree; 2], rehearsal: &mut Rehearsal) -> Verdict {
         let risks = &self.ledger.rollout.accept_risks;
         let corefile = |document: &Tree| dns::hidden_loop(document.get("corefile").map(text)?, &view.service);
-        if differences(addon, before, after).is_empty() {
+        if differences(addon, before, after).is_empty() && !self.must_restart(addon) {
             return Verdict::Passed;
         } else if let Some(stale) = kube_proxy::stale_rules(before, after).filter(|stale| !stale.is_waived(risks)) {
             return Verdict::Failed("Refused", stale);
@@ -112,6 +116,12 @@ impl Pass<'_> {
         };
         match canary.state {
             _ if canary.mark != Some(rehearsal.attempt) => Verdict::Wait("from an earlier try has not gone".into()),
+            // CoreDNS logs nothing else when the kubelet stops it.
+            PodState::Crashed | PodState::Succeeded if addon == Addon::CoreDns && was_stopped(canary) => finding(
+                addon,
+                Guard::RehearsalFailed,
+                "fails in rehearsal: its liveness probe gets no answer. Keep the health plugin on its port".into(),
+            ),
             PodState::Crashed => {
                 let changed = fields::blame(&differences(addon, before, after));
                 finding(
@@ -126,11 +136,6 @@ impl Pass<'_> {
                     kube_proxy::misspelling(&canary.words, &self.ledger.rollout.revision.settings.kube_proxy, &found);
                 unknown.map_or(Verdict::Passed, |(field, problem)| refusal(&field, problem))
             }
-            PodState::Succeeded => finding(
-                addon,
-                Guard::RehearsalFailed,
-                "is stopped in rehearsal, since its probes fail. Keep the health and ready plugins".into(),
-            ),
             PodState::Running if addon == Addon::CoreDns => self.judge_answers(view, canary, rehearsal),
             _ if canary.words.is_empty() => Verdict::Wait("is starting".into()),
             _ => Verdict::Wait(format!("is not running: {}", canary.words)),
@@ -151,11 +156,21 @@ impl Pass<'_> {
         };
         let complaint = |check: &Check| check.complaint(&view.answers, address);
         let servers = dns::servers(&self.ledger.rollout.revision.settings.core_dns);
-        let is_silent =
-            |server, name: &str| view.answers.get(&(server, name.into())).is_none_or(|a| *a == Answer::Silent);
+        let is_silent = |server, name: &str| {
+            view.answers.get(&(server, name.into())).is_none_or(|a| !matches!(a, Answer::Addresses(_)))
+        };
         let silent: Vec<_> = servers.into_iter().filter(|(_, server, name)| is_silent(*server, name)).collect();
         let serving = view.pods.iter().filter_map(|pod| pod.address);
         let resolved_before = serving.into_iter().any(|pod| Check::Outside.complaint(&view.answers, pod).is_none());
+        rehearsal.no_outside = !resolved_before;
+        let is_as_found = !directs_outside(&Addon::CoreDns.asked(&self.ledger.rollout.revision.settings))
+            && self
+                .ledger
+                .addons
+                .stages
+                .get(&Addon::CoreDns)
+                .is_some_and(|stage| stage.found_no_outside && directs_outside(&stage.applied));
+        let resolved_before = resolved_before && !is_as_found;
         let counts = |check: &&Check| **check != Check::Outside || resolved_before;
         let is_clean =
             silent.is_empty() && rehearsal.checks.iter().filter(counts).all(|check| complaint(check).is_none());
