@@ -76,6 +76,15 @@ fn a_ledger_of_format_1_decodes_and_loses_nothing() {
     assert!(contains(&json!(ledger), &serde_json::from_str(FORMAT_1).unwrap()), "{:#}", json!(ledger));
 }
 
+#[test]
+fn so_does_one_with_workers_and_addons_in_hand() {
+    let mut pinned: Value = serde_json::from_str(FORMAT_1).unwrap();
+    json_patch::merge(&mut pinned, &serde_json::from_str(include_str!("fixtures/ledger-1-stages.json")).unwrap());
+    let ledger: Ledger = stored::decode(pinned.to_string().as_bytes(), LEDGER_FORMAT).unwrap();
+    assert!(ledger.wants("w1", 7));
+    assert!(contains(&json!(ledger), &pinned), "{:#}", json!(ledger));
+}
+
 fn snapshot(ledger: Ledger, node: Node) -> Snapshot {
     Snapshot {
         now: Timestamp::UNIX_EPOCH,

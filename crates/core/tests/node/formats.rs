@@ -1,6 +1,8 @@
 //! YAML, kubeadm's configuration, revisions and stored records.
 
+use kubeturn_core::overrides::Matched;
 use kubeturn_core::revision::{Revision, SIZE_LIMIT};
+use kubeturn_core::rollout::configuration;
 use kubeturn_core::{kubeadm, stored, yaml};
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -117,6 +119,18 @@ fn the_revision_is_pinned_and_ignores_spelling_and_rollout_settings() {
         assert_ne!(id(&text.replace("'2'", "'3'")), id(text));
         assert_ne!(id(&text.replace("apiServer", "scheduler")), id(text));
     }
+}
+
+/// A worker's report holds the second hash, so a new one would send a Job to every worker.
+#[test]
+fn so_are_the_names_of_kubelet_and_addon_settings() {
+    let revision = freeze(
+        "{kubelet: {config: {maxPods: 1}}, kubeProxy: {config: {mode: nftables}}, coreDNS: {replicas: 3, hosts: []}, \
+         overrides: [{name: o, nodeSelector: {matchLabels: {a: b}}, kubelet: {config: {maxPods: 2}}}]}",
+    )
+    .unwrap();
+    assert_eq!(revision.id, "149a00908033");
+    assert_eq!(configuration(&revision.settings, Matched::default()), "2781798568cb");
 }
 
 #[test]
