@@ -3,6 +3,7 @@
 
 mod world;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
@@ -82,6 +83,20 @@ fn lost_packets_undo_a_change_only_if_they_last() {
         world.drops_packets = false;
         assert_eq!(world.settle(), reason);
     }
+}
+
+#[test]
+fn the_canary_must_program_a_second_service() {
+    let mut world = World::new();
+    world.apply(GOOD);
+    let mut services = BTreeSet::new();
+    for _ in 0..100 {
+        world.tick();
+        if world.restarted.len() == 1 {
+            services.extend(world.view(Addon::KubeProxy).probes.services.clone());
+        }
+    }
+    assert_eq!(services.len(), 2);
 }
 
 #[test]

@@ -188,10 +188,16 @@ fn broken_routing_on_the_controllers_node_is_undone_and_a_missing_addon_is_named
     let cluster = Cluster::up("no-proxy", 1, 0);
     cluster.install();
     let found = objects(&cluster, "daemonsets", "kube-proxy");
-    // It clears the iptables rules, and then never syncs again.
+    // It clears the iptables rules, and syncs only once. So without its table no Service works.
     let broken =
         json!({"kubeProxy": {"config": {"mode": "nftables", "nftables": {"minSyncPeriod": "1h", "syncPeriod": "2h"}}}});
-    assert_eq!(cluster.stall(&broken).reason, "RolledBack");
+    cluster.apply(&broken);
+    let (node, call) = (cluster.node("cp1"), "curl -sk --max-time 2 https://10.96.0.1/livez");
+    until("the first sync", || node.try_sh("nft list table ip kube-proxy | grep -q default/kubernetes").is_ok());
+    node.sh("nft delete table ip kube-proxy");
+    assert!(node.try_sh(call).is_err(), "Services still work");
+    assert_eq!(cluster.wait_stalled().reason, "RolledBack");
+    node.sh(call);
     assert_eq!(objects(&cluster, "daemonsets", "kube-proxy"), found);
 
     cluster.kubectl(&["-n", "kube-system", "delete", "daemonset/kube-proxy", "configmap/kube-proxy"]);

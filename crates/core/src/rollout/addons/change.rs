@@ -85,6 +85,7 @@ impl Pass<'_> {
             checks,
             notes,
             batch: [].into(),
+            has_synced: false,
             is_proven: false,
             failing_since: None,
             since: now,

@@ -132,6 +132,12 @@ impl Pass<'_> {
                 Some(_) => {}
             }
         }
+        // Only a Service made after the first sync shows that it keeps up with changes.
+        if passed > 0 && !change.is_proven && change.undo.is_none() && !std::mem::replace(&mut change.has_synced, true)
+        {
+            change.attempt = self.ledger.next_attempt(self.seen.now);
+            return Next::Go(Step::Probing);
+        }
         let has_lasted = change.is_proven || self.seen.now >= change.since + change.policy.min_ready;
         if passed + untried < change.batch.len() || !has_lasted {
             return doing;

@@ -87,6 +87,9 @@ pub struct Change {
     pub notes: Vec<String>,
     /// The nodes whose kube-proxy is in hand.
     pub batch: BTreeSet<String>,
+    /// The canary has programmed one Service, which may have been there for its first sync.
+    #[serde(default)]
+    pub has_synced: bool,
     /// One node has shown that it works.
     pub is_proven: bool,
     /// Since when some new CoreDNS pod has failed a query on every pass.
