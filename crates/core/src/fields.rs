@@ -2,7 +2,7 @@
 
 use kubeturn_api::names;
 
-use crate::list;
+use crate::list_first;
 use crate::manifest::{Manifest, Slot, Step};
 
 const MOST_NAMED: usize = 8;
@@ -24,8 +24,5 @@ pub fn changed(before: &Manifest, after: &Manifest) -> Vec<String> {
 
 /// A sentence to follow a component's error.
 pub fn blame(fields: &[String]) -> String {
-    match fields.split_at_checked(MOST_NAMED) {
-        Some((named, rest @ [_, ..])) => format!("Changed: {} and {} more", list(named), rest.len()),
-        _ => format!("Changed: {}", list(fields)),
-    }
+    format!("Changed: {}", list_first(MOST_NAMED, fields))
 }

@@ -9,6 +9,8 @@ use kubeturn_api::{
 };
 use sha2::{Digest, Sha256};
 
+use crate::overrides::all_layers;
+
 pub const FILE_LIMIT: usize = 256 << 10;
 /// One Secret carries them all, and holds at most 1 MiB.
 pub const TOTAL_LIMIT: usize = 768 << 10;
@@ -83,8 +85,7 @@ pub fn is_safe_name(name: &str) -> bool {
 }
 
 pub fn digests(settings: &Settings) -> impl Iterator<Item = &String> {
-    let layers = std::iter::once(settings).chain(settings.overrides.iter().map(|entry| &entry.settings));
-    layers.flat_map(|layer| layer.files.values()).flat_map(BTreeMap::values).map(|file| &file.digest)
+    all_layers(settings).flat_map(|layer| layer.files.values()).flat_map(BTreeMap::values).map(|file| &file.digest)
 }
 
 /// The first reference that leads nowhere.

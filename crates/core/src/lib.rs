@@ -26,6 +26,16 @@ pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// The same for the first few, so that a message does not grow with the cluster.
+pub fn list_first<T: ToString>(most: usize, items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let shown = list(items.by_ref().take(most));
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 /// The elements of a JSON list, or none if the value is not one.
 pub fn items(value: &serde_json::Value) -> &[serde_json::Value] {
     value.as_array().map_or(&[], Vec::as_slice)

@@ -54,6 +54,11 @@ impl Matched {
     }
 }
 
+/// The shared settings, then every override's.
+pub(crate) fn all_layers(settings: &Settings) -> impl Iterator<Item = &Settings> {
+    std::iter::once(settings).chain(settings.overrides.iter().map(|entry| &entry.settings))
+}
+
 fn same_flag(a: &Arg, b: &Arg) -> bool {
     a.name == b.name
 }

@@ -33,24 +33,24 @@ impl Proxy {
 
     /// `None` unless the answer is 200.
     pub(crate) fn text(&self, path: &str) -> Option<String> {
-        self.exchange(&format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n"))
+        self.exchange(&format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n"), &["200"])
     }
 
     /// `None` unless it succeeds. A patch is a merge patch.
     pub fn send(&self, method: &str, path: &str, body: &Value) -> Option<String> {
         let (kind, body) = (if method == "PATCH" { "merge-patch+json" } else { "json" }, body.to_string());
         let headers = format!("Host: localhost\r\nContent-Type: application/{kind}\r\nContent-Length: {}", body.len());
-        self.exchange(&format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}"))
+        self.exchange(&format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}"), &["200", "201", "202"])
     }
 
-    fn exchange(&self, request: &str) -> Option<String> {
+    fn exchange(&self, request: &str, accepted: &[&str]) -> Option<String> {
         let mut stream = UnixStream::connect(&self.socket).ok()?;
         stream.set_read_timeout(Some(Duration::from_secs(8))).ok()?;
         stream.write_all(request.as_bytes()).ok()?;
         let mut answer = String::new();
         stream.read_to_string(&mut answer).ok()?;
         let (head, body) = answer.split_once("\r\n\r\n")?;
-        head.starts_with("HTTP/1.0 20").then(|| body.into())
+        accepted.iter().any(|status| head.starts_with(&format!("HTTP/1.0 {status}"))).then(|| body.into())
     }
 
     pub fn json(&self, path: &str) -> Option<Value> {

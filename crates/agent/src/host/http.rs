@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use http::{Request, Response};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -28,6 +28,12 @@ impl Answer {
 
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_default()
+    }
+
+    /// Its JSON, or its complaint as an error.
+    pub fn granted(&self) -> Result<Value> {
+        ensure!(self.is_ok(), "{}", self.complaint());
+        Ok(self.json())
     }
 
     /// The status, with an API error's message or the failed lines of a health check.
@@ -114,4 +120,10 @@ fn root_cause(error: kube::Error) -> anyhow::Error {
 
 pub async fn accepts_connections(authority: &str) -> bool {
     matches!(tokio::time::timeout(CONNECT_TIMEOUT, tokio::net::TcpStream::connect(authority)).await, Ok(Ok(_)))
+}
+
+/// Whether there are peers, and none of them can be reached.
+pub async fn is_cut_off(peers: &[String]) -> bool {
+    let reached = futures::future::join_all(peers.iter().map(|peer| accepts_connections(peer))).await;
+    !peers.is_empty() && !reached.contains(&true)
 }

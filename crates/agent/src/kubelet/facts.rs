@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use kubeturn_core::items;
 use kubeturn_core::kubelet::disturbance::Load;
 use kubeturn_core::kubelet::guards::Facts;
 
 use super::setup::Setup;
 use crate::host;
-use crate::host::http::{self, Http};
 
 pub async fn gather(setup: &Setup) -> Facts {
     Facts {
@@ -62,15 +61,8 @@ async fn boot_cgroups() -> Vec<String> {
     slices
 }
 
-/// Asks the API with the node's own credentials.
 pub async fn load(setup: &Setup, node: &str) -> Result<Load> {
-    let api = Http::new(http::kubeconfig(setup.kubeconfig()).await?)?;
-    let get = async |path: String| {
-        let answer = api.get(&path, &[]).await?;
-        ensure!(answer.is_ok(), "{}", answer.complaint());
-        Ok(answer.json())
-    };
     let unfinished = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
-    let pods = get(format!("/api/v1/pods?resourceVersion=0&fieldSelector={unfinished}")).await?;
-    Ok(Load { node: get(format!("/api/v1/nodes/{node}")).await?, pods: items(&pods["items"]).to_vec() })
+    let pods = setup.ask_api(&format!("/api/v1/pods?resourceVersion=0&fieldSelector={unfinished}")).await?;
+    Ok(Load { node: setup.ask_api(&format!("/api/v1/nodes/{node}")).await?, pods: items(&pods["items"]).to_vec() })
 }

@@ -61,9 +61,9 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<Plan>, Set
         disturbs_pods: !files.is_empty()
             && (!stale_state.is_empty() || disturbance::disturbs_pods(&old, &new, load.as_ref())),
         owned: Owned {
-            name: order.worker.clone().unwrap_or_default(),
             drop_in: (!spec.config.is_empty()).then_some(own),
             found: Some(after.layers.main.clone()),
+            ..Owned::default()
         },
         restart: Restart { invocation: run.invocation, stale_state, fields: before.layers.differences(&after.layers) },
         before,
@@ -131,6 +131,5 @@ fn stale_state(root: &Path, old: &Tree, new: &Tree) -> Vec<PathBuf> {
         let policy = new.get(*field).and_then(Value::as_str).filter(|name| !name.is_empty()).unwrap_or("none");
         stale.contains(file) || checkpoint.is_some_and(|state| !text(&state["policyName"]).eq_ignore_ascii_case(policy))
     };
-    let managers = [("cpu_manager_state", "cpuManagerPolicy"), ("memory_manager_state", "memoryManagerPolicy")];
-    managers.into_iter().filter(is_stale).map(|(file, _)| root.join(file)).collect()
+    disturbance::MANAGERS.into_iter().filter(is_stale).map(|(file, _)| root.join(file)).collect()
 }

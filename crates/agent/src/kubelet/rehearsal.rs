@@ -22,41 +22,27 @@ use crate::transaction::Setback;
 const CANDIDATES: usize = 60;
 
 pub async fn rehearse(order: &Order, plan: &Plan) -> Result<(), Setback> {
+    let judge = |guard, why: String| verdict(Component::Kubelet, guard, why, &order.accept_risks);
+    let inconclusive = |error| judge(Guard::RehearsalInconclusive, format!("cannot be rehearsed: {error:#}"));
+    let start = async |setup: &Setup, problem: &dyn Fn(String) -> String| match failure(&plan.before, setup).await {
+        Ok(Some(words)) => judge(Guard::RehearsalFailed, problem(words)),
+        Ok(None) => Ok(()),
+        Err(error) => inconclusive(error),
+    };
     if !plan.files.is_empty() {
-        this_node(order, plan).await?;
+        match misspelling(&plan.after, &order.settings.kubelet.config).await {
+            Ok(Some(why)) => return Err(Setback::new(Outcome::Refused, why)),
+            Ok(None) => {}
+            Err(error) => inconclusive(error)?,
+        }
+        start(&plan.after, &|words| format!("fails in rehearsal: {words}. {}", fields::blame(&plan.restart.fields)))
+            .await?;
     }
     let Some(shared) = &order.joining_kubelet else { return Ok(()) };
     let layers = Layers { main: shared.clone(), ..Layers::default() };
     let joining = Setup { added: Vec::new(), layers, ..plan.after.clone() };
-    let (guard, why) = match failure(&plan.before, &joining).await {
-        Ok(None) => return Ok(()),
-        Ok(Some(words)) => (
-            Guard::RehearsalFailed,
-            format!(
-                "would not start on a node that joins, which has kubelet.config but no overrides or extraArgs yet: {words}"
-            ),
-        ),
-        Err(error) => (Guard::RehearsalInconclusive, format!("cannot be rehearsed: {error:#}")),
-    };
-    verdict(Component::Kubelet, guard, why, &order.accept_risks)
-}
-
-async fn this_node(order: &Order, plan: &Plan) -> Result<(), Setback> {
-    let judge = |guard, why: String| verdict(Component::Kubelet, guard, why, &order.accept_risks);
-    let inconclusive = |error| judge(Guard::RehearsalInconclusive, format!("cannot be rehearsed: {error:#}"));
-    match misspelling(&plan.after, &order.settings.kubelet.config).await {
-        Ok(Some(why)) => return Err(Setback::new(Outcome::Refused, why)),
-        Ok(None) => {}
-        Err(error) => inconclusive(error)?,
-    }
-    match failure(&plan.before, &plan.after).await {
-        Ok(Some(words)) => judge(
-            Guard::RehearsalFailed,
-            format!("fails in rehearsal: {words}. {}", fields::blame(&plan.restart.fields)),
-        ),
-        Ok(None) => Ok(()),
-        Err(error) => inconclusive(error),
-    }
+    let problem = "would not start on a node that joins, which has kubelet.config but no overrides or extraArgs yet";
+    start(&joining, &|words| format!("{problem}: {words}")).await
 }
 
 /// The kubelet's own words, if it fails in a way that it does not fail in now.

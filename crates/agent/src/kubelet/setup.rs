@@ -13,6 +13,7 @@ use kubeturn_core::yaml;
 use serde_json::Value;
 
 use super::service;
+use crate::host::http::{self, Http};
 use crate::layout;
 
 #[derive(Clone)]
@@ -66,6 +67,11 @@ impl Setup {
 
     pub fn root(&self) -> PathBuf {
         self.unit.value("root-dir").unwrap_or_else(|| layout::KUBELET.into()).into()
+    }
+
+    /// Asks the API with the node's own credentials.
+    pub async fn ask_api(&self, path: &str) -> Result<Value> {
+        Http::new(http::kubeconfig(self.kubeconfig()).await?)?.get(path, &[]).await?.granted()
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::service::{self, Run};
 use super::setup::Setup;
 use crate::host;
-use crate::host::http::{self, Answer, Http};
+use crate::host::http::{self, Http};
 use crate::transaction::{Change, FileChange, Machine, Setback};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -42,27 +42,18 @@ fn address(config: &Tree, host: &str, port: &str, default: u16) -> Option<String
     (port > 0).then(|| http::authority(host.unwrap_or("127.0.0.1"), port))
 }
 
-fn body(answer: &Answer) -> Result<Value> {
-    ensure!(answer.is_ok(), "{}", answer.complaint());
-    Ok(answer.json())
-}
-
 /// The configuration in effect. Before 1.33 the kubelet shows it to no node, itself included.
 async fn shown(setup: &Setup) -> Result<Tree> {
     let server = address(&setup.layers.effective(), "address", "port", 10250).context("it has no port")?;
     let mut config = http::kubeconfig(setup.kubeconfig()).await?;
     (config.cluster_url, config.accept_invalid_certs) = (format!("https://{server}").parse()?, true);
-    let shown = body(&Http::new(config)?.get("/configz", &[]).await?)?;
+    let shown = Http::new(config)?.get("/configz", &[]).await?.granted()?;
     shown["kubeletconfig"].as_object().cloned().context("its answer has no configuration")
-}
-
-async fn ask_api(setup: &Setup, path: String) -> Result<Value> {
-    body(&Http::new(http::kubeconfig(setup.kubeconfig()).await?)?.get(&path, &[]).await?)
 }
 
 /// Each of the Node's conditions that the kubelet sets, with why it is bad if it is.
 async fn conditions(setup: &Setup, node: &str) -> Result<Vec<(String, Option<String>)>> {
-    let node = ask_api(setup, format!("/api/v1/nodes/{node}")).await?;
+    let node = setup.ask_api(&format!("/api/v1/nodes/{node}")).await?;
     let judge = |condition: &Value| {
         let kind = text(&condition["type"]);
         let good = if kind == "Ready" { "True" } else { kind.ends_with("Pressure").then_some("False")? };
@@ -112,11 +103,11 @@ impl Watch {
         }
         let serves = async {
             ensure!(has_flags(setup, &now), "does not run with the flags in its unit");
-            if let Some(server) = address(&setup.layers.effective(), "healthzBindAddress", "healthzPort", 10248) {
-                let answer = Http::unverified(&format!("http://{server}"))?.get("/healthz", &[]).await;
-                answer.and_then(|answer| body(&answer)).context("is not healthy")?;
-            }
             let config = setup.layers.effective();
+            if let Some(server) = address(&config, "healthzBindAddress", "healthzPort", 10248) {
+                let answer = Http::unverified(&format!("http://{server}"))?.get("/healthz", &[]).await;
+                answer.and_then(|answer| answer.granted()).context("is not healthy")?;
+            }
             let is_off =
                 ["enableServer", "enableDebuggingHandlers"].iter().any(|on| config.get(*on) == Some(&false.into()));
             let shown = if self.baseline.shows_config && !is_off { Some(shown(setup).await) } else { None };
@@ -139,7 +130,7 @@ impl Watch {
             return Ok(());
         }
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}");
-        let lease = ask_api(setup, path).await.context("cannot be seen in the API")?;
+        let lease = setup.ask_api(&path).await.context("cannot be seen in the API")?;
         ensure!(
             text(&lease["spec"]["renewTime"]).parse().is_ok_and(|time: Timestamp| time > since),
             "has not renewed its lease"
@@ -180,9 +171,7 @@ impl Machine for Watch {
     async fn confirm(&mut self, change: &Change) -> Result<(), Setback> {
         let (Some((run, since)), Some(restart)) = (&self.started, &change.kubelet) else { return Ok(()) };
         let Err(why) = self.watch(&change.order, run, *since).await else { return Ok(()) };
-        let peers = &change.order.peers;
-        let reached = futures::future::join_all(peers.iter().map(|peer| http::accepts_connections(peer))).await;
-        let is_cut_off = !peers.is_empty() && !reached.contains(&true) && why.to_string().starts_with("cannot be seen");
+        let is_cut_off = http::is_cut_off(&change.order.peers).await && why.to_string().starts_with("cannot be seen");
         let outcome = if is_cut_off { Outcome::Interrupted } else { Outcome::RolledBack };
         Err(Setback::new(outcome, format!("kubelet {why:#}. {}", fields::blame(&restart.fields))))
     }

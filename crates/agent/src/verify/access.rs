@@ -11,7 +11,7 @@ use kubeturn_core::{items, text, yaml};
 use serde_json::{Value, json};
 
 use super::target::{Look, Streak};
-use crate::host::http::{self, Answer, Http};
+use crate::host::http::{self, Http};
 use crate::host::node::Node;
 use crate::layout;
 use crate::prepare::{Prepared, rewrites_encryption};
@@ -125,7 +125,7 @@ impl Access {
                 let read = async {
                     let answer = self.client(file).await?.get(path, &[]).await?;
                     // Only a request that was allowed learns that the object is missing.
-                    if answer.status == 404 { Ok(()) } else { granted(&answer).map(drop) }
+                    if answer.status == 404 { Ok(()) } else { answer.granted().map(drop) }
                 };
                 read.await.with_context(|| format!("refuses {who}"))
             }
@@ -156,7 +156,7 @@ impl Access {
         let request = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
         let answer =
             self.admin().await?.post("/api/v1/namespaces/kube-system/serviceaccounts/default/token", &request).await?;
-        Ok(text(&granted(&answer)?["status"]["token"]).into())
+        Ok(text(&answer.granted()?["status"]["token"]).into())
     }
 
     async fn present(&self, token: &str) -> Result<()> {
@@ -183,7 +183,7 @@ impl Access {
         };
 
         let admin = self.admin().await?;
-        let groups = granted(&admin.get("/apis", &[]).await?)?;
+        let groups = admin.get("/apis", &[]).await?.granted()?;
         let versions = items(&groups["groups"])
             .iter()
             .map(|g| (text(&g["name"]), format!("/apis/{}", text(&g["preferredVersion"]["groupVersion"]))));
@@ -211,18 +211,13 @@ impl Access {
         let accept = [("accept".into(), "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1".into())];
         let mut next = String::new();
         loop {
-            let page = granted(&admin.get(&format!("{path}?limit=500&continue={next}"), &accept).await?)?;
+            let page = admin.get(&format!("{path}?limit=500&continue={next}"), &accept).await?.granted()?;
             next = text(&page["metadata"]["continue"]).into();
             if next.is_empty() {
                 return Ok(());
             }
         }
     }
-}
-
-fn granted(answer: &Answer) -> Result<Value> {
-    ensure!(answer.is_ok(), "{}", answer.complaint());
-    Ok(answer.json())
 }
 
 /// The agent's Job, and the pod that it would make.

@@ -162,11 +162,10 @@ impl Verifier {
 
 /// Tells a failure of the change from a failure of its surroundings, which is worth another try.
 async fn blame(change: &Change, why: String) -> Setback {
-    let peers = &change.order.peers;
-    let reached = futures::future::join_all(peers.iter().map(|peer| http::accepts_connections(peer))).await;
+    let is_cut_off = http::is_cut_off(&change.order.peers).await;
     if !host::is_active("kubelet.service").await {
         Setback::new(Outcome::Interrupted, format!("kubelet.service stopped in mid-change: {why}"))
-    } else if !peers.is_empty() && !reached.contains(&true) {
+    } else if is_cut_off {
         Setback::new(Outcome::Interrupted, format!("the node could not reach any other control-plane node: {why}"))
     } else {
         let named = |file: &FileChange| {

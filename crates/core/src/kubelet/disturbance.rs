@@ -8,6 +8,9 @@ use super::quantity;
 use super::tree::{self, Tree};
 use crate::items;
 
+/// The CPU and memory managers' checkpoints, each with the field that sets its policy.
+pub const MANAGERS: [(&str, &str); 2] =
+    [("cpu_manager_state", "cpuManagerPolicy"), ("memory_manager_state", "memoryManagerPolicy")];
 const TOPOLOGY: [&str; 3] = ["topologyManagerPolicy", "topologyManagerScope", "topologyManagerPolicyOptions"];
 const SYSCTLS: &str = "allowedUnsafeSysctls";
 /// Each resource, with the eviction signal that is also taken from what pods may use.
@@ -31,13 +34,10 @@ fn inputs<'a>(config: &'a Tree, policy: &str, others: &[&[&str]]) -> Vec<Option<
 pub fn stale_state(before: &Tree, after: &Tree) -> Vec<&'static str> {
     let cpu: &[&[&str]] =
         &[&["cpuManagerPolicyOptions"], &["reservedSystemCPUs"], &["kubeReserved", "cpu"], &["systemReserved", "cpu"]];
-    let managers = [
-        ("cpu_manager_state", "cpuManagerPolicy", cpu),
-        ("memory_manager_state", "memoryManagerPolicy", &[&["reservedMemory"]]),
-    ];
-    let stale =
-        managers.into_iter().filter(|(_, policy, all)| inputs(before, policy, all) != inputs(after, policy, all));
-    stale.map(|(file, ..)| file).collect()
+    let memory: &[&[&str]] = &[&["reservedMemory"]];
+    let managers = MANAGERS.into_iter().zip([cpu, memory]);
+    let stale = managers.filter(|((_, policy), all)| inputs(before, policy, all) != inputs(after, policy, all));
+    stale.map(|((file, _), _)| file).collect()
 }
 
 /// Without `load`, anything that leaves pods less room counts.

@@ -78,6 +78,10 @@ impl Unit {
         self.variables.insert(name.into(), (value.into(), origin.into()));
     }
 
+    fn config_args(&self) -> Vec<String> {
+        self.variables.get(VARIABLE).map(|(value, _)| words(value)).unwrap_or_default()
+    }
+
     /// With `added` where the drop-in would put it.
     fn sourced_words(&self, added: &[String]) -> Vec<Sourced> {
         let mut all = Vec::new();
@@ -131,7 +135,7 @@ impl Unit {
         } else if !words(&self.command.0).contains(&format!("${VARIABLE}")) {
             return Err(format!("ExecStart in {} lacks ${VARIABLE}, which kubeadm's packages have", self.command.1));
         }
-        let own = self.variables.get(VARIABLE).map(|(value, _)| words(value)).unwrap_or_default();
+        let own = self.config_args();
         let all = [&own, added].concat();
         if let Some(word) = all.iter().find(|word| !is_plain_word(word)) {
             return Err(format!("{VARIABLE} cannot carry {word:?}"));
@@ -146,8 +150,8 @@ impl Unit {
 
 /// What an earlier drop-in adds to the node's own flags.
 pub fn added_by(drop_in: &str, unit: &Unit) -> Vec<String> {
-    let own = unit.variables.get(VARIABLE).map(|(value, _)| words(value)).unwrap_or_default();
+    let own = unit.config_args();
     let earlier = Unit::parse(&[(String::new(), drop_in.into())], |_| None);
-    let all = earlier.variables.get(VARIABLE).map(|(value, _)| words(value)).unwrap_or_default();
+    let all = earlier.config_args();
     all.into_iter().filter(|word| !own.contains(word)).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Effect, JobState, Snapshot};
+use super::{Effect, JobState, Node, Snapshot};
 
 pub(super) fn leftover(seen: &Snapshot) -> Option<Effect> {
     let ledger = &seen.ledger;
@@ -10,10 +10,7 @@ pub(super) fn leftover(seen: &Snapshot) -> Option<Effect> {
     // Anything from a later attempt belongs to a ledger newer than this one.
     let forgotten = |attempt| attempt <= ledger.attempt && !claimed(attempt);
 
-    let cordon = seen.nodes.iter().find_map(|node| {
-        let attempt = node.cordoned_for.filter(|attempt| forgotten(*attempt))?;
-        Some(Effect::Release { node: node.name.clone(), attempt: attempt.max(node.released) })
-    });
+    let cordon = seen.nodes.iter().find_map(|node| release(node, |attempt| forgotten(*attempt)));
     // One that has reported is about to end, and is kept a while for its log.
     let reported = |attempt| seen.reports.values().any(|report| report.attempt == attempt && report.outcome.is_final());
     let job = seen.jobs.iter().find(|job| {
@@ -37,11 +34,13 @@ pub(super) fn worker_leftovers(seen: &Snapshot) -> Vec<Effect> {
         failed.chain(ledger.workers.holds.iter().filter(|(_, hold)| hold.until.is_none()).map(|(name, _)| name));
     let kept: BTreeSet<_> = failed.filter_map(|node| Some(workers.report(node)?.attempt)).collect();
 
-    let cordons = workers.nodes.values().filter_map(|node| {
-        let attempt = node.cordoned_for.filter(forgotten)?;
-        Some(Effect::Release { node: node.name.clone(), attempt: attempt.max(node.released) })
-    });
+    let cordons = workers.nodes.values().filter_map(|node| release(node, forgotten));
     let jobs = workers.jobs.values().filter(|job| job.state != JobState::Deleting);
     let jobs = jobs.filter(|job| forgotten(&job.attempt) && !kept.contains(&job.attempt));
     cordons.chain(jobs.map(|job| Effect::DeleteJob(job.name.clone()))).collect()
+}
+
+fn release(node: &Node, is_forgotten: impl Fn(&u64) -> bool) -> Option<Effect> {
+    let attempt = node.cordoned_for.filter(is_forgotten)?;
+    Some(Effect::Release { node: node.name.clone(), attempt: attempt.max(node.released) })
 }

@@ -174,9 +174,10 @@ impl Pass<'_> {
                 return Some(Next::Go(Step::Writing));
             }
         }
-        let asked = self.seen.config.as_ref().and_then(|config| Some(addon.asked(&config.revision().ok()?.settings)));
+        let asked =
+            || self.seen.config.as_ref().and_then(|config| Some(addon.asked(&config.revision().ok()?.settings)));
         let is_between_nodes = addon == Addon::KubeProxy && change.step == Step::Restarting && change.batch.is_empty();
-        if is_between_nodes && change.undo.is_none() && asked.is_some_and(|asked| asked != change.asked) {
+        if is_between_nodes && change.undo.is_none() && asked().is_some_and(|asked| asked != change.asked) {
             self.begin_undo(change, "", "the spec was edited".into());
             return Some(Next::Go(Step::Writing));
         }

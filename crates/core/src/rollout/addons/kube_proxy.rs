@@ -23,10 +23,18 @@ impl Change {
 impl Pass<'_> {
     pub(super) fn restart_kube_proxy(&mut self, view: &View, change: &mut Change) -> Next {
         self.sweep_probes(view, (change.step == Step::Probing).then_some(change.attempt));
-        let seen = self.seen;
-        if change.batch.is_empty() {
-            return self.next_batch(view, change);
+        let next =
+            if change.batch.is_empty() { self.next_batch(view, change) } else { self.restart_batch(view, change) };
+        match next {
+            Next::Stay(doing) if self.seen.now >= change.since + change.policy.node_timeout => {
+                Next::Failed(format!("time ran out while {doing}"))
+            }
+            next => next,
         }
+    }
+
+    fn restart_batch(&mut self, view: &View, change: &mut Change) -> Next {
+        let seen = self.seen;
         if change.batch.iter().any(|name| seen.any_node(name).is_none()) {
             // A node that has left the cluster says nothing about the change.
             change.batch.retain(|name| seen.any_node(name).is_some());
@@ -55,16 +63,10 @@ impl Pass<'_> {
                 }
             }
         }
-        let next = match change.step {
+        match change.step {
             _ if !waiting.is_empty() => Next::Stay(format!("restarting on {}{trouble}", some(waiting))),
             Step::Probing => self.probe(view, change),
             _ => Next::Go(Step::Probing),
-        };
-        match next {
-            Next::Stay(doing) if seen.now >= change.since + change.policy.node_timeout => {
-                Next::Failed(format!("time ran out while {doing}"))
-            }
-            next => next,
         }
     }
 
@@ -72,9 +74,7 @@ impl Pass<'_> {
     fn next_batch(&mut self, view: &View, change: &mut Change) -> Next {
         let seen = self.seen;
         if !view.is_observed() {
-            let is_overdue = seen.now >= change.since + change.policy.node_timeout;
-            let why = "waiting for the controller manager to see the DaemonSet".to_owned();
-            return if is_overdue { Next::Failed(format!("time ran out while {why}")) } else { Next::Stay(why) };
+            return Next::Stay("waiting for the controller manager to see the DaemonSet".into());
         }
         let stale = view
             .pods

@@ -150,10 +150,9 @@ impl<'a> Pass<'a> {
         if let Some(failure) = self.ledger.addons.stages.get(&addon).and_then(|stage| stage.failure.as_ref()) {
             return Some(Progress::stalled(&failure.reason, &failure.message));
         }
-        let settings = self.ledger.rollout.revision.settings.clone();
         match self.addon_work(addon)? {
             // It has been removed from the cluster, and the spec no longer names it.
-            Err(_) if addon.asked(&settings).is_null() => {
+            Err(_) if addon.asked(&self.ledger.rollout.revision.settings).is_null() => {
                 self.ledger.addons.stages.remove(&addon);
                 return None;
             }

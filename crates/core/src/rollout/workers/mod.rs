@@ -13,15 +13,11 @@ mod visit;
 pub use census::{Census, configuration};
 pub use record::{Fleet, Visit, VisitStep};
 
-use crate::list;
+use crate::list_first;
 
-/// The first few, so that status does not grow with the cluster.
+const MOST_NAMED: usize = 5;
+
+/// Names nodes in a message.
 pub(super) fn some<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
-    const SHOWN: usize = 5;
-    let mut names = names.into_iter();
-    let shown = list(names.by_ref().take(SHOWN));
-    match names.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+    list_first(MOST_NAMED, names)
 }

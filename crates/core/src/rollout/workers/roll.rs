@@ -8,6 +8,7 @@ use super::census::Entry;
 use super::{Census, Visit, VisitStep, some};
 use crate::kubelet::flags;
 use crate::list;
+use crate::overrides::all_layers;
 use crate::rollout::ledger::Failure;
 use crate::rollout::{Decision, HOST_BINARY, Pass, Policy, Progress};
 
@@ -63,10 +64,11 @@ impl<'a> Pass<'a> {
         }
         let census = self.census(Task::Apply);
         let pending: Vec<_> = census.pending().collect();
-        self.choose(&census, &pending, Task::Apply, policy);
+        let proven = proven(&census);
+        self.choose(&census, &pending, |entry| proven.contains(census.configuration(entry)), Task::Apply, policy);
 
         // A worker that is down delays nothing. A canary that fell silent may have been silenced by the change.
-        let (fleet, proven) = (&self.ledger.workers, proven(&census));
+        let fleet = &self.ledger.workers;
         let can_wait = |entry: &&Entry| match fleet.visits.get(&entry.node.name) {
             Some(visit) => fleet.is_silent(visit, self.seen.now) && proven.contains(census.configuration(entry)),
             None => !entry.node.is_ready(),
@@ -110,13 +112,23 @@ impl<'a> Pass<'a> {
             None if policy.on_failure == OnFailure::Halt && !is_busy => {
                 return stalled(&failure.reason, format!(" Left as changed, since onFailure is Halt: {names}")).into();
             }
-            None if policy.on_failure == OnFailure::RollBack => self.choose(&census, &changed, Task::Undo, policy),
+            None if policy.on_failure == OnFailure::RollBack => {
+                // What workers ran before needs no canary.
+                self.choose(&census, &changed, |_| true, Task::Undo, policy);
+            }
             _ => {}
         }
         Decision::from(self.describe(&census, &changed, policy)).rolling_back(failure)
     }
 
-    fn choose(&mut self, census: &Census, pending: &[&Entry], task: Task, policy: &Policy) {
+    fn choose(
+        &mut self,
+        census: &Census,
+        pending: &[&Entry],
+        is_proven: impl Fn(&Entry) -> bool,
+        task: Task,
+        policy: &Policy,
+    ) {
         let now = self.seen.now;
         let fleet = &mut self.ledger.workers;
         let by_name: BTreeMap<_, _> = pending.iter().map(|entry| (&entry.node.name, entry)).collect();
@@ -145,8 +157,6 @@ impl<'a> Pass<'a> {
         }
         let room = room.min(MOST_VISITS.saturating_sub(fleet.visits.len()));
 
-        let proven = proven(census);
-        let is_proven = |entry: &Entry| task == Task::Undo || proven.contains(census.configuration(entry));
         let tried = pending.iter().filter(|entry| in_hand(entry) || has_failed(entry));
         let tried: BTreeSet<_> = tried.map(|entry| census.configuration(entry)).collect();
         let (batch, canaries): (Vec<&Entry>, Vec<&Entry>) =
@@ -242,8 +252,7 @@ impl<'a> Pass<'a> {
 
     fn ready_message(&self) -> String {
         let applied = &self.ledger.applied;
-        let settings =
-            || std::iter::once(&applied.settings).chain(applied.settings.overrides.iter().map(|o| &o.settings));
+        let settings = || all_layers(&applied.settings);
         let mut parts = vec![format!("every node runs revision {}", applied.id)];
         let skipped = some(self.seen.workers.nodes.values().filter(|node| !node.is_linux()).map(|node| &node.name));
         if !skipped.is_empty() && applied.settings.concerns(Component::Kubelet) {
