@@ -5,6 +5,7 @@
     lab run probe.py --until-eof   until standard input closes
 
 Then prints one line of JSON: the time, the writes, those that failed and the longest gap between successes.
+Each failure also goes to standard error, with its time.
 """
 
 import base64
@@ -63,6 +64,7 @@ def probe(host: str, context: ssl.SSLContext, finished: Callable[[], bool]) -> N
         sent += 1
         if failure := write(host, context, sent):
             failures[failure] += 1
+            print(f"{time.strftime('%X')} write {sent} failed: {failure}", file=sys.stderr)
         else:
             longest_gap = max(longest_gap, time.monotonic() - last_success)
             last_success = time.monotonic()

@@ -1,10 +1,11 @@
-//! One lab cluster, taken down when its test ends.
+//! One lab cluster, taken down when it is dropped.
 
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use serde_json::Value;
@@ -14,6 +15,23 @@ use crate::{Node, shape};
 
 const IMAGE: &str = "lab.local/kubeturn";
 
+/// What a cluster is booted with.
+#[derive(Clone, Default)]
+pub struct Layout {
+    pub planes: usize,
+    pub workers: usize,
+    /// A full Kubernetes version without the `v`. The default is the lab's.
+    pub version: Option<&'static str>,
+    /// YAML for kubeadm's `ClusterConfiguration`.
+    pub kubeadm: &'static str,
+}
+
+impl Layout {
+    pub fn of(planes: usize, workers: usize) -> Self {
+        Self { planes, workers, ..Self::default() }
+    }
+}
+
 pub struct Cluster {
     name: String,
     /// The control-plane nodes that have joined.
@@ -22,6 +40,12 @@ pub struct Cluster {
     proxy: Mutex<Option<Proxy>>,
     /// The last progress line that was printed.
     pub(crate) said: Mutex<String>,
+    /// Whether `apply` shortens the waits that a spec does not name.
+    pub(crate) is_hurried: AtomicBool,
+    /// Scripts that take back what a test did on the hosts, each with its node.
+    pub(crate) tidying: Mutex<Vec<(String, String)>>,
+    /// Whether it outlives this program.
+    is_kept: bool,
 }
 
 pub fn root() -> PathBuf {
@@ -46,22 +70,13 @@ pub(crate) fn run(command: &mut Command, input: &str) -> Result<String, String> 
 }
 
 impl Cluster {
-    /// Boots a cluster and imports kubeturn's image. With `LAB_KEEP` set, it stays up if the test fails.
+    /// Boots a cluster and imports kubeturn's image.
     pub fn up(name: &str, planes: usize, workers: usize) -> Self {
-        Self::up_with(name, planes, workers, "")
+        Self::start(name, &Layout::of(planes, workers))
     }
 
-    /// `extra` is YAML for kubeadm's `ClusterConfiguration`.
-    pub fn up_with(name: &str, planes: usize, workers: usize, extra: &str) -> Self {
-        Self::start(name, planes, workers, ("LAB_KUBEADM_EXTRA", extra))
-    }
-
-    /// `version` is a full Kubernetes version without the `v`.
-    pub fn up_on(name: &str, planes: usize, workers: usize, version: &str) -> Self {
-        Self::start(name, planes, workers, ("LAB_K8S", version))
-    }
-
-    fn start(name: &str, planes: usize, workers: usize, (setting, value): (&str, &str)) -> Self {
+    pub(crate) fn start(name: &str, layout: &Layout) -> Self {
+        let Layout { planes, workers, version, kubeadm } = *layout;
         let binary = root().join("target/dist/kubeturn");
         assert!(binary.is_file(), "run `cargo xtask build` first");
         // So that runs on several versions can share a machine.
@@ -72,13 +87,19 @@ impl Cluster {
             started: Instant::now(),
             proxy: Mutex::default(),
             said: Mutex::default(),
+            is_hurried: AtomicBool::new(false),
+            tidying: Mutex::default(),
+            is_kept: false,
         };
         cluster.lab(&["down"]);
         let mut up = cluster.command();
         if std::env::var_os("LAB_KEEP").is_none() {
             up.env("LAB_OWNER", std::process::id().to_string());
         }
-        up.env(setting, value).args(["up", &planes.to_string(), &workers.to_string()]);
+        if let Some(version) = version {
+            up.env("LAB_K8S", version);
+        }
+        up.env("LAB_KUBEADM_EXTRA", kubeadm).args(["up", &planes.to_string(), &workers.to_string()]);
         run(&mut up, "").unwrap_or_else(|error| panic!("the lab did not boot: {error}"));
         cluster.lab(&["load", &format!("{IMAGE}:e2e"), &binary.display().to_string()]);
         cluster.say("up");
@@ -112,8 +133,10 @@ impl Cluster {
         &self.name
     }
 
+    /// Several clusters run at once, so each line names its own.
     pub fn say(&self, news: &str) {
-        println!("[{} {:>4}s] {news}", self.name, self.started.elapsed().as_secs());
+        let prefix = format!("[{} {:>4}s] ", self.name, self.started.elapsed().as_secs());
+        println!("{prefix}{}", news.trim_end().replace('\n', &format!("\n{prefix}")));
     }
 
     pub fn command(&self) -> Command {
@@ -149,7 +172,11 @@ impl Cluster {
 
     /// Reads one API path through the load balancer. `None` while the API is down or the object is missing.
     pub fn try_get(&self, path: &str) -> Option<Value> {
-        self.proxy.lock().ok()?.get_or_insert_with(|| self.proxy()).json(path)
+        serde_json::from_str(&self.try_text(path)?).ok()
+    }
+
+    pub fn try_text(&self, path: &str) -> Option<String> {
+        self.proxy.lock().ok()?.get_or_insert_with(|| self.proxy()).text(path)
     }
 
     pub fn proxy(&self) -> Proxy {
@@ -189,6 +216,11 @@ impl Cluster {
         text(&self.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config")["data"]["ClusterConfiguration"])
     }
 
+    /// The configuration that a node's kubelet has in effect.
+    pub fn kubelet_config(&self, node: &str) -> Value {
+        self.get(&format!("/api/v1/nodes/{node}/proxy/configz"))["kubeletconfig"].take()
+    }
+
     pub fn pods(&self, namespace: &str, labels: &str) -> Vec<Value> {
         items(&self.get(&format!("/api/v1/namespaces/{namespace}/pods?labelSelector={labels}"))).to_vec()
     }
@@ -219,7 +251,9 @@ impl Cluster {
         });
     }
 
-    fn explain(&self) {
+    /// Prints what helps to find a failure's cause. With `LAB_KEEP` set, the cluster then stays up.
+    pub(crate) fn explain(&mut self) {
+        self.is_kept = std::env::var_os("LAB_KEEP").is_some();
         let kubectl = |args: &[&str]| self.try_kubectl(&[&["--request-timeout=5s"], args].concat(), "");
         let mut outputs = vec![
             kubectl(&["get", "clusterconfig,nodestates,nodes"]),
@@ -228,7 +262,7 @@ impl Cluster {
         ];
         outputs.extend(self.planes().iter().map(|node| node.try_sh("journalctl -u 'kubeturn*' --no-pager -n 25")));
         for output in outputs {
-            println!("{}", output.unwrap_or_else(|error| error));
+            self.say(&output.unwrap_or_else(|error| error));
         }
     }
 }
@@ -237,11 +271,10 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.explain();
-            if std::env::var_os("LAB_KEEP").is_some() {
-                return;
-            }
         }
-        let _ = self.try_lab(&["down"], "");
+        if !self.is_kept {
+            let _ = self.try_lab(&["down"], "");
+        }
     }
 }
 

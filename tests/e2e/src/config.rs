@@ -1,13 +1,14 @@
 //! Applies a `ClusterConfig` and follows its status.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 
 use serde_json::{Value, json};
 
 use crate::cluster::text;
 use crate::{Cluster, health};
 
-const PATH: &str = "/apis/kubeturn.dev/v1alpha1/clusterconfigs/cluster";
+pub(crate) const PATH: &str = "/apis/kubeturn.dev/v1alpha1/clusterconfigs/cluster";
 
 /// One flag of one section.
 pub fn arg(section: &str, name: &str, value: &str) -> Value {
@@ -32,6 +33,11 @@ pub fn with(mut spec: Value, more: Value) -> Value {
         (spec, more) => *spec = more,
     }
     spec
+}
+
+/// Leaves out the waits that most tests are not about.
+pub(crate) fn hurried(spec: Value) -> Value {
+    with(json!({"rollout": {"minReady": "1s", "controlPlane": {"drain": "WhenNeeded"}}}), spec)
 }
 
 #[derive(Debug)]
@@ -89,7 +95,17 @@ impl Cluster {
 
     pub fn apply(&self, spec: &Value) {
         self.say(&format!("apply {:.300}", spec.to_string()));
-        self.create(&resource(spec));
+        if self.is_hurried.load(Ordering::Relaxed) {
+            self.create(&resource(&hurried(spec.clone())));
+        } else {
+            self.create(&resource(spec));
+        }
+    }
+
+    /// For the rest of this test, a spec is applied as it is. Otherwise a test's spec gets `minReady: 1s` and
+    /// `drain: WhenNeeded` unless it names them.
+    pub fn use_real_defaults(&self) {
+        self.is_hurried.store(false, Ordering::Relaxed);
     }
 
     /// Sets a `kubeturn.dev` annotation.

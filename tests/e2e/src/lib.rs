@@ -1,6 +1,7 @@
 //! Drives a lab cluster as a user would: with kubectl, helm and a shell on the nodes.
 #![expect(clippy::missing_panics_doc, reason = "a helper fails its test by panicking")]
 
+mod baseline;
 mod cli;
 mod cluster;
 mod config;
@@ -9,12 +10,14 @@ mod lifecycle;
 mod monitor;
 mod node;
 mod proxy;
+mod restore;
 mod shape;
+pub mod suite;
 
 use std::time::{Duration, Instant};
 
 pub use cli::Ran;
-pub use cluster::{Cluster, root};
+pub use cluster::{Cluster, Layout, root};
 pub use config::{Status, arg, args, resource, with};
 pub use monitor::{Monitor, Record, Writer};
 pub use node::{COMPONENTS, Node};
@@ -22,7 +25,7 @@ pub use proxy::Proxy;
 pub use shape::Shape;
 
 /// Far above any expected wait, so that only a hang reaches it.
-const PATIENCE: Duration = Duration::from_mins(15);
+const PATIENCE: Duration = Duration::from_mins(8);
 
 /// Polls until `check` returns something.
 #[track_caller]

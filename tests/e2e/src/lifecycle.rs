@@ -20,6 +20,18 @@ impl Cluster {
         node
     }
 
+    /// Boots a control-plane node and gives it the spec's files from `cp1`, as the manual says. Returns the output.
+    #[track_caller]
+    pub fn prepare(&self, name: &str) -> String {
+        self.boot(name);
+        let lab = "tests/lab/lab exec";
+        let copy = format!(
+            "{lab} cp1 cat /opt/kubeturn/bin/kubeturn | {lab} {name} install /dev/stdin /root/kubeturn
+             {lab} cp1 /opt/kubeturn/bin/kubeturn node bundle | {lab} {name} /root/kubeturn node prepare --from -"
+        );
+        self.lab(&["run", "sh", "-ec", &copy])
+    }
+
     /// Boots the node unless it runs, then joins it: `cpN` to the control plane, `wN` as a worker.
     #[track_caller]
     pub fn join(&self, name: &str) -> Node<'_> {

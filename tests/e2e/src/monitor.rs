@@ -1,4 +1,4 @@
-//! Watches a cluster from outside while a test changes it.
+//! Watches a cluster with three control-plane nodes from outside while a test changes it.
 
 use std::collections::BTreeSet;
 use std::process::{Child, Stdio};
@@ -25,13 +25,16 @@ pub struct Record {
     pub kubeadm_configs: BTreeSet<String>,
 }
 
-pub struct Monitor {
+/// Holds kubeturn to two promises: one control-plane node is disturbed at a time, and no write to the API fails.
+pub struct Monitor<'a> {
+    cluster: &'a Cluster,
     stop: Arc<AtomicBool>,
     thread: Option<JoinHandle<Record>>,
+    writer: Option<Writer>,
 }
 
-impl Monitor {
-    pub fn start(cluster: &Cluster) -> Self {
+impl<'a> Monitor<'a> {
+    pub fn start(cluster: &'a Cluster) -> Self {
         let api = cluster.proxy();
         let direct = |node: &Node| (node.registered_name(), node.proxy());
         let planes: Vec<_> = cluster.planes().iter().map(direct).collect();
@@ -45,12 +48,29 @@ impl Monitor {
             }
             record
         });
-        Self { stop, thread: Some(thread) }
+        Self { cluster, stop, thread: Some(thread), writer: Some(Writer::start(cluster)) }
     }
 
-    /// Checks that at most one control-plane node was ever disturbed.
+    /// For a fault of the test's own that cuts a server's connections. `fault` must also end it.
+    #[track_caller]
+    pub fn excuse_writes(&mut self, fault: impl FnOnce()) {
+        self.check_writes();
+        fault();
+        self.writer = Some(Writer::start(self.cluster));
+    }
+
+    #[track_caller]
+    fn check_writes(&mut self) {
+        let writes = self.writer.take().expect("no writer").finish();
+        self.cluster.say(&format!("writes: {writes}"));
+        assert!(writes["writes"].as_u64() > Some(0), "the client wrote nothing: {writes}");
+        assert_eq!(writes["failed"], 0, "a write failed: {writes}");
+        assert!(writes["longest_gap_s"].as_f64().is_some_and(|gap| gap < 10.0), "{writes}");
+    }
+
     #[track_caller]
     pub fn finish(mut self) -> Record {
+        self.check_writes();
         self.stop.store(true, Ordering::Relaxed);
         let record = self.thread.take().and_then(|thread| thread.join().ok()).expect("the monitor failed");
         assert!(record.samples > 0, "the monitor saw nothing");
@@ -59,7 +79,7 @@ impl Monitor {
     }
 }
 
-impl Drop for Monitor {
+impl Drop for Monitor<'_> {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Relaxed);
     }

@@ -1,5 +1,7 @@
 //! A shell on one lab node.
 
+use serde_json::Value;
+
 use crate::{Cluster, Proxy};
 
 pub const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
@@ -13,7 +15,7 @@ pub struct Node<'a> {
 }
 
 /// Prints the PID of a component's real process. A rehearsal's copy is in another network namespace.
-fn find(component: &str) -> String {
+pub(crate) fn find(component: &str) -> String {
     format!("pgrep --ns 1 --nslist net -f '^{component} '")
 }
 
@@ -30,6 +32,37 @@ impl Node<'_> {
     pub fn write(&self, path: &str, content: &str) {
         let script = format!("mkdir -p \"$(dirname {path})\"; cat >{path}");
         self.cluster.try_lab(&["exec", &self.name, "sh", "-ec", &script], content).expect("cannot write on the node");
+    }
+
+    /// Runs the script when the test is over and kubeturn has gone. What was asked for last runs first.
+    pub fn afterwards(&self, script: &str) {
+        self.cluster.tidying.lock().expect("another thread failed").push((self.name.clone(), script.into()));
+    }
+
+    /// Puts a file or folder back as it is now when the test is over, or removes it if it does not exist yet.
+    pub fn borrow(&self, path: &str) {
+        let copy =
+            self.sh(&format!("copy=$(mktemp -dp /root)/copy; [ ! -e {path} ] || cp -a {path} $copy; echo $copy"));
+        let copy = copy.trim();
+        self.afterwards(&format!("if [ -e {copy} ]; then mv -T {copy} {path}; else rm -rf {path}; fi"));
+    }
+
+    /// Runs a command in the background until the test is over.
+    pub fn serve(&self, unit: &str, command: &str) {
+        self.sh(&format!("systemd-run --quiet --collect --unit {unit} {command}"));
+        self.afterwards(&format!("systemctl stop {unit} || true"));
+    }
+
+    /// Cuts the power and restores it. Returns once the kubelet has been started.
+    pub fn cut_power(&self) {
+        self.cluster.lab(&["halt", &self.name]);
+        self.cluster.lab(&["boot", &self.name]);
+        crate::until("the kubelet", || self.try_sh("systemctl is-active kubelet").is_ok());
+    }
+
+    /// The agent's journal, or null if there is none.
+    pub fn journal(&self) -> Value {
+        serde_json::from_str(&self.try_sh("cat /var/lib/kubeturn/journal.json").unwrap_or_default()).unwrap_or_default()
     }
 
     pub fn address(&self) -> String {
@@ -81,13 +114,19 @@ impl Node<'_> {
 
     /// Every file in the folder, hidden ones too.
     pub fn manifests(&self) -> String {
-        self.sh("cd /etc/kubernetes/manifests; ls -A; cat ./*")
+        self.sh("cd /etc/kubernetes/manifests; ls -A; cat ./* 2>/dev/null || true")
     }
 
     /// As an administrator would, with a comment.
     pub fn add_flag_by_hand(&self, component: &str, flag: &str) {
+        self.borrow(&format!("/etc/kubernetes/manifests/{component}.yaml"));
         let edit = format!("s|^    - {component}$|&\\n    # by hand\\n    - {flag}|");
         self.sh(&format!("cd /etc/kubernetes/manifests; sed '{edit}' {component}.yaml >.edit; chmod 600 .edit; mv .edit {component}.yaml"));
+    }
+
+    /// The API server's certificate, as text.
+    pub fn api_certificate(&self) -> String {
+        self.sh("openssl x509 -in /etc/kubernetes/pki/apiserver.crt -noout -text")
     }
 
     pub fn etcdctl(&self, args: &str) -> String {
@@ -100,6 +139,6 @@ impl Node<'_> {
 
     /// Listens on a loopback port, so that a component cannot.
     pub fn occupy(&self, port: u16) {
-        self.sh(&format!("systemd-run --quiet --unit occupy-{port} busybox httpd -f -p 127.0.0.1:{port} -h /srv"));
+        self.serve(&format!("occupy-{port}"), &format!("busybox httpd -f -p 127.0.0.1:{port} -h /srv"));
     }
 }

@@ -19,7 +19,8 @@ init_pid() {
 
 exec_in_node() {
   local pid
-  pid=$(init_pid "$1") || die "node '$1' is off"
+  # Tests poll through this, and the search in `init_pid` reads every process of the machine.
+  pid=$(pid_in_namespace "$STATE/nodes/$1/init" "$NAME-$1") || pid=$(init_pid "$1") || die "node '$1' is off"
   exec nsenter -t "$pid" -a -r -w env -i PATH=/usr/sbin:/usr/bin HOME=/root "${@:2}"
 }
 
@@ -52,12 +53,14 @@ boot() {
     new=yes
   fi
   if ! running "$node"; then
+    rm -f "$dir/init"
     remove_cgroups "$node"
     create_cgroups "$node"
     detach "$dir/boot.log" "$HERE/boot-node" "$NAME-$node" "$node" "$dir" "$LAB/base" "$TOOLS"
     echo $! >"$dir/pid"
     wait_for 120 boot_is_over "$node" $!
     running "$node" || die "$node did not boot: $(tail -n 1 "$dir/boot.log")"
+    init_pid "$node" >"$dir/init"
   fi
   import_new "$node" "$TOOLS"/images/*.tar
   if [[ -n $new ]]; then
@@ -82,7 +85,7 @@ halt() {
     kill -9 "$init" 2>/dev/null || true
     wait_for 60 ended "$keeper"
   fi
-  rm -f "$STATE/nodes/$1/pid"
+  rm -f "$STATE/nodes/$1"/{pid,init}
   remove_cgroups "$1"
 }
 

@@ -1,0 +1,115 @@
+use kubeturn_e2e::{Cluster, assert_mentions, until, with};
+use serde_json::{Value, json};
+
+const FOLDER: &str = "/etc/kubernetes/kubeturn/kube-apiserver";
+const SECRET: &str = "hunter2swordfish";
+
+fn store(cluster: &Cluster, kind: &str, key: &str, content: &str) {
+    let data = if kind == "Secret" { "stringData" } else { "data" };
+    let metadata = json!({"name": "source", "namespace": "kubeturn-system"});
+    cluster.create(&json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, data: {key: content}}));
+}
+
+fn policy(level: &str) -> String {
+    format!(
+        "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: {level}\n  resources: [{{resources: [namespaces]}}]\n"
+    )
+}
+
+fn spec() -> Value {
+    json!({"apiServer": {
+        "extraArgs": [{"name": "audit-log-path", "value": "-"}],
+        "files": [{"name": "policy.yaml", "flag": "audit-policy-file", "secretKeyRef": {"name": "source", "key": "policy"}}],
+    }})
+}
+
+pub fn referenced_files_roll_when_they_change_and_secrets_stay_secret(cluster: &Cluster) {
+    let node = cluster.node("cp1");
+    cluster.install();
+    cluster.wait_healthy();
+    let (manifests, pids) = (node.manifests(), node.pids());
+    let stalls = |reason: &str, words: &str| {
+        until(words, || {
+            cluster.status().is_some_and(|s| s.state == "Stalled" && s.reason == reason && s.message.contains(words))
+        });
+    };
+
+    let named = |name: &str| json!({"scheduler": {"files": [{"name": name, "content": ""}]}});
+    for name in ["../escape", "a/b", ".hidden", "/etc/passwd"] {
+        assert_mentions(&cluster.try_apply(&named(name)).unwrap_err(), &["files[0].name"]);
+    }
+    cluster.apply(&spec());
+    stalls("MissingReference", "the Secret source does not exist in the namespace kubeturn-system");
+    store(cluster, "Secret", "other", "");
+    stalls("MissingReference", "the Secret source has no key policy");
+    // The API server quotes the bad level.
+    store(cluster, "Secret", "policy", &policy(SECRET));
+    stalls("RehearsalFailed", "Unsupported value: \"***\"");
+    assert_eq!(node.pids(), pids);
+    assert!(node.try_sh(&format!("ls {FOLDER}/policy.yaml")).is_err());
+
+    store(cluster, "Secret", "policy", &format!("# {SECRET}\n{}", policy("Metadata")));
+    cluster.wait_past("Stalled");
+    assert_mentions(&cluster.wait_ready().message, &["kubeturn node prepare"]);
+    assert!(node.runs("kube-apiserver", &format!("--audit-policy-file={FOLDER}/policy.yaml")));
+    assert_eq!(node.sh(&format!("stat -c %a {FOLDER}/policy.yaml")), "600\n");
+
+    let (pid, etcd) = (node.pid("kube-apiserver"), node.pid("etcd"));
+    store(cluster, "Secret", "policy", &format!("# {SECRET}\n{}", policy("Request")));
+    cluster.wait_past("Ready");
+    cluster.wait_ready();
+    assert!(node.pid("kube-apiserver") != pid && node.pid("etcd") == etcd);
+    assert_mentions(
+        &node.sh(&format!("cat {}", node.inside("kube-apiserver", &format!("{FOLDER}/policy.yaml")))),
+        &["level: Request"],
+    );
+    assert_eq!(
+        cluster
+            .kubectl(&["-n", "kubeturn-system", "get", "secrets", "-l", "kubeturn.dev/revision", "-o", "name"])
+            .lines()
+            .count(),
+        1
+    );
+
+    let visible = [
+        cluster.kubectl(&["get", "-A", "-o", "yaml", "clusterconfigs,nodestates,events,configmaps,jobs,pods"]),
+        cluster.kubectl(&["-n", "kubeturn-system", "logs", "-l", "app.kubernetes.io/name=kubeturn", "--tail=-1"]),
+        node.sh("journalctl --no-pager; /opt/kubeturn/bin/kubeturn node status; find /var/lib/kubeturn /run/kubeturn -name '*.json' -exec cat {} +"),
+    ];
+    assert!(visible.iter().all(|text| text.contains("policy") && !text.contains(SECRET)));
+
+    // A flag that crashes the server takes the new file back with it.
+    let extra = json!({"apiServer": {"extraArgs": [{"name": "etcd-servers", "value": "https://127.0.0.1:1"}], "files": [{"name": "new", "content": "x"}]}});
+    assert_eq!(cluster.stall(&with(spec(), extra)).reason, "RolledBack");
+    assert_eq!(node.sh(&format!("ls -A {FOLDER}")), "policy.yaml\n");
+
+    cluster.roll(&json!({}));
+    assert_eq!((node.sh(&format!("ls -A {FOLDER}")), node.manifests()), (String::new(), manifests));
+}
+
+pub fn a_prepared_node_joins_with_the_files(cluster: &Cluster) {
+    let (first, second) = (cluster.node("cp1"), cluster.node("cp2"));
+    cluster.install();
+    store(cluster, "Secret", "policy", &policy("Metadata"));
+    store(cluster, "ConfigMap", "ca", &first.sh("cat /etc/kubernetes/pki/etcd/ca.crt"));
+    let trusted =
+        json!({"name": "clients.crt", "flag": "trusted-ca-file", "configMapKeyRef": {"name": "source", "key": "ca"}});
+    let spec =
+        with(spec(), json!({"etcd": {"local": {"files": [trusted]}}, "apiServer": {"certSANs": ["api.example.com"]}}));
+    cluster.roll(&spec);
+
+    assert_mentions(&cluster.prepare("cp2"), &["policy.yaml", "etcd/kubeturn/clients.crt"]);
+    cluster.join("cp2");
+
+    let pid = second.pid("kube-apiserver");
+    until("the new node", || {
+        cluster.status().is_some_and(|s| s.state == "Ready" && s.whole["nodes"]["summary"] == "2/2")
+    });
+    assert_eq!(second.pid("kube-apiserver"), pid);
+    assert!(second.runs("etcd", "--trusted-ca-file=/etc/kubernetes/pki/etcd/kubeturn/clients.crt"));
+
+    // It took over the cluster's record, so it can give back what it never set itself.
+    cluster.roll(&json!({"etcd": spec["etcd"]}));
+    assert!(!second.manifests().contains("audit"));
+    assert!(!second.api_certificate().contains("api.example.com"));
+}

@@ -1,0 +1,167 @@
+//! Which tests share a cluster. A test that is not listed here is dead code, which the linter refuses.
+
+use kubeturn_e2e::suite::Set::{Core, Full, Packaging};
+use kubeturn_e2e::suite::{Group, Test};
+use kubeturn_e2e::{Layout, Shape};
+
+use crate::bad_changes::{early, later_node, live};
+use crate::{
+    addons, certificates, control, drain, drift, encryption, examples, export, faults, files, hosts, kubelet, leaving,
+    packaging, plan, repair, stand_in, static_pods, trust, upgrade,
+};
+
+/// The longest groups come first. Within a group, the last test is not followed by a restore.
+pub fn all() -> Vec<Group> {
+    let mut groups = three_planes();
+    groups.extend(with_workers());
+    groups.extend(one_node());
+    groups.extend(special());
+    groups
+}
+
+fn three_planes() -> Vec<Group> {
+    let layout = Layout { kubeadm: "apiServer: {certSANs: [old.example.com]}", ..Layout::of(3, 1) };
+    vec![
+        Group {
+            name: "three-a",
+            layout: layout.clone(),
+            tests: vec![
+                Test::new(Core, static_pods::three_nodes_take_a_change_and_give_it_back),
+                Test::new(Full, later_node::a_failure_on_the_third_node_puts_the_first_two_back),
+                Test::new(Full, faults::killed_processes_do_not_derail_a_rollout),
+                Test::new(Full, faults::a_missing_node_holds_up_the_others).spends_cluster(),
+            ],
+        },
+        Group {
+            name: "three-b",
+            layout,
+            tests: vec![
+                Test::new(Full, certificates::new_names_are_served_and_renewal_restarts_only_what_it_must),
+                Test::new(Full, encryption::a_thousand_secrets_are_encrypted_rotated_and_decrypted_despite_kills),
+                Test::new(Full, faults::a_node_undoes_alone_without_kubelet_power_or_network),
+                Test::new(Full, kubelet::overrides_give_each_control_plane_node_its_own_address),
+            ],
+        },
+    ]
+}
+
+fn with_workers() -> Vec<Group> {
+    vec![
+        Group {
+            name: "workers-a",
+            layout: Layout::of(1, 2),
+            tests: vec![
+                Test::new(Core, kubelet::a_kubelet_that_crashes_is_undone_and_a_good_change_reaches_every_node),
+                Test::new(Core, addons::kube_proxy_changes_mode_and_undoes_a_bad_configuration),
+                Test::new(Full, addons::a_kube_proxy_that_would_not_work_is_stopped_or_undone),
+                Test::new(Full, kubelet::a_bad_kubelet_change_is_stopped),
+                Test::new(Full, kubelet::workers_that_lose_power_or_are_down_catch_up),
+                Test::new(Full, kubelet::two_pools_take_their_settings_and_give_them_back).spends_cluster(),
+            ],
+        },
+        Group {
+            name: "workers-b",
+            layout: Layout::of(1, 2),
+            tests: vec![
+                Test::new(Core, addons::coredns_changes_and_is_undone_without_a_failed_lookup),
+                Test::new(Core, drift::a_repair_that_fails_is_undone_and_a_retry_corrects_the_drift),
+                Test::new(Full, plan::a_plan_shows_everything_and_changes_nothing),
+                Test::new(Full, drain::a_blocked_drain_names_its_obstacle_and_tries_again),
+                Test::new(Full, drift::what_the_spec_names_is_reported_and_corrected_and_the_rest_is_left),
+                Test::new(Full, upgrade::nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new).spends_cluster(),
+            ],
+        },
+    ]
+}
+
+fn one_node() -> Vec<Group> {
+    vec![
+        Group {
+            name: "one-a",
+            // Without an endpoint there is no three-node test, so the worker is here.
+            layout: Layout::of(1, usize::from(Shape::NoEndpoint.is_on())),
+            tests: vec![
+                Test::new(Core, live::an_etcd_that_crashes_is_undone_with_its_data),
+                Test::new(Core, static_pods::one_node_undoes_a_crash_and_restarts_only_when_it_must),
+                Test::new(Full, live::the_node_catches_harm_to_the_api_server),
+                Test::new(Full, examples::api_server_examples_have_their_effect),
+                Test::new(Full, encryption::a_node_that_joins_with_an_old_bundle_loses_nothing).spends_cluster(),
+            ],
+        },
+        Group {
+            name: "one-b",
+            layout: Layout::of(1, 0),
+            tests: vec![
+                Test::new(Core, faults::one_node_is_back_as_it_was_after_a_power_cut),
+                Test::new(Full, early::most_bad_changes_never_touch_a_node),
+                Test::new(Full, hosts::an_unfit_host_stops_the_rollout_before_any_write),
+                Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away).spends_cluster(),
+            ],
+        },
+        Group {
+            name: "one-c",
+            layout: Layout::of(1, 0),
+            tests: vec![
+                Test::new(Full, packaging::the_packaged_chart_upgrades_its_crds_and_keeps_them),
+                Test::new(Full, repair::node_restore_brings_back_an_api_server_with_no_api),
+                Test::new(Full, files::referenced_files_roll_when_they_change_and_secrets_stay_secret),
+                Test::new(Full, stand_in::one_node_has_no_outage_and_nothing_is_left_behind),
+                Test::new(Full, files::a_prepared_node_joins_with_the_files).spends_cluster(),
+            ],
+        },
+        Group {
+            name: "one-d",
+            layout: Layout::of(1, 0),
+            tests: vec![
+                Test::new(Full, examples::other_examples_have_their_effect),
+                Test::new(Full, live::the_node_catches_what_only_a_real_start_shows).spends_cluster(),
+                Test::new(Full, repair::a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run),
+                Test::new(Full, addons::broken_routing_on_the_controllers_node_is_undone_and_a_missing_addon_is_named)
+                    .spends_cluster(),
+                Test::new(Full, encryption::a_hand_made_configuration_is_left_alone).spends_cluster(),
+                Test::new(Full, trust::an_agent_can_write_its_own_record_and_nothing_else).spends_cluster(),
+            ],
+        },
+    ]
+}
+
+/// Clusters that only a test or two can use.
+fn special() -> Vec<Group> {
+    vec![
+        Group {
+            name: "two",
+            layout: Layout { kubeadm: export::KUBEADM, ..Layout::of(2, 0) },
+            tests: vec![
+                Test::new(Full, control::a_rollout_waits_for_whatever_the_user_asks),
+                Test::new(Full, leaving::kubeturn_can_go_at_any_time_come_back_and_leave_no_trace),
+                Test::new(Full, export::applying_an_export_restarts_nothing).spends_cluster(),
+            ],
+        },
+        Group {
+            name: "upgrade",
+            layout: Layout { version: Some(upgrade::OLD), ..Layout::of(2, 1) },
+            tests: vec![Test::new(
+                Full,
+                upgrade::the_configuration_outlasts_an_upgrade_reaches_new_nodes_and_goes_again,
+            )],
+        },
+        Group {
+            name: "rsa",
+            layout: Layout { kubeadm: certificates::RSA, ..Layout::of(1, 0) },
+            tests: vec![Test::new(Full, certificates::an_rsa_cluster_outlives_its_certificates)],
+        },
+        Group {
+            name: "ecdsa",
+            layout: Layout { kubeadm: certificates::ECDSA, ..Layout::of(1, 0) },
+            tests: vec![Test::new(Full, certificates::an_ecdsa_cluster_outlives_its_certificates)],
+        },
+        Group {
+            name: "packaging",
+            layout: Layout::of(1, 1),
+            tests: vec![
+                Test::new(Packaging, packaging::cargo_installs_it_from_a_git_url),
+                Test::new(Packaging, packaging::the_readme_works_word_for_word_in_a_fresh_clone).spends_cluster(),
+            ],
+        },
+    ]
+}

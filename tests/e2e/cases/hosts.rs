@@ -1,0 +1,55 @@
+//! Hosts that are in no state to be changed.
+
+use kubeturn_e2e::{Cluster, arg, assert_mentions};
+
+pub fn an_unfit_host_stops_the_rollout_before_any_write(cluster: &Cluster) {
+    let node = cluster.node("cp1");
+    cluster.install();
+    cluster.wait_healthy();
+    let (pids, manifests) = (cluster.pids(), cluster.manifests());
+
+    let folder = "/etc/kubernetes/manifests";
+    let cases = [
+        (
+            format!("cp {folder}/kube-scheduler.yaml {folder}/old.bak"),
+            format!("rm {folder}/old.bak"),
+            "old.bak is a second manifest",
+        ),
+        (format!("mount --bind -o ro {folder} {folder}"), format!("umount -l {folder}"), "Read-only file system"),
+        (
+            "mount -t tmpfs -o size=1m tmpfs /var/lib/kubeturn".into(),
+            "umount -l /var/lib/kubeturn".into(),
+            "/var/lib/kubeturn is full",
+        ),
+        ("mv /usr/bin/kubeadm /root".into(), "mv /root/kubeadm /usr/bin".into(), "kubeadm is not installed"),
+        (
+            "mv /run/systemd/system /run/systemd/away".into(),
+            "mv /run/systemd/away /run/systemd/system".into(),
+            "does not run systemd",
+        ),
+    ];
+    for (verbosity, (fault, repair, cause)) in cases.iter().enumerate() {
+        node.sh(fault);
+        let status = cluster.stall(&arg("scheduler", "v", &verbosity.to_string()));
+        assert_eq!(status.reason, "HostUnfit");
+        assert_mentions(&status.message, &["cp1", cause]);
+        node.sh(repair);
+        assert_eq!(cluster.manifests(), manifests);
+    }
+    assert_eq!(node.pid("kube-apiserver"), pids[0].lines().nth(1).unwrap());
+
+    // The real kubeadm, waiting for its input.
+    node.sh("systemd-run --quiet --unit upgrade sh -c 'sleep 3600 | kubeadm config validate --config /dev/stdin'");
+    cluster.annotate("retry", "1");
+    cluster.wait_past("Stalled");
+    cluster.wait_for("a wait for kubeadm", |status| status.message.contains("cp1: kubeadm is running"));
+    assert_eq!(cluster.manifests(), manifests);
+    // An external CA, on a node without the first node's super-admin.conf, is no reason to refuse a flag.
+    for path in ["/etc/kubernetes/pki/ca.key", "/etc/kubernetes/super-admin.conf"] {
+        node.borrow(path);
+        node.sh(&format!("rm {path}"));
+    }
+    node.sh("systemctl stop upgrade");
+    cluster.wait_ready();
+    assert!(node.runs("kube-scheduler", "--v=4"));
+}

@@ -1,0 +1,30 @@
+//! The end-to-end tests, and the cluster that each one runs on. Run them with `cargo xtask test`.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod addons;
+mod bad_changes;
+mod certificates;
+mod control;
+mod drain;
+mod drift;
+mod encryption;
+mod examples;
+mod export;
+mod faults;
+mod files;
+mod groups;
+mod hosts;
+mod kubelet;
+mod leaving;
+mod packaging;
+mod plan;
+mod repair;
+mod stand_in;
+mod static_pods;
+mod trust;
+mod upgrade;
+mod workload;
+
+fn main() -> std::process::ExitCode {
+    kubeturn_e2e::suite::main(groups::all())
+}

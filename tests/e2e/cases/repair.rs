@@ -1,0 +1,67 @@
+//! Nodes that are broken already, or that a restore does not mend.
+
+use kubeturn_e2e::{Cluster, arg, assert_mentions, until, with};
+use serde_json::json;
+
+pub fn a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run(cluster: &Cluster) {
+    let node = cluster.node("cp1");
+    cluster.install();
+
+    // With no process to borrow the binary from, the rehearsal has to mount the image.
+    node.add_flag_by_hand("kube-scheduler", "--no-such-flag=1");
+    until("the crash", || {
+        cluster.kubectl(&["-n", "kube-system", "get", "pod", "kube-scheduler-cp1"]).contains("CrashLoopBackOff")
+    });
+    let repair = json!({"scheduler": {"removeArgs": ["no-such-flag"]}});
+    cluster.roll(&repair);
+    assert!(node.runs("kube-scheduler", "--leader-elect=true"));
+    assert!(!node.manifests().contains("no-such-flag"));
+
+    // The scheduler cannot come back on either configuration once its kubeconfig is ruined.
+    let slow = json!({"rollout": {"minReady": "30s", "nodeTimeout": "45s"}});
+    let manifests = node.manifests();
+    cluster.apply(&with(with(repair.clone(), arg("scheduler", "v", "1")), slow));
+    until("the new scheduler", || node.runs("kube-scheduler", "--v=1"));
+    node.sh("cd /etc/kubernetes; cp scheduler.conf /root; echo ruined >scheduler.conf");
+    node.sh(&format!("kill -9 {}", node.pid("kube-scheduler")));
+    let status = cluster.wait_stalled();
+    assert_eq!(status.reason, "RestoreFailed");
+    assert_mentions(
+        &status.message,
+        &["cp1", "/opt/kubeturn/bin/kubeturn node status", "node restore", "scheduler.conf"],
+    );
+    assert_eq!(cluster.cordoned(), ["cp1"]);
+
+    assert_mentions(
+        &node.sh("/opt/kubeturn/bin/kubeturn node status"),
+        &["RestoreFailed", "kube-scheduler.yaml: as before the change"],
+    );
+    node.sh("cat /root/scheduler.conf >/etc/kubernetes/scheduler.conf");
+    assert_mentions(&node.sh("/opt/kubeturn/bin/kubeturn node restore"), &["No change is open"]);
+    until("the release", || cluster.status().is_some_and(|status| status.reason == "RolledBack"));
+    assert_eq!(node.manifests(), manifests);
+    assert!(cluster.cordoned().is_empty());
+}
+
+pub fn node_restore_brings_back_an_api_server_with_no_api(cluster: &Cluster) {
+    let node = cluster.node("cp1");
+    cluster.install();
+    let manifests = node.manifests();
+
+    // It starts and then serves nobody, so the node would wait out its whole hour.
+    let waivers = json!({
+        "acceptRisks": [{"guard": "Unreachable", "field": "apiServer.bind-address"}, {"guard": "RehearsalFailed", "field": "apiServer"}],
+        "rollout": {"nodeTimeout": "1h"},
+    });
+    cluster.apply(&with(arg("apiServer", "bind-address", "127.0.0.1"), waivers));
+    until("the new server", || node.runs("kube-apiserver", "--bind-address=127.0.0.1"));
+    assert!(cluster.try_get("/version").is_none());
+
+    assert_mentions(
+        &node.sh("/opt/kubeturn/bin/kubeturn node status"),
+        &["Open change", "kube-apiserver.yaml: changed"],
+    );
+    assert_mentions(&node.sh("/opt/kubeturn/bin/kubeturn node restore"), &["RolledBack", "No change is open"]);
+    assert_eq!(node.manifests(), manifests);
+    assert_mentions(&cluster.wait_stalled().message, &["cp1", "an administrator ran kubeturn node restore"]);
+}

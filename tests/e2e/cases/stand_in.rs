@@ -1,0 +1,61 @@
+//! `rollout.controlPlane.standIn`, and faults that strike while a manifest is parked.
+
+use kubeturn_e2e::{Cluster, Node, Writer, arg, assert_mentions, until, with};
+use serde_json::{Value, json};
+
+fn spec(hours: u32) -> Value {
+    let rollout = json!({"rollout": {"minReady": "3s", "controlPlane": {"standIn": true}}});
+    with(arg("apiServer", "event-ttl", &format!("{hours}h")), rollout)
+}
+
+fn assert_nothing_is_left(node: &Node) {
+    assert!(!node.sh("nft list tables; ls -A /etc/kubernetes/manifests").contains("kubeturn"));
+    assert!(!node.sh("ss -Hltn").contains(":26443"));
+}
+
+/// Runs the command on the node as soon as the API server's manifest is parked.
+fn strike_while_parked(node: &Node, command: &str) {
+    node.sh(&format!(
+        "timeout 300 sh -c 'while [ -e /etc/kubernetes/manifests/kube-apiserver.yaml ]; do sleep 0.05; done'; {command}"
+    ));
+}
+
+pub fn one_node_has_no_outage_and_nothing_is_left_behind(cluster: &Cluster) {
+    let node = cluster.node("cp1");
+    cluster.install();
+    cluster.wait_healthy();
+
+    node.sh("mv /usr/sbin/nft /usr/sbin/nft.away");
+    assert_mentions(&cluster.stall(&spec(2)).message, &["standIn", "nft is not installed"]);
+    node.sh("mv /usr/sbin/nft.away /usr/sbin/nft");
+
+    let (scheduler, client) = (node.pid("kube-scheduler"), Writer::start(cluster));
+    cluster.apply(&spec(3));
+    // As a pod reaches it.
+    strike_while_parked(&node, "sleep 3; curl -fsk --max-time 20 https://10.96.0.1/livez");
+    cluster.wait_ready();
+    assert!(node.runs("kube-apiserver", "--event-ttl=3h"));
+    assert_nothing_is_left(&node);
+
+    let container = json!({"name": "kube-apiserver", "resources": {"limits": {"memory": "80Mi"}}});
+    let crash = json!({"apiServer": {"patches": [{"patch": {"spec": {"containers": [container]}}}]}});
+    assert_eq!(cluster.stall(&with(spec(3), crash)).reason, "RolledBack");
+    assert_nothing_is_left(&node);
+
+    cluster.apply(&spec(4));
+    strike_while_parked(&node, "systemctl kill --signal=KILL kubeturn-change");
+    cluster.wait_for("the undo", |status| status.reason == "Interrupted");
+    assert!(node.runs("kube-apiserver", "--event-ttl=3h"));
+    assert_nothing_is_left(&node);
+    let writes = client.finish();
+    assert_eq!((&writes["failed"], node.pid("kube-scheduler")), (&json!(0), scheduler), "{writes}");
+
+    strike_while_parked(&node, "true");
+    node.cut_power();
+    assert_nothing_is_left(&node);
+    assert!(node.manifests().contains("--event-ttl=3h"));
+    cluster.roll(&spec(3));
+    until("its mirror pod to go", || {
+        cluster.pods("kube-system", "app.kubernetes.io/name=kubeturn-stand-in").is_empty()
+    });
+}
