@@ -77,13 +77,19 @@ fn kube_proxy(fields: &Value) -> Value {
     json!({"kubeProxy": {"config": fields}})
 }
 
-pub fn coredns_changes_and_is_undone_without_a_failed_lookup(cluster: &Cluster) {
+/// Its two ports give different answers.
+fn start_resolver(cluster: &Cluster) {
     let w1 = cluster.node("w1");
     let answer = |port, ip| {
         format!(".:{port} {{\ntemplate IN A {{\nanswer \"{{{{ .Name }}}} 5 IN A {ip}\"\n}}\ntemplate ANY ANY\n}}\n")
     };
     w1.write("/root/Corefile", &(answer(5301, "192.0.2.1") + &answer(5302, "192.0.2.2")));
     w1.serve("resolver", "/opt/k8s/coredns -conf /root/Corefile");
+}
+
+pub fn coredns_changes_and_is_undone_without_a_failed_lookup(cluster: &Cluster) {
+    let w1 = cluster.node("w1");
+    start_resolver(cluster);
     cluster.install();
     start_traffic(cluster);
     let (found, start) = (objects(cluster, "deployments", "coredns"), calls(cluster));
@@ -111,6 +117,27 @@ pub fn coredns_changes_and_is_undone_without_a_failed_lookup(cluster: &Cluster) 
         }
     }
 
+    let applied = objects(cluster, "deployments", "coredns");
+    let status = cluster.stall(&with(good.clone(), too_large_for_the_cluster(cluster)));
+    assert_eq!(status.reason, "RolledBack");
+    assert_mentions(&status.message, &["time ran out", "back on its previous"]);
+    assert_eq!(objects(cluster, "deployments", "coredns"), applied);
+
+    cluster.roll(&json!({}));
+    assert_eq!(objects(cluster, "deployments", "coredns"), found);
+    assert_eq!(failures(cluster, "CoreDNS", start), 0);
+    until("the canary to go", || cluster.pods("kube-system", "app.kubernetes.io/name=kubeturn").is_empty());
+}
+
+pub fn a_bad_corefile_never_reaches_a_serving_pod_and_drift_is_named(cluster: &Cluster) {
+    start_resolver(cluster);
+    cluster.install();
+    start_traffic(cluster);
+    let (found, start) = (objects(cluster, "deployments", "coredns"), calls(cluster));
+    // Outside names must resolve, or a silent upstream would be no loss.
+    let good = dns(json!({"upstreams": [format!("{RESOLVER}:5301")], "replicas": 3}));
+    cluster.roll(&good);
+
     let (serving, applied) = (containers(cluster, "kube-dns"), objects(cluster, "deployments", "coredns"));
     let stock = found[0]["Corefile"].as_str().unwrap_or_default();
     let edited = |from: &str, to: &str| dns(json!({"corefile": stock.replace(from, to)}));
@@ -130,11 +157,6 @@ pub fn coredns_changes_and_is_undone_without_a_failed_lookup(cluster: &Cluster) 
         );
     }
 
-    let status = cluster.stall(&with(good.clone(), too_large_for_the_cluster(cluster)));
-    assert_eq!(status.reason, "RolledBack");
-    assert_mentions(&status.message, &["time ran out", "back on its previous"]);
-    assert_eq!(objects(cluster, "deployments", "coredns"), applied);
-
     cluster.roll(&good);
     cluster.kubectl(&["-n", "kube-system", "patch", "deployment", "coredns", "-p", r#"{"spec":{"replicas":4}}"#]);
     cluster.wait_past("Ready");
@@ -143,10 +165,7 @@ pub fn coredns_changes_and_is_undone_without_a_failed_lookup(cluster: &Cluster) 
     cluster.wait_past("Drifted");
     cluster.wait_ready();
 
-    cluster.roll(&json!({}));
-    assert_eq!(objects(cluster, "deployments", "coredns"), found);
     assert_eq!(failures(cluster, "CoreDNS", start), 0);
-    until("the canary to go", || cluster.pods("kube-system", "app.kubernetes.io/name=kubeturn").is_empty());
 }
 
 pub fn kube_proxy_changes_mode_and_undoes_a_bad_configuration(cluster: &Cluster) {

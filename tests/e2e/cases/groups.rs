@@ -65,6 +65,7 @@ fn with_workers() -> Vec<Group> {
             tests: vec![
                 Test::new(Core, addons::coredns_changes_and_is_undone_without_a_failed_lookup),
                 Test::new(Core, drift::a_repair_that_fails_is_undone_and_a_retry_corrects_the_drift),
+                Test::new(Full, addons::a_bad_corefile_never_reaches_a_serving_pod_and_drift_is_named),
                 Test::new(Full, plan::a_plan_shows_everything_and_changes_nothing),
                 Test::new(Full, drain::a_blocked_drain_names_its_obstacle_and_tries_again),
                 Test::new(Full, drift::what_the_spec_names_is_reported_and_corrected_and_the_rest_is_left),

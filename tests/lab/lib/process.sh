@@ -8,13 +8,13 @@ die() {
   exit 1
 }
 
-# wait_for SECONDS COMMAND...
+# wait_for SECONDS COMMAND...: slows down after a few tries, which would otherwise starve what they wait for.
 wait_for() {
-  local deadline=$((SECONDS + $1))
+  local deadline=$((SECONDS + $1)) tries=0
   shift
   until "$@" >/dev/null 2>&1; do
     ((SECONDS < deadline)) || die "gave up waiting for: $*"
-    sleep 0.1
+    if ((++tries < 4)); then sleep 0.1; else sleep 0.7; fi
   done
 }
 

@@ -5,11 +5,10 @@
 
 mod group;
 mod memory;
+mod schedule;
 mod summary;
 
 use std::process::ExitCode;
-use std::sync::Mutex;
-use std::thread;
 use std::time::Instant;
 
 use clap::Parser;
@@ -27,9 +26,9 @@ struct Options {
     /// Forget what has passed
     #[arg(long)]
     fresh: bool,
-    /// How many clusters run at once
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
-    clusters: u8,
+    /// How many control-plane nodes run at once. Two cores carry five
+    #[arg(long, env = "LAB_PLANES", default_value_t = 5)]
+    planes: usize,
     /// Only print the tests' names
     #[arg(long)]
     list: bool,
@@ -78,9 +77,11 @@ pub fn main(mut groups: Vec<Group>) -> ExitCode {
         }
     }
 
+    groups.retain(|group| !group.tests.is_empty());
+
     let started = Instant::now();
     save_idle_cpu();
-    rows.extend(run_side_by_side(groups, options.clusters, &memory));
+    rows.extend(schedule::run(groups, options.planes, &memory));
     rows.sort_by_key(|row| row.name);
     print!("{}", summary::table(&rows, started.elapsed()));
     if rows.iter().any(|row| row.outcome == Outcome::Failed) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
@@ -100,20 +101,4 @@ fn take_out_passed(group: &mut Group, memory: &Memory) -> Vec<Row> {
 /// less CPU, most of which goes on waking Go's runtime.
 fn save_idle_cpu() {
     std::fs::write("/proc/self/timerslack_ns", "5000000").expect("cannot set the timer slack");
-}
-
-fn run_side_by_side(groups: Vec<Group>, clusters: u8, memory: &Memory) -> Vec<Row> {
-    let waiting = Mutex::new(groups.into_iter());
-    let next = || waiting.lock().expect("another thread failed").next();
-    let work = || {
-        let mut rows = Vec::new();
-        while let Some(group) = next() {
-            rows.extend(group.run(memory));
-        }
-        rows
-    };
-    thread::scope(|scope| {
-        let threads: Vec<_> = (0..clusters).map(|_| scope.spawn(work)).collect();
-        threads.into_iter().flat_map(|thread| thread.join().expect("a group could not be run")).collect()
-    })
 }
