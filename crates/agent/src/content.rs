@@ -4,14 +4,16 @@ use std::fmt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Spelling", into = "Spelling")]
 pub struct Content(pub Vec<u8>);
 
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+// `stored::decode` cannot see what an untagged enum skips.
+#[serde(untagged, deny_unknown_fields)]
 enum Spelling {
     Text(String),
     Binary { base64: String },

@@ -9,16 +9,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use kubeturn_api::Component;
 use kubeturn_core::{encryption, files, stored};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::host::node::read_manifest;
 use crate::transaction::{Disk, Journal, RealDisk};
 use crate::{Content, layout};
 
-const BUNDLE_FORMAT: u32 = 1;
+pub const BUNDLE_FORMAT: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
-struct Bundle {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Bundle {
     format: u32,
     pki: PathBuf,
     files: BTreeMap<Component, BTreeMap<String, Content>>,

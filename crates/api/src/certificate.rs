@@ -16,7 +16,7 @@ pub struct CertificatesSpec {
 }
 
 /// A certificate whose names the spec can change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum ServingCertificate {
     ApiServer,
@@ -42,7 +42,7 @@ impl ServingCertificate {
 }
 
 /// Names to add to a certificate, and names to take away.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NameChanges {
     #[serde(default, skip_serializing_if = "is_default")]
     pub add: BTreeSet<String>,

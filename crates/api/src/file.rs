@@ -40,7 +40,7 @@ pub struct KeyRef {
 }
 
 /// A file in a revision. The content travels apart, in a Secret, under its digest.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FrozenFile {
     /// SHA-256, in hex.
     pub digest: String,

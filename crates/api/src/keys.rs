@@ -50,7 +50,7 @@ pub struct SealedKey {
     pub text: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct KeyOrder {
     pub keyring: Keyring,
@@ -62,7 +62,7 @@ pub struct KeyOrder {
 }
 
 /// Work between two passes, which changes nothing that runs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Chore {
     /// Say what the node has, and which API servers are running.

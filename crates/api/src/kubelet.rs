@@ -29,7 +29,7 @@ pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
 
 /// A field that kubeturn has written to a shared object. From `kubelet-config`, a join or an upgrade copies it into a
 /// node's `config.yaml`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PublishedField {
     pub path: Vec<String>,
     /// `None` if the field was not there.

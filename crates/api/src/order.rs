@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -13,7 +14,7 @@ use crate::{
 pub const ORDER_FORMAT: u32 = 1;
 
 /// What the user set for nodes and addons, in one spelling and with defaults left out. Its hash names a revision.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
     /// Only components with something set are present.
@@ -48,7 +49,7 @@ impl Settings {
 }
 
 /// Everything that a node needs for one task, so that it can finish without the API.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Order {
     pub format: u32,
@@ -99,7 +100,7 @@ pub struct Order {
     pub keys: Option<KeyOrder>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Task {
     /// Report on etcd and the certificates, and if asked on drift.
     Inspect,
@@ -121,7 +122,7 @@ impl Task {
 }
 
 /// kubeadm's `ClusterConfiguration`, untyped so that unknown fields stay.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KubeadmConfigs {
     /// As the cluster holds it.
     pub stored: Value,

@@ -40,7 +40,7 @@ impl Override {
 }
 
 /// An override in a revision.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FrozenOverride {
     pub name: String,
     pub selector: NodeSelector,

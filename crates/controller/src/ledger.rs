@@ -31,7 +31,7 @@ pub(crate) async fn write(client: &Client, ledger: &Ledger, read: Option<&Config
         Some(object) => object.clone(),
         None => create_empty(&api).await?,
     };
-    object.data = Some([(LEDGER_KEY.into(), json!(ledger).to_string())].into());
+    object.data.get_or_insert_default().insert(LEDGER_KEY.into(), json!(ledger).to_string());
     api.replace(LEDGER, &PostParams::default(), &object).await.map(drop).action("write the ledger")
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use kubeturn_api::{AcceptedRisk, Component, Guard, ServingCertificate, Settings, flag_name};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -14,7 +15,7 @@ use crate::{items, text, yaml};
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum List {
     ExtraArgs,
@@ -35,7 +36,7 @@ impl List {
 }
 
 /// The entries of one name. None means kubeadm's default, whatever that is in the version at hand.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Entries {
     pub component: Component,
     pub list: List,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use kubeturn_api::{AcceptedRisk, Arg, ComponentSpec, Guard, NodeSelector, Operator, Settings};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::kubelet::tree;
@@ -10,7 +11,7 @@ use crate::kubelet::tree;
 pub const MOST: usize = 50;
 
 /// The overrides of one revision that match a node, a bit for each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Matched(u64);
 
 impl Matched {

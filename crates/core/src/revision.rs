@@ -7,6 +7,7 @@ use kubeturn_api::{
     ClusterConfigSpec, Component, ComponentSpec, FrozenOverride, NameChanges, PatchType, SecretsEncryption,
     ServingCertificate, Settings, flag_name,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -22,7 +23,7 @@ pub const SIZE_LIMIT: usize = 48 * 1024;
 /// The ledger and orders wrap settings in further levels, and a JSON reader takes 128.
 pub const DEPTH_LIMIT: usize = 32;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Revision {
     pub id: String,
     pub settings: Settings,

@@ -3,22 +3,42 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::list_first;
+
+const FIELDS_SHOWN: usize = 3;
+const FIX: &str = "install the version that wrote it";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("it has format {found} and this kubeturn reads format {known}; install the version that wrote it")]
+    #[error("it has format {found} and this kubeturn reads format {known}; {FIX}")]
     UnknownFormat { found: u32, known: u32 },
+    #[error("it has fields that this kubeturn does not know and would lose ({}); {FIX}", list_first(FIELDS_SHOWN, .0))]
+    UnknownFields(Vec<String>),
     #[error("it is damaged: {0}")]
     Damaged(#[from] serde_json::Error),
 }
 
-/// Looks at `format` first, so that a newer record is refused instead of half understood.
+impl Error {
+    pub fn is_from_another_version(&self) -> bool {
+        matches!(self, Self::UnknownFormat { .. } | Self::UnknownFields(_))
+    }
+}
+
+/// Refuses a record that it cannot keep whole, since the next write would drop the rest.
 pub fn decode<T: DeserializeOwned>(json: &[u8], known: u32) -> Result<T, Error> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
-    match serde_json::from_slice::<Header>(json)?.format {
-        found if found == known => Ok(serde_json::from_slice(json)?),
-        found => Err(Error::UnknownFormat { found, known }),
+    // First, since a record of another format may not parse at all.
+    let found = serde_json::from_slice::<Header>(json)?.format;
+    if found != known {
+        return Err(Error::UnknownFormat { found, known });
     }
+    let mut unknown = Vec::new();
+    let record = serde_ignored::deserialize(&mut serde_json::Deserializer::from_slice(json), |path| {
+        // A `?` stands for an `Option`, which has no name in the JSON.
+        unknown.push(path.to_string().replace(".?", ""));
+    })?;
+    if unknown.is_empty() { Ok(record) } else { Err(Error::UnknownFields(unknown)) }
 }

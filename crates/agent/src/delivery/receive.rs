@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use kubeturn_api::{Order, Outcome, Report};
 use kubeturn_core::rollout::HOST_BINARY;
+use kubeturn_core::stored;
 
 use super::install;
 use super::parcel::Parcel;
@@ -107,6 +108,12 @@ async fn nudge(order: &[u8]) -> Result<()> {
 }
 
 async fn errand(order: &Order, json: &[u8], program: std::fs::File) -> Result<Report> {
+    // An errand installs this program, and the host must keep the one that can undo what its journal holds.
+    if let Err(error) = journal()
+        && error.downcast_ref().is_some_and(stored::Error::is_from_another_version)
+    {
+        return Err(error);
+    }
     let desk = Desk { is_preview: order.is_preview };
     let answer = || {
         let report = serde_json::from_slice::<Report>(&std::fs::read(desk.report()).ok()?).ok()?;

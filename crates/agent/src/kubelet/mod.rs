@@ -12,6 +12,7 @@ mod verify;
 use std::path::PathBuf;
 
 use kubeturn_core::kubelet::tree::Tree;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use inspect::inspect;
@@ -21,7 +22,7 @@ pub use service::reset;
 pub use verify::Watch;
 
 /// The kubelet's part of the node's record.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Owned {
     /// What a worker reports that it runs.
@@ -32,7 +33,7 @@ pub struct Owned {
 }
 
 /// The kubelet's part of an open change.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Restart {
     /// systemd's name for the run from before the change. While that lasts, an undo needs no restart.

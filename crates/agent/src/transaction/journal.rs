@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use kubeturn_api::{Component, Confirmed, NameChanges, Order, Outcome, Report, ServingCertificate};
 use kubeturn_core::manifest::Owned;
 use kubeturn_core::stored;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Disk, RealDisk};
@@ -17,7 +18,7 @@ use crate::{Content, kubelet};
 pub const JOURNAL_FORMAT: u32 = 1;
 const FILE: &str = "journal.json";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Journal {
     pub format: u32,
     pub committed: Record,
@@ -28,7 +29,7 @@ pub struct Journal {
 }
 
 /// What the node runs, and what kubeturn owns in its manifests.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub node_uid: String,
@@ -62,7 +63,7 @@ impl Record {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
     pub order: Order,
@@ -115,7 +116,7 @@ pub fn restarted(files: &[FileChange]) -> BTreeSet<Component> {
         .collect()
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FileChange {
     /// The one that reads it.
     pub component: Component,
@@ -151,7 +152,7 @@ impl FileChange {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum FileKind {
     /// Writing it restarts the component.
@@ -167,14 +168,14 @@ pub enum FileKind {
     Certificate { served_at: Option<String> },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Undo {
     pub cause: Setback,
     pub began: Timestamp,
 }
 
 /// Why an order did not succeed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Setback {
     pub outcome: Outcome,
     pub message: String,

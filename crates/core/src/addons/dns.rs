@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use kubeturn_api::CoreDnsSpec;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::corefile;
@@ -85,7 +86,7 @@ pub enum Answer {
 /// By server and name.
 pub type Answers = BTreeMap<(SocketAddr, String), Answer>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Check {
     Cluster(String),
     Host(String, IpAddr),

@@ -1,6 +1,7 @@
 //! Works out one component's new manifest.
 
 use kubeturn_api::ComponentSpec;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -9,13 +10,13 @@ use crate::kubelet::quantity;
 use crate::{items, text};
 
 /// A slot that kubeturn has set, and what to return it to.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Owned {
     pub slot: Slot,
     pub original: Original,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Original {
     /// Whatever kubeadm renders when the slot is given back, which may be after an upgrade.

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Manifest, merge_key};
 use crate::{items, text};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Slot {
     /// Every word of the main container's command line that belongs to this flag.
@@ -16,8 +17,9 @@ pub enum Slot {
     Field(Vec<Step>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+// `stored::decode` cannot see what an untagged enum skips.
+#[serde(untagged, deny_unknown_fields)]
 pub enum Step {
     Key(String),
     /// The element of a list whose merge key has this value. Positions would shift with other people's edits.

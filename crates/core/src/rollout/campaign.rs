@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 use kubeturn_api::{Chore, Outcome, Report, Task, names};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::errands::ERRAND_TIMEOUT;
@@ -21,7 +22,7 @@ const FIRST_REST: SignedDuration = SignedDuration::from_secs(15);
 const LONGEST_REST: SignedDuration = SignedDuration::from_mins(5);
 pub(super) const BLOCKED: &str = "PassBlocked";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Campaign {
     /// The UIDs of the Nodes that have answered the roll call, and the API servers that they saw.

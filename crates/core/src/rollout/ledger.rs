@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kubeturn_api::{AcceptedRisk, Certificate, Chore, Component, Difference, EtcdView, Report, Task};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::campaign::Campaign;
@@ -15,7 +16,7 @@ use crate::revision::Revision;
 pub const LEDGER_FORMAT: u32 = 1;
 const HISTORY_LENGTH: usize = 10;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Ledger {
     pub format: u32,
@@ -142,7 +143,7 @@ impl Ledger {
 }
 
 /// One try at one revision.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {
     pub revision: Revision,
@@ -177,7 +178,7 @@ impl Rollout {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rehearsed {
     pub uid: String,
@@ -203,7 +204,7 @@ impl Rehearsed {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Delay {
     pub node: String,
     pub reason: String,
@@ -211,7 +212,7 @@ pub struct Delay {
     pub until: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Failure {
     pub node: String,
@@ -230,7 +231,7 @@ impl Failure {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeRecord {
     pub uid: String,
     /// `None` after a claim was given up without a report, or the cluster did not see the node healthy.
@@ -248,7 +249,7 @@ pub struct NodeRecord {
 }
 
 /// The right to disturb one node. There is at most one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Claim {
     pub node: String,
@@ -278,7 +279,7 @@ impl Claim {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ClaimStep {
     /// Evictions as a dry run.
     Checking,
@@ -291,7 +292,7 @@ pub enum ClaimStep {
     Releasing,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Errand {
     pub attempt: u64,
     pub task: Task,
@@ -308,7 +309,7 @@ pub struct Errand {
 
 /// What the last node has seen pass its probes for `minReady`. The kubelet first probes a new container after 10 to
 /// 20 s, and until then this stands in for the mirror pod.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verified {
     /// The Node's.
     pub uid: String,
@@ -317,27 +318,27 @@ pub struct Verified {
 }
 
 /// The controller has no etcd certificate, so it knows etcd from agents' reports.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct EtcdSighting {
     pub by: String,
     pub view: Option<EtcdView>,
     pub time: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Publication {
     pub attempt: u64,
     pub edits: Vec<Entries>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ending {
     pub revision: String,
     pub outcome: String,
     pub time: Timestamp,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Inventory {
     pub uid: String,
@@ -350,7 +351,7 @@ pub struct Inventory {
 }
 
 /// The `renew-certificates` annotation.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Renewal {
     /// Its last value.
     pub request: Option<String>,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kubeturn_api::{Approval, Component, DrainMode, DrainSpec, Duration, OnFailure, RolloutSpec};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::gate::Purpose;
@@ -12,7 +13,7 @@ use super::gate::Purpose;
 /// The kubelet alone can take 30 s to stop a pod, so a shorter deadline would undo every good change.
 const LEAST_TIME_TO_START: SignedDuration = SignedDuration::from_secs(30);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Policy {
     pub on_failure: OnFailure,
@@ -28,7 +29,7 @@ pub struct Policy {
     pub stand_in: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Budget {
     Nodes(usize),
     Percent(usize),

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kubeturn_api::Findings;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::rollout::{Ledger, Node};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Drift {
     /// The last one of each control-plane node. A worker's is its own report.
@@ -25,7 +26,7 @@ pub struct Drift {
     pub upgrade: Option<Upgrade>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Inspection {
     pub uid: String,
@@ -37,7 +38,7 @@ pub struct Inspection {
     pub trouble: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Turn {
     pub node: String,
@@ -46,7 +47,7 @@ pub struct Turn {
     pub is_over: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Upgrade {
     /// `None` while it is under way.
     pub ended: Option<Timestamp>,

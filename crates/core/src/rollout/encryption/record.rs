@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use kubeturn_api::{
     Batch, Chore, EncryptionPass, EncryptionStatus, KeyOrder, KeyState, Keyring, SealedKey, SecretsEncryption,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encryption::version;
 use crate::rollout::Node;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Encryption {
     /// The section as it last reached every node. It outlasts its place in the spec.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use kubeturn_api::{PublishedField, Task};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::overrides::Matched;
@@ -14,7 +15,7 @@ use crate::rollout::{Policy, Workers};
 /// Every worker rehearses again before it writes, so one that does not answer need not hold up the control plane.
 const REHEARSAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Fleet {
     /// Of the rollout's revision, only the kubelet's settings.
@@ -45,7 +46,7 @@ pub struct Fleet {
 }
 
 /// A worker in hand.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Visit {
     pub uid: String,
     pub attempt: u64,
@@ -55,7 +56,7 @@ pub struct Visit {
     pub since: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum VisitStep {
     /// An order with no cordon. The node answers `NeedsDrain` if that will not do.
     Trying,
@@ -68,7 +69,7 @@ pub enum VisitStep {
 }
 
 /// A worker that is left alone for now.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hold {
     pub uid: String,
     pub overrides: Matched,
