@@ -159,6 +159,11 @@ impl Metrics {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+    use std::fs;
+    use std::path::Path;
+
+    use kubeturn_core::rollout::{Config, Node, Workers};
     use serde_json::json;
 
     use super::*;
@@ -194,5 +199,63 @@ mod tests {
         }
         let text = metrics.encode();
         assert!(text.contains("{outcome=\"Applied\"} 0\n") && text.contains("{outcome=\"RolledBack\"} 1\n"), "{text}");
+    }
+
+    /// Each metric's type, and each series as its name and the names of its labels.
+    fn offered(text: &str) -> BTreeSet<String> {
+        let mut offered: BTreeSet<_> =
+            text.lines().filter(|line| line.starts_with("# TYPE")).map(String::from).collect();
+        for sample in text.lines().filter(|line| !line.starts_with('#')) {
+            let (name, labels) = sample.split_once(['{', ' ']).unwrap();
+            let labels = labels.split(',').filter_map(|pair| pair.split_once('='));
+            offered.extend(labels.map(|(label, _)| format!("{name} by {label}")));
+            offered.insert(name.into());
+        }
+        offered
+    }
+
+    /// After one step of a rollout, on the ledger's nodes.
+    fn exported_for(ledger: &Ledger) -> String {
+        let nodes = ledger.inventories.iter().map(|(name, inventory)| Node {
+            name: name.clone(),
+            uid: inventory.uid.clone(),
+            is_control_plane: true,
+            ..Node::default()
+        });
+        let seen = Snapshot {
+            now: at(0),
+            config: Some(Config::default()),
+            ledger: ledger.clone(),
+            kubeadm: Err("not needed".into()),
+            nodes: nodes.collect(),
+            reports: [].into(),
+            jobs: Vec::new(),
+            survey: None,
+            own_node: None,
+            workers: Workers::default(),
+            addons: [].into(),
+        };
+        let mut metrics = Metrics::new();
+        metrics.observe(&seen, ledger, &Progress::working("Applying", "a step"));
+        metrics.observe(&seen, ledger, &Progress::ready("done"));
+        metrics.passed(true, at(0));
+        metrics.encode()
+    }
+
+    #[test]
+    fn every_released_metric_and_label_is_still_exported() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/released");
+        let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        let releases: Vec<_> = entries.filter(|path| path.is_dir()).collect();
+        assert!(!releases.is_empty());
+        for release in releases {
+            let ledger = fs::read(release.join("ledger/at-rest.json")).unwrap();
+            let ledger = kubeturn_core::stored::decode(&ledger, kubeturn_core::rollout::LEDGER_FORMAT).unwrap();
+            let released = offered(&fs::read_to_string(release.join("metrics.txt")).unwrap());
+            assert!(released.contains("kubeturn_state by reason"), "{released:?}");
+            let today = offered(&exported_for(&ledger));
+            let lost: Vec<_> = released.difference(&today).collect();
+            assert!(lost.is_empty(), "{} exported {lost:?}", release.display());
+        }
     }
 }
