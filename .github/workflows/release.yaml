@@ -1,4 +1,4 @@
-# Publishes the image, the chart and the binaries for a tag such as v0.1.0. See docs/contributing.md.
+# Tests, then publishes the image, the chart and the binaries for a tag such as v0.1.0. See docs/contributing.md.
 name: release
 on:
   push:
@@ -9,7 +9,28 @@ env:
   IMAGE: ${{ vars.IMAGE_REPOSITORY }}
 
 jobs:
+  test:
+    strategy:
+      matrix:
+        set: [--full, --packaging]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    env:
+      SET: ${{ matrix.set }}
+    steps:
+    - uses: actions/checkout@v4
+      # One test builds the last release from the history.
+      with: {persist-credentials: false, fetch-depth: 0}
+    - name: Install Rust
+      run: |
+        rustup toolchain install 1.95 --profile default
+        rustup default 1.95
+    - name: Run the tests on real clusters
+      run: sudo -E env "PATH=$PATH" "HOME=$HOME" .ci/run "$SET"
+
+  # It pushes images, so it waits for the tests too.
   build:
+    needs: test
     strategy:
       matrix:
         include:

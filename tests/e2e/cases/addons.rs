@@ -1,6 +1,6 @@
 //! CoreDNS and kube-proxy, while a pod resolves a name and calls a Service ten times a second.
 
-use kubeturn_e2e::{Cluster, assert_mentions, until, with};
+use kubeturn_e2e::{Cluster, assert_mentions, until};
 use serde_json::{Value, json};
 
 /// With no second try, so that one lost packet counts.
@@ -63,14 +63,10 @@ fn dns(fields: Value) -> Value {
     [("coreDNS", fields)].into_iter().collect()
 }
 
-/// A node has room for one such pod. So the canary passes, and only the real rollout shows that four are too many.
-fn too_large_for_the_cluster(cluster: &Cluster) -> Value {
-    let room = cluster.get("/api/v1/nodes/w1")["status"]["allocatable"]["memory"].take();
-    let room: u64 = room.as_str().and_then(|room| room.strip_suffix("Ki")?.parse().ok()).expect("no memory in Ki");
-    let memory = json!({"memory": format!("{}Mi", room / 1024 * 6 / 10)});
-    let hosts = json!([{"ip": "192.0.2.4", "names": ["new.internal"]}]);
-    let change = dns(json!({"replicas": 4, "resources": {"requests": memory, "limits": memory}, "hosts": hosts}));
-    with(change, json!({"rollout": {"nodeTimeout": "45s"}}))
+/// A Corefile that only a pod with the canary's name can load, so only the real rollout shows its fault.
+fn good_for_the_canary_alone(stock: &str) -> Value {
+    let importing = stock.replace("loadbalance\n", "loadbalance\n    import {$HOSTNAME}\n");
+    dns(json!({"corefile": format!("(kubeturn-canary-coredns) {{\n    log\n}}\n{importing}")}))
 }
 
 fn kube_proxy(fields: &Value) -> Value {
@@ -94,6 +90,11 @@ pub fn coredns_changes_and_is_undone_without_a_failed_lookup(cluster: &Cluster) 
     start_traffic(cluster);
     let (found, start) = (objects(cluster, "deployments", "coredns"), calls(cluster));
 
+    let status = cluster.stall(&good_for_the_canary_alone(found[0]["Corefile"].as_str().unwrap_or_default()));
+    assert_eq!(status.reason, "RolledBack");
+    assert_mentions(&status.message, &["the pod coredns-", "exited", "import", "back on its previous"]);
+    assert_eq!(objects(cluster, "deployments", "coredns"), found);
+
     let good = dns(json!({
         "upstreams": [format!("{RESOLVER}:5301")],
         "stubZones": [{"zone": "corp.example", "servers": [format!("{RESOLVER}:5302")]}],
@@ -116,12 +117,6 @@ pub fn coredns_changes_and_is_undone_without_a_failed_lookup(cluster: &Cluster) 
             assert_mentions(&w1.sh(&format!("busybox nslookup -type=a {name}. {server}")), &[address]);
         }
     }
-
-    let applied = objects(cluster, "deployments", "coredns");
-    let status = cluster.stall(&with(good.clone(), too_large_for_the_cluster(cluster)));
-    assert_eq!(status.reason, "RolledBack");
-    assert_mentions(&status.message, &["time ran out", "back on its previous"]);
-    assert_eq!(objects(cluster, "deployments", "coredns"), applied);
 
     cluster.roll(&json!({}));
     assert_eq!(objects(cluster, "deployments", "coredns"), found);
@@ -194,7 +189,8 @@ pub fn kube_proxy_changes_mode_and_undoes_a_bad_configuration(cluster: &Cluster)
     failures(cluster, "back to iptables", start);
     assert!(rules().iter().all(|rules| !rules.contains("table ip kube-proxy") && rules.contains("KUBE-SVC")));
     assert_eq!(objects(cluster, "daemonsets", "kube-proxy"), found);
-    assert_eq!(cluster.kubectl(&["-n", "kubeturn-system", "get", "services,endpointslices", "-o", "name"]), "");
+    let left = cluster.kubectl(&["-n", "kubeturn-system", "get", "services,endpointslices", "-o", "name"]);
+    assert!(left.lines().all(|name| name.contains("/kubeturn-metrics")), "a probe's Service is left: {left}");
     until("calls to work", || calls_work(cluster));
 }
 
