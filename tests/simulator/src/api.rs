@@ -1,13 +1,17 @@
 //! The API server: its objects, and the checks that it makes on a controller's writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kubeturn_api::{ClusterConfigStatus, NodeStateStatus, Order, Report, Settings};
+use kubeturn_core::addons::Addon;
+use kubeturn_core::addons::objects::Request;
 use kubeturn_core::drain::{Life, Pod};
-use kubeturn_core::rollout::{Config, JobState, KubeadmConfig, Ledger, Node, job_name};
+use kubeturn_core::rollout::{self, Config, JobState, KubeadmConfig, Ledger, Node, job_name};
+use serde_json::Value;
 
-use crate::{Event, specs};
+use crate::{AddonObjects, Event, specs};
 
 #[derive(Clone)]
 pub struct Api {
@@ -17,13 +21,21 @@ pub struct Api {
     pub(crate) ledger_version: u64,
     pub kubeadm: Rc<KubeadmConfig>,
     pub(crate) kubeadm_version: u64,
+    pub kubelet: Rc<KubeadmConfig>,
+    pub(crate) kubelet_version: u64,
+    pub addons: BTreeMap<Addon, Rc<AddonObjects>>,
     pub(crate) resource: Option<Rc<Resource>>,
-    pub nodes: BTreeMap<String, Node>,
-    pub node_states: BTreeMap<String, NodeStateStatus>,
+    pub nodes: BTreeMap<String, Arc<Node>>,
+    pub node_states: BTreeMap<String, Arc<NodeStateStatus>>,
     pub(crate) jobs: BTreeMap<String, Job>,
     /// One workload pod per node, until it is evicted.
     pub(crate) pods: BTreeMap<String, Pod>,
+    /// How many pods of the Deployment that specs wait for are available. `None` until it exists.
+    pub(crate) awaited_pods: Option<u32>,
+    /// The budget of every pod.
     pub(crate) budget_is_spent: bool,
+    /// The nodes whose pod has spent a budget of its own.
+    pub(crate) spent_budgets: BTreeSet<String>,
     /// Once, so that a drain is blocked after its dry run has passed.
     pub spends_budget_on_cordon: bool,
     /// Breaks the claim, to show that the simulator notices.
@@ -37,13 +49,14 @@ pub(crate) struct Resource {
     pub settings: Settings,
     pub generation: i64,
     pub version: u64,
-    pub status: Option<ClusterConfigStatus>,
+    pub status: Option<Rc<ClusterConfigStatus>>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Job {
     pub order: Rc<Order>,
     pub state: JobState,
+    pub trouble: Option<String>,
     /// Seconds until its pod runs.
     pub wait: i64,
 }
@@ -64,10 +77,12 @@ pub(crate) enum Write {
     CreateJob(Job),
     DeleteJob(String),
     Publish(KubeadmConfig, u64),
+    PublishKubelet(KubeadmConfig, u64),
+    Addon(Rc<Request>),
     /// The controller's part of the NodeStates, where `None` deletes one. No decision reads that part, so these
     /// count as one write.
     NodeStates(Vec<(String, Option<NodeStateStatus>)>),
-    Status(ClusterConfigStatus, u64),
+    Status(Rc<ClusterConfigStatus>, u64),
 }
 
 pub(crate) struct Conflict;
@@ -80,25 +95,30 @@ impl Api {
             ledger_version: 0,
             kubeadm: Rc::new(KubeadmConfig { config: specs::kubeadm_as_found(), published: 0 }),
             kubeadm_version: 0,
+            kubelet: Rc::new(KubeadmConfig { config: specs::kubelet_as_found(), published: 0 }),
+            kubelet_version: 0,
+            addons: BTreeMap::new(),
             resource: None,
             nodes: BTreeMap::new(),
             node_states: BTreeMap::new(),
             jobs: BTreeMap::new(),
             pods: BTreeMap::new(),
+            awaited_pods: None,
             budget_is_spent: false,
+            spent_budgets: BTreeSet::new(),
             spends_budget_on_cordon: false,
             ignores_ledger_version: false,
         }
     }
 
-    /// `None` while it describes an earlier spec.
     pub fn spec(&self) -> Option<&kubeturn_api::ClusterConfigSpec> {
         self.resource.as_ref().map(|resource| &resource.config.spec)
     }
 
+    /// `None` while it describes an earlier spec.
     pub fn status(&self) -> Option<&ClusterConfigStatus> {
         let resource = self.resource.as_ref()?;
-        resource.status.as_ref().filter(|status| status.observed_generation == resource.generation)
+        resource.status.as_deref().filter(|status| status.observed_generation == resource.generation)
     }
 
     pub fn is(&self, condition: &str) -> bool {
@@ -113,14 +133,40 @@ impl Api {
         self.status().map_or("", |status| &status.conditions[0].message)
     }
 
+    /// The workers' Jobs, or the control plane's.
+    pub(crate) fn list_jobs(&self, of_workers: bool) -> impl Iterator<Item = rollout::Job> {
+        self.jobs.iter().filter(move |(_, job)| job.order.worker.is_some() == of_workers).map(|(name, job)| {
+            rollout::Job {
+                name: name.clone(),
+                attempt: job.order.attempt,
+                state: job.state,
+                trouble: job.trouble.clone(),
+            }
+        })
+    }
+
+    pub(crate) fn refuses_eviction(&self, node: &str) -> bool {
+        self.budget_is_spent || self.spent_budgets.contains(node)
+    }
+
+    pub fn edit_kubeadm_config(&mut self, edit: impl FnOnce(&mut Value)) {
+        edit(&mut Rc::make_mut(&mut self.kubeadm).config);
+        self.kubeadm_version = self.next_version();
+    }
+
+    pub fn edit_kubelet_config(&mut self, edit: impl FnOnce(&mut Value)) {
+        edit(&mut Rc::make_mut(&mut self.kubelet).config);
+        self.kubelet_version = self.next_version();
+    }
+
     pub(crate) fn next_version(&mut self) -> u64 {
         self.version += 1;
         self.version
     }
 
-    pub(crate) fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut Node)) {
+    pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut Node)) {
         let version = self.next_version();
-        if let Some(node) = self.nodes.get_mut(name) {
+        if let Some(node) = self.nodes.get_mut(name).map(Arc::make_mut) {
             edit(node);
             node.resource_version = version.to_string();
         }
@@ -138,7 +184,7 @@ impl Api {
     pub(crate) fn deliver(&mut self, node: &str, report: &Report) -> bool {
         let Some(state) = self.node_states.get_mut(node) else { return false };
         if state.report.as_ref().is_none_or(|old| old.attempt <= report.attempt && old != report) {
-            state.report = Some(report.clone());
+            Arc::make_mut(state).report = Some(report.clone());
             self.version += 1;
         }
         true
@@ -151,10 +197,9 @@ impl Api {
         let version = self.next_version();
         Ok(match write {
             Write::Ledger(ledger, _) => {
-                let claim = ledger.claim.as_ref().map(|claim| (claim.node.clone(), claim.task, claim.step));
-                let revision = ledger.rollout.revision.id.clone();
-                (self.ledger, self.ledger_version) = (ledger, version);
-                Some(Event::LedgerSaved { revision, claim })
+                let before = std::mem::replace(&mut self.ledger, Rc::clone(&ledger));
+                self.ledger_version = version;
+                Some(Event::LedgerSaved { before, after: ledger })
             }
             Write::Cordon { seen, attempt } => {
                 self.edit_node(&seen.name, |node| (node.unschedulable, node.cordoned_for) = (true, Some(attempt)));
@@ -168,20 +213,13 @@ impl Api {
                 });
                 Some(Event::Released(seen.name))
             }
-            Write::Evict(evicted) => {
-                let found = self.pods.iter_mut().find(|(_, pod)| pod.uid == evicted.uid && !self.budget_is_spent);
-                found.map(|(node, pod)| {
-                    pod.life = Life::Terminating;
-                    Event::Evicted(node.clone())
-                })
-            }
+            Write::Evict(evicted) => self.evict(&evicted.uid),
             Write::CreateJob(job) => {
-                let (name, node, task) =
-                    (job_name(job.order.task, job.order.attempt), job.order.node.clone(), job.order.task);
-                self.node_states.entry(node.clone()).or_default();
+                let (name, order) = (job_name(job.order.task, job.order.attempt), Rc::clone(&job.order));
+                self.node_states.entry(order.node.clone()).or_default();
                 let is_new = !self.jobs.contains_key(&name);
                 self.jobs.entry(name).or_insert(job);
-                is_new.then_some(Event::JobCreated(node, task))
+                is_new.then_some(Event::JobCreated(order))
             }
             Write::DeleteJob(name) => self.jobs.get_mut(&name).map(|job| {
                 job.state = JobState::Deleting;
@@ -189,21 +227,34 @@ impl Api {
             }),
             Write::Publish(config, _) => {
                 (self.kubeadm, self.kubeadm_version) = (Rc::new(config), version);
-                Some(Event::Published)
+                Some(Event::Published(Rc::clone(&self.kubeadm)))
             }
+            Write::PublishKubelet(config, _) => {
+                (self.kubelet, self.kubelet_version) = (Rc::new(config), version);
+                Some(Event::PublishedKubelet(Rc::clone(&self.kubelet)))
+            }
+            Write::Addon(request) => self.write_addon(&request)?.then_some(Event::AddonWritten(request)),
             Write::NodeStates(states) => {
                 for (name, state) in states {
-                    let report = self.node_states.remove(&name).and_then(|old| old.report);
-                    self.node_states.extend(state.map(|state| (name, NodeStateStatus { report, ..state })));
+                    let report = self.node_states.remove(&name).and_then(|old| old.report.clone());
+                    self.node_states.extend(state.map(|state| (name, Arc::new(NodeStateStatus { report, ..state }))));
                 }
                 None
             }
             Write::Status(status, _) => {
-                let text = format!("{}: {}", status.conditions[0].reason, status.conditions[0].message);
-                self.edit_resource(|resource| resource.status = Some(status));
-                Some(Event::Status(text))
+                self.edit_resource(|resource| resource.status = Some(Rc::clone(&status)));
+                Some(Event::Status(status))
             }
         })
+    }
+
+    fn evict(&mut self, uid: &str) -> Option<Event> {
+        let node = self.pods.iter().find(|(_, pod)| pod.uid == uid)?.0.clone();
+        if self.refuses_eviction(&node) {
+            return None;
+        }
+        self.pods.get_mut(&node)?.life = Life::Terminating;
+        Some(Event::Evicted(node))
     }
 
     fn is_current(&self, write: &Write) -> bool {
@@ -213,8 +264,12 @@ impl Api {
                 self.nodes.get(&seen.name).is_some_and(|node| node.resource_version == seen.resource_version)
             }
             Write::Publish(_, version) => *version == self.kubeadm_version,
+            Write::PublishKubelet(_, version) => *version == self.kubelet_version,
             Write::Status(_, version) => self.resource.as_ref().is_some_and(|resource| resource.version == *version),
-            Write::Evict(_) | Write::CreateJob(_) | Write::DeleteJob(_) | Write::NodeStates(_) => true,
+            // An addon's objects make their own checks.
+            Write::Evict(_) | Write::CreateJob(_) | Write::DeleteJob(_) | Write::NodeStates(_) | Write::Addon(_) => {
+                true
+            }
         }
     }
 }

@@ -1,56 +1,26 @@
-//! Everything but the controller: the API, the hosts, etcd, and what people and accidents do to them.
+//! Everything but the controller: the API, the machines and etcd.
 
-use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use kubeturn_api::{ClusterConfigSpec, Component, Duration, EtcdMember, EtcdView, Keyring};
-use kubeturn_core::drain::{Life, Pod};
-use kubeturn_core::rollout::{JobState, Node};
+use kubeturn_api::{Component, EtcdMember, EtcdView, Order};
+use serde_json::{Value, json};
 
 use crate::api::Write;
-use crate::{Api, Event, Host, Secrets, courier, specs};
+use crate::{Api, Event, Host, Secrets, Worker, trace};
 
 pub(crate) const TICK: i64 = 5;
-const START: Timestamp = Timestamp::constant(1_700_000_000, 0);
-
-/// Hosts are given by index.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    DeleteResource,
-    Retry,
-    RenewCertificates,
-    ReleaseClaim,
-    Cordon(usize),
-    PowerOff(usize),
-    PowerOn(usize),
-    KillUnit(usize),
-    /// The host and its etcd member keep running.
-    DeleteNode(usize),
-    /// The kubelet makes a new Node, if it has none.
-    Register(usize),
-    /// The host, its Node and its etcd member go for good. Later hosts move down by one.
-    Remove(usize),
-    /// `kubeadm reset` and `kubeadm join`, under a Node that stays.
-    Rejoin(usize),
-    /// A new host, prepared with a bundle that has this keyring.
-    Join(Keyring),
-    DeleteJobs,
-    DeleteLedger,
-    /// A host that has come and gone stored a Secret with this key.
-    StrayWrite(String),
-    /// Someone uploads an old `kubeadm-config`.
-    ResetKubeadmConfig,
-    SpendBudget(bool),
-    EtcdAlarm(bool),
-    Elect(usize),
-}
+pub(crate) const START: Timestamp = Timestamp::constant(1_700_000_000, 0);
 
 #[derive(Clone)]
 pub struct Cluster {
     pub api: Api,
+    /// The control plane.
     pub hosts: Vec<Host>,
+    pub workers: BTreeMap<String, Worker>,
     pub secrets: Secrets,
+    /// The workers that had an order to change at the same time, each time that this set changed.
+    pub batches: Vec<BTreeSet<String>>,
     /// Someone has gone past kubeturn, as by joining with other keys, so for a time a server may not read a Secret.
     pub(crate) has_had_stray: bool,
     /// Seconds since the start.
@@ -58,8 +28,11 @@ pub struct Cluster {
     pub(crate) trace: Vec<(i64, Event)>,
     /// The UIDs of Nodes that a person cordoned.
     pub(crate) cordoned_by_hand: BTreeSet<String>,
-    leader: String,
-    has_alarm: bool,
+    /// The most workers that any spec so far has allowed to be unavailable.
+    pub(crate) largest_budget: usize,
+    pub(crate) leader: String,
+    pub(crate) has_alarm: bool,
+    pub(crate) drops_packets: bool,
 }
 
 impl Cluster {
@@ -67,83 +40,68 @@ impl Cluster {
         let mut cluster = Self {
             api: Api::new(),
             hosts: (0..size).map(|index| Host::new(format!("cp{index}"))).collect(),
+            workers: BTreeMap::new(),
             secrets: Secrets::default(),
+            batches: Vec::new(),
             has_had_stray: false,
             now: 0,
             trace: Vec::new(),
             cordoned_by_hand: BTreeSet::new(),
+            largest_budget: 0,
             leader: format!("cp{}", size - 1),
             has_alarm: false,
+            drops_packets: false,
         };
-        (0..size).for_each(|index| cluster.register(index));
+        (0..size).for_each(|index| cluster.register_host(index));
+        cluster.api.install_addons();
         cluster
+    }
+
+    /// For a cluster that has not begun to run. The workers are `w0` and up, and take turns in the zones `a` and `b`.
+    pub fn add_workers(&mut self, count: usize) {
+        for index in 0..count {
+            let name = format!("w{index}");
+            self.workers.insert(name.clone(), Worker::new(["a", "b"][index % 2]));
+            self.register_worker(&name);
+        }
+        self.api.install_addons();
+    }
+
+    /// # Panics
+    ///
+    /// If there is no such worker.
+    pub fn worker(&mut self, name: &str) -> &mut Worker {
+        self.workers.get_mut(name).expect("no such worker")
     }
 
     pub fn events(&self) -> impl Iterator<Item = &Event> {
         self.trace.iter().map(|(_, event)| event)
     }
 
-    pub fn apply(&mut self, mut spec: ClusterConfigSpec) {
-        // Longer than the rest that shows that a cluster has settled.
-        spec.drift.interval.get_or_insert(Duration("12h".into()));
-        self.api.resource.get_or_insert_default();
-        self.api.edit_resource(|resource| {
-            resource.generation += i64::from(resource.generation == 0 || resource.config.spec != spec);
-            resource.settings = specs::settings(&spec);
-            resource.config.spec = spec;
-        });
-        let settings = self.api.resource.as_ref().map(|resource| serde_json::json!(resource.settings));
-        self.note(Event::Applied(settings.unwrap_or_default().to_string()));
+    /// Those of every Job so far.
+    pub fn orders(&self) -> impl Iterator<Item = &Order> {
+        self.events().filter_map(|event| if let Event::JobCreated(order) = event { Some(&**order) } else { None })
     }
 
-    pub fn act(&mut self, action: Action) {
-        let fresh = Some(self.api.next_version().to_string());
-        match action {
-            Action::DeleteResource => self.api.resource = None,
-            Action::Retry => self.api.edit_resource(|resource| resource.config.retry = fresh),
-            Action::RenewCertificates => self.api.edit_resource(|resource| resource.config.renew_certificates = fresh),
-            Action::ReleaseClaim => self.api.edit_resource(|resource| resource.config.release_claim = fresh),
-            Action::Cordon(index) => self.api.edit_node(&self.hosts[index].name, |node| {
-                if !std::mem::replace(&mut node.unschedulable, true) {
-                    self.cordoned_by_hand.insert(node.uid.clone());
-                }
-            }),
-            Action::PowerOff(index) => {
-                self.hosts[index].interrupt(self.now);
-                (self.hosts[index].is_up, self.hosts[index].inbox) = (false, None);
-            }
-            Action::PowerOn(index) => self.hosts[index].is_up = true,
-            Action::KillUnit(index) => self.hosts[index].interrupt(self.now),
-            Action::DeleteNode(index) => drop(self.api.nodes.remove(&self.hosts[index].name)),
-            Action::Register(index) => self.register(index),
-            Action::Remove(index) => drop(self.api.nodes.remove(&self.hosts.remove(index).name)),
-            Action::Rejoin(index) => {
-                let host = &mut self.hosts[index];
-                host.edited = host.runs.control_plane.keys().copied().collect();
-                host.committed.clear();
-            }
-            Action::Join(ref keyring) => {
-                let (mut host, peer) = (Host::new(format!("cp{}", self.hosts.len())), &self.hosts[0]);
-                (host.runs, host.committed) = (peer.runs.clone(), peer.committed.clone());
-                host.keys.keyring = keyring.clone();
-                self.has_had_stray |= self.hosts.iter().any(|host| host.keyring() != keyring);
-                self.hosts.push(host);
-                self.register(self.hosts.len() - 1);
-            }
-            Action::DeleteLedger => {
-                (self.api.ledger, self.api.ledger_version) = (Rc::default(), self.api.next_version());
-            }
-            Action::StrayWrite(ref key) => (self.secrets.stored[4], self.has_had_stray) = (Some(key.clone()), true),
-            Action::ResetKubeadmConfig => {
-                Rc::make_mut(&mut self.api.kubeadm).config = specs::kubeadm_as_found();
-                (self.api.kubeadm_version, self.has_had_stray) = (self.api.next_version(), true);
-            }
-            Action::DeleteJobs => self.api.jobs.clear(),
-            Action::SpendBudget(spent) => self.api.budget_is_spent = spent,
-            Action::EtcdAlarm(raised) => self.has_alarm = raised,
-            Action::Elect(index) => self.leader.clone_from(&self.hosts[index].name),
-        }
-        self.note(Event::Did(action));
+    /// Everything that has happened, a line for each event.
+    pub fn story(&self) -> String {
+        trace::tell(&self.trace)
+    }
+
+    /// Puts a remark in the trace, for something that a test does to a machine or an object directly.
+    pub fn say(&mut self, remark: &str) {
+        self.note(Event::Said(remark.into()));
+    }
+
+    /// All that a rollout sets, apart from keys, whose names depend on how often one was generated.
+    pub fn configuration(&self) -> Value {
+        json!({
+            "hosts": self.hosts.iter().map(|host| &host.runs).collect::<Vec<_>>(),
+            "workers": self.workers.values().map(|worker| &worker.kubelet).collect::<Vec<_>>(),
+            "kubeadm-config": self.api.kubeadm.config,
+            "kubelet-config": self.api.kubelet.config,
+            "addons": self.api.addon_settings(),
+        })
     }
 
     pub fn time(&self) -> Timestamp {
@@ -169,13 +127,7 @@ impl Cluster {
 
     pub(crate) fn step(&mut self) {
         self.now += TICK;
-        for index in 0..self.hosts.len() {
-            if self.hosts[index].is_up && self.hosts[index].has_work() {
-                let etcd = self.etcd();
-                let began = self.hosts[index].step(self.now, &etcd, &self.secrets);
-                self.note(began.map(|task| Event::Restarting(self.hosts[index].name.clone(), task)));
-            }
-        }
+        self.run_units();
         self.keep_a_leader();
         if self.api_is_up() {
             let turn = usize::try_from(self.now / TICK).unwrap_or(0);
@@ -185,11 +137,27 @@ impl Cluster {
                 self.secrets.write(turn + index, host.keyring());
             }
             self.run_kubelets();
+            self.run_addons();
             self.run_jobs();
         }
     }
 
-    fn etcd(&self) -> EtcdView {
+    fn run_units(&mut self) {
+        for index in 0..self.hosts.len() {
+            if self.hosts[index].is_up && self.hosts[index].has_work() {
+                let etcd = self.etcd();
+                let began = self.hosts[index].step(self.now, &etcd, &self.secrets);
+                self.note(began.map(|task| Event::Restarting(self.hosts[index].name.clone(), task)));
+            }
+        }
+        for (name, worker) in self.workers.iter_mut().filter(|(_, worker)| worker.is_up) {
+            if let Some(task) = worker.step(self.now) {
+                self.trace.push((self.now, Event::Restarting(name.clone(), task)));
+            }
+        }
+    }
+
+    pub(crate) fn etcd(&self) -> EtcdView {
         let member = |host: &Host| EtcdMember {
             name: host.name.clone(),
             address: String::new(),
@@ -205,70 +173,6 @@ impl Cluster {
         if let Some(leader) = healthy.max_by_key(|host| host.name == self.leader) {
             self.leader = leader.name.clone();
         }
-    }
-
-    fn register(&mut self, index: usize) {
-        let (name, version) = (self.hosts[index].name.clone(), self.api.next_version().to_string());
-        let node = Node {
-            name: name.clone(),
-            uid: version.clone(),
-            resource_version: version,
-            is_control_plane: true,
-            ..Node::default()
-        };
-        self.api.nodes.entry(name).or_insert(node);
-    }
-
-    fn run_kubelets(&mut self) {
-        let time = self.time();
-        for host in &self.hosts {
-            let Some(node) = self.api.nodes.get(&host.name) else { continue };
-            let healthy: BTreeSet<_> = Component::ALL.into_iter().filter(|c| host.is_healthy(*c)).collect();
-            let (healthy, starting) = (&healthy - &host.unprobed, &healthy & &host.unprobed);
-            let is_schedulable = !node.unschedulable;
-            let is_labelled = node.zone == host.zone
-                && node.versions.contains(&host.version)
-                && node.static_pods == host.static_pods();
-            if node.is_ready() != host.is_up || node.healthy != healthy || node.starting != starting || !is_labelled {
-                self.api.edit_node(&host.name, |node| {
-                    node.ready_since = host.is_up.then(|| node.ready_since.unwrap_or(time));
-                    (node.healthy, node.versions) = (healthy, [host.version.clone()].into());
-                    node.starting = starting;
-                    node.zone.clone_from(&host.zone);
-                    node.static_pods = host.static_pods();
-                });
-            }
-            match self.api.pods.get(&host.name) {
-                Some(pod) if pod.life == Life::Terminating && host.is_up => drop(self.api.pods.remove(&host.name)),
-                None if is_schedulable => {
-                    let (name, uid) = (format!("web-{}", host.name), self.api.next_version().to_string());
-                    self.api
-                        .pods
-                        .insert(host.name.clone(), Pod { namespace: "shop".into(), name, uid, ..Pod::default() });
-                }
-                _ => {}
-            }
-        }
-    }
-
-    fn run_jobs(&mut self) {
-        let mut jobs = std::mem::take(&mut self.api.jobs);
-        jobs.retain(|_, job| job.state != JobState::Deleting);
-        for job in jobs.values_mut().filter(|job| job.state == JobState::Active) {
-            job.wait -= TICK;
-            let etcd = self.etcd();
-            let servers: Vec<_> = self.hosts.iter().filter(|host| host.is_up).map(|host| host.name.clone()).collect();
-            let can_run = job.wait <= 0 && self.api.nodes.contains_key(&job.order.node);
-            if let Some(host) = self.hosts.iter_mut().find(|host| can_run && host.is_up && host.name == job.order.node)
-            {
-                let etcd = host.is_healthy(Component::Etcd).then_some(&etcd);
-                let reported = courier::step(job, host, &mut self.api, self.now, |host, order| {
-                    host.run_errand(order, etcd, &mut self.secrets, &servers)
-                });
-                self.note(reported);
-            }
-        }
-        self.api.jobs = jobs;
     }
 }
 

@@ -13,15 +13,52 @@ pub enum Fate {
     Delayed(i64),
 }
 
+/// What goes wrong while one pass reads the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misread {
+    /// A request gets an error that will pass.
+    Fails,
+    /// A request gets no answer.
+    TimesOut,
+    /// An answer stops in the middle, so the whole pass times out.
+    Hangs,
+    /// A request is forbidden, which the controller says in status.
+    Forbidden,
+    /// The probe of this host's API server says that it is down.
+    SlowServer(usize),
+    /// Every DNS query goes unanswered.
+    LostQueries,
+}
+
+impl Misread {
+    /// Seconds until the next pass, as the real controller's timeouts have it. `None` if this pass goes on.
+    pub(crate) fn blinds_for(self) -> Option<i64> {
+        match self {
+            Self::Fails | Self::Forbidden => Some(1),
+            Self::TimesOut => Some(9),
+            Self::Hangs => Some(61),
+            Self::SlowServer(_) | Self::LostQueries => None,
+        }
+    }
+}
+
 /// Each rate is a probability. The default is a faultless API.
 #[derive(Clone, Debug, Default)]
 pub struct Faults {
     pub write: f64,
     pub stale_read: f64,
+    pub failed_read: f64,
+    pub wrong_probe: f64,
+    /// For each of the watches of workers, in each pass.
+    pub lagging_watch: f64,
     pub missed_event: f64,
     pub late_job: f64,
+    /// A webhook never answers, so the dry run of any eviction times out.
+    pub evictions_hang: bool,
     /// The fate of the write with this number.
     pub planned: Option<(usize, Fate)>,
+    /// What goes wrong in the pass with this number.
+    pub planned_misread: Option<(usize, Misread)>,
 }
 
 impl Faults {
@@ -30,6 +67,20 @@ impl Faults {
             Some((number, fate)) if number == write => Some(fate),
             _ if rng.f64() >= self.write => None,
             _ => Some([Fate::Crash, Fate::LostReply, Fate::Delayed(rng.i64(1..200))][rng.usize(..3)]),
+        }
+    }
+
+    pub(crate) fn misread(&self, pass: usize, hosts: usize, rng: &mut Rng) -> Option<Misread> {
+        match self.planned_misread {
+            Some((number, misread)) if number == pass => Some(misread),
+            _ if rng.f64() < self.failed_read => {
+                rng.choice([Misread::Fails, Misread::TimesOut, Misread::Hangs, Misread::Forbidden])
+            }
+            _ if rng.f64() < self.wrong_probe => {
+                let host = rng.usize(..hosts);
+                rng.choice([Misread::SlowServer(host), Misread::LostQueries])
+            }
+            _ => None,
         }
     }
 

@@ -11,12 +11,11 @@ use kubeturn_api::{
 use kubeturn_core::rollout::etcd_objection;
 
 use crate::cluster::time;
+use crate::courier::Mailbox;
 use crate::{Keys, Secrets, specs};
 
-/// As in the agent: an order that the courier has stopped renewing is dropped.
-const ORDER_LIFE: i64 = 30;
 pub const YEAR: i64 = 365 * 24 * 3600;
-const RESTART_TAKES: i64 = 10;
+pub(crate) const RESTART_TAKES: i64 = 10;
 const RECOVERY_TAKES: i64 = 90;
 
 /// How a host takes the [bad](specs::BAD) value.
@@ -55,8 +54,7 @@ pub struct Host {
     pub(crate) is_up: bool,
     /// Every revision that it has committed.
     pub(crate) committed: Vec<Settings>,
-    pub(crate) inbox: Option<(Rc<Order>, i64)>,
-    pub(crate) journal: Option<Report>,
+    pub(crate) mailbox: Mailbox,
     open: Option<Change>,
 }
 
@@ -87,8 +85,7 @@ impl Host {
             keys: Keys::default(),
             is_up: true,
             committed: Vec::new(),
-            inbox: None,
-            journal: None,
+            mailbox: Mailbox::default(),
             open: None,
         }
     }
@@ -103,7 +100,7 @@ impl Host {
     }
 
     pub(crate) fn has_work(&self) -> bool {
-        self.open.is_some() || self.inbox.is_some()
+        self.open.is_some() || self.mailbox.inbox.is_some()
     }
 
     pub(crate) fn flaw_with(&self, settings: &Settings) -> Option<Flaw> {
@@ -163,10 +160,8 @@ impl Host {
 
     /// Returns the task, if this step began to restart something.
     pub(crate) fn step(&mut self, now: i64, etcd: &EtcdView, secrets: &Secrets) -> Option<Task> {
-        let taken = self.journal.as_ref().map_or(0, |report| report.attempt);
-        self.inbox.take_if(|(order, renewed)| order.attempt <= taken || now >= *renewed + ORDER_LIFE);
-        match self.inbox.clone() {
-            Some((order, _)) if self.open.is_none() || self.restore_failed() => {
+        match self.mailbox.waiting_order(now) {
+            Some(order) if self.open.is_none() || self.restore_failed() => {
                 return self.begin(order, now, etcd, secrets);
             }
             _ => {
@@ -198,7 +193,7 @@ impl Host {
     }
 
     fn restore_failed(&self) -> bool {
-        self.journal.as_ref().is_some_and(|report| report.outcome == Outcome::RestoreFailed)
+        self.mailbox.journal.as_ref().is_some_and(|report| report.outcome == Outcome::RestoreFailed)
     }
 
     fn certificates(&self) -> Vec<Certificate> {
@@ -223,7 +218,8 @@ impl Host {
         }
         let differs = |c: &Component| self.runs.control_plane.get(c) != order.settings.control_plane.get(c);
         let rekeyed = (*keyring != self.keys.keyring).then_some(Component::ApiServer);
-        Component::ALL.into_iter().filter(differs).chain(self.edited.clone()).chain(rekeyed).collect()
+        let kubelet = (self.runs.kubelet != order.settings.kubelet).then_some(Component::Kubelet);
+        Component::ALL.into_iter().filter(differs).chain(self.edited.clone()).chain(rekeyed).chain(kubelet).collect()
     }
 
     fn begin(&mut self, order: Rc<Order>, now: i64, etcd: &EtcdView, secrets: &Secrets) -> Option<Task> {
@@ -232,10 +228,10 @@ impl Host {
         let restarts = self.restarts(&order, &keyring);
         let task = order.task;
         if let Some(why) = wanted.err().or_else(|| self.objection(&order, &restarts, etcd)) {
-            self.journal = Some(Report::new(order.attempt, Outcome::Deferred, &why));
+            self.mailbox.journal = Some(Report::new(order.attempt, Outcome::Deferred, &why));
             return None;
         }
-        self.journal = Some(Report::new(order.attempt, Outcome::Working, "restarting"));
+        self.mailbox.journal = Some(Report::new(order.attempt, Outcome::Working, "restarting"));
         self.keys.kept.extend(keyring.reads.iter().chain(&self.keys.keyring.reads).cloned());
         let change = Change { order, restarts, keyring, undo: None, due: now + RESTART_TAKES };
         if change.restarts.is_empty() {
@@ -294,6 +290,6 @@ impl Host {
         } else {
             self.open = Some(change);
         }
-        self.journal = Some(report);
+        self.mailbox.journal = Some(report);
     }
 }

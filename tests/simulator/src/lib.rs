@@ -1,9 +1,11 @@
 //! A seeded model of a cluster, for testing the controller's real decisions against faults.
 //!
-//! A [`Simulation`] advances in ticks. In each, the hosts and the Jobs take a step, then every controller that is
-//! awake makes passes until it has nothing to do. The promises are checked after every write and every tick, and a
-//! [`Violation`] carries the seed and the trace that led to it.
+//! A [`Simulation`] advances in ticks. In each, the machines, the addons' pods and the Jobs take a step, then every
+//! controller that is awake makes passes until it has nothing to do. The promises are checked after every write and
+//! every tick, and a [`Violation`] carries the seed and the trace that led to it.
 
+mod action;
+mod addons;
 mod api;
 mod chaos;
 mod cluster;
@@ -12,16 +14,21 @@ mod courier;
 mod faults;
 mod host;
 mod keys;
+mod kubelets;
 mod promises;
 mod simulation;
 pub mod specs;
 mod trace;
+mod worker;
 
+pub use action::{Action, WorkerAction};
+pub use addons::AddonObjects;
 pub use api::Api;
 pub use chaos::chaos;
-pub use cluster::{Action, Cluster};
-pub use faults::{Fate, Faults};
+pub use cluster::Cluster;
+pub use faults::{Fate, Faults, Misread};
 pub use host::{Flaw, Host};
 pub use keys::{Keys, Secrets};
 pub use simulation::Simulation;
 pub use trace::{Event, Violation};
+pub use worker::{Worker, WorkerFlaw};

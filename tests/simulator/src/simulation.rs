@@ -6,14 +6,17 @@ use std::rc::Rc;
 use fastrand::Rng;
 
 use crate::api::Write;
-use crate::controller::{Controller, KINDS, Pass};
-use crate::{Api, Cluster, Event, Fate, Faults, Violation, promises};
+use crate::cluster::START;
+use crate::controller::{self, Controller, KINDS, Pass, Reading};
+use crate::{Api, Cluster, Event, Fate, Faults, Misread, Violation, promises};
 
 /// How many versions of the API a stale read can go back: about one node's turn.
 const STALEST: usize = 24;
 const CONTROLLER_RESTART: i64 = 20;
 /// Several times what the slowest rollout and its undo take.
 const PATIENCE: i64 = 3600;
+/// For this long after the workers have changed, the ledger remembers what a joining one may have read.
+const LONGEST_JOIN: i64 = 15 * 60;
 /// A controller that needs more in one tick is spinning.
 const MOST_PASSES: usize = 50;
 
@@ -25,6 +28,8 @@ pub struct Simulation {
     pub rekeys: bool,
     /// How many writes the controllers have tried.
     pub writes: usize,
+    /// How many passes they have begun.
+    pub passes: usize,
     pub(crate) rng: Rng,
     seed: u64,
     controllers: Vec<Controller>,
@@ -50,6 +55,7 @@ impl Simulation {
             faults: Faults::default(),
             rekeys: false,
             writes: 0,
+            passes: 0,
             rng: Rng::with_seed(seed),
             seed,
             controllers: vec![Controller::default()],
@@ -57,6 +63,22 @@ impl Simulation {
             past: VecDeque::new(),
             checked: 0,
         }
+    }
+
+    #[must_use]
+    pub fn with_workers(mut self, count: usize) -> Self {
+        self.cluster.add_workers(count);
+        self
+    }
+
+    pub fn misread_next_pass(&mut self, misread: Misread) {
+        self.faults.planned_misread = Some((self.passes, misread));
+    }
+
+    /// Leaves what has happened so far out of the trace.
+    pub fn forget_trace(&mut self) {
+        self.cluster.trace.clear();
+        self.checked = 0;
     }
 
     /// Replaces the controllers with one on each of these nodes, all live at once.
@@ -78,13 +100,19 @@ impl Simulation {
         }
         for _ in 0..MOST_PASSES {
             // All read before any writes, so that two controllers race on every step.
-            let mut passes: Vec<_> = (0..self.controllers.len()).filter_map(|i| Some((i, self.observe(i)?))).collect();
+            let mut passes = Vec::new();
+            for index in 0..self.controllers.len() {
+                passes.extend(self.observe(index).map(|pass| (index, pass)));
+            }
             if passes.is_empty() {
                 return Ok(());
             }
             self.rng.shuffle(&mut passes);
             for (index, pass) in passes {
-                self.perform(index, &pass)?;
+                match pass {
+                    Ok(pass) => self.perform(index, &pass)?,
+                    Err(misread) => self.give_up(index, misread)?,
+                }
             }
         }
         Err(self.violation("the controller spins"))
@@ -108,18 +136,10 @@ impl Simulation {
 
     /// Runs until nothing is in hand, and checks that it stays so.
     pub fn settle(&mut self) -> Result<(), Violation> {
-        let deadline = self.cluster.now + PATIENCE;
-        loop {
-            let writes = self.writes;
-            let all_have_looked = self.controllers.iter().all(|c| c.seen_version == self.cluster.api.version);
-            let was_at_rest = all_have_looked && self.in_flight.is_empty() && promises::is_at_rest(&self.cluster);
-            self.tick()?;
-            if was_at_rest && self.writes == writes && promises::is_at_rest(&self.cluster) {
-                break;
-            }
-            if self.cluster.now > deadline {
-                return Err(self.violation("it does not settle"));
-            }
+        self.come_to_rest()?;
+        if let Some(committed) = self.cluster.api.ledger.workers.committed_at {
+            self.cluster.now = self.cluster.now.max(committed.as_second() - START.as_second() + LONGEST_JOIN);
+            self.come_to_rest()?;
         }
         let writes = self.writes;
         // Past every deadline that could still be running.
@@ -128,7 +148,30 @@ impl Simulation {
         if self.writes != writes {
             return Err(self.violation("it writes again after it has settled"));
         }
+        if self.cluster.api.is("Ready") {
+            self.cluster.workers.values_mut().for_each(|worker| worker.has_surprised = false);
+        }
         promises::settled(&self.cluster).map_err(|what| self.violation(what))
+    }
+
+    fn come_to_rest(&mut self) -> Result<(), Violation> {
+        let deadline = self.cluster.now + PATIENCE;
+        loop {
+            let writes = self.writes;
+            let was_at_rest = self.is_at_rest();
+            self.tick()?;
+            if was_at_rest && self.writes == writes && self.is_at_rest() {
+                return Ok(());
+            }
+            if self.cluster.now > deadline {
+                return Err(self.violation("it does not settle"));
+            }
+        }
+    }
+
+    fn is_at_rest(&self) -> bool {
+        let all_have_looked = self.controllers.iter().all(|c| c.seen_version == self.cluster.api.version);
+        all_have_looked && self.in_flight.is_empty() && promises::is_at_rest(&self.cluster)
     }
 
     pub fn violation(&self, what: impl Into<String>) -> Violation {
@@ -136,23 +179,56 @@ impl Simulation {
     }
 
     /// `None` if the controller is asleep.
-    fn observe(&mut self, index: usize) -> Option<Pass> {
+    fn observe(&mut self, index: usize) -> Option<Result<Pass, Misread>> {
         let (controller, api, now) = (&mut self.controllers[index], &self.cluster.api, self.cluster.now);
-        let has_news = controller.seen_version != api.version && self.rng.f64() >= self.faults.missed_event;
+        let (faults, rng) = (&self.faults, &mut self.rng);
+        let has_news = controller.seen_version != api.version && rng.f64() >= faults.missed_event;
         if now < controller.deaf_until || (now < controller.sleeps_until && !has_news) {
             return None;
         }
-        let is_stale = self.rng.f64() < self.faults.stale_read;
-        let stale = self.rng.choice(KINDS).zip(self.rng.choice(&self.past)).filter(|_| is_stale);
-        let pass = controller.pass(&self.cluster, stale.map(|(kind, past)| (kind, &**past)));
-        controller.seen_version = stale.map_or(api.version, |(_, past)| past.version);
+        let is_stale = rng.f64() < faults.stale_read;
+        let stale = rng.choice(KINDS).zip(rng.choice(&self.past)).filter(|_| is_stale);
+        let stale = stale.map(|(kind, past)| (kind, &**past));
+        let misread = faults.misread(self.passes, self.cluster.hosts.len(), rng);
+        let watches_are_current = controller.watches.follow(api, now, || rng.f64() < faults.lagging_watch);
+        let evictions_hang = faults.evictions_hang;
+        let pass = controller.pass(&Reading { cluster: &self.cluster, stale, misread, evictions_hang });
+        self.passes += 1;
+
+        // A controller that has not seen all of the present is woken again.
+        let has_seen_all = pass.is_ok() && watches_are_current;
+        controller.seen_version = if has_seen_all { stale.map_or(api.version, |(_, past)| past.version) } else { 0 };
         self.cluster.note(stale.map(|(kind, _)| Event::StaleRead(kind)));
+        self.cluster.note((!watches_are_current).then_some(Event::WatchLags));
+        self.cluster.note(pass.as_ref().err().copied().or(misread).map(Event::Misread));
         Some(pass)
     }
 
+    /// Ends a pass that could not read the cluster.
+    fn give_up(&mut self, index: usize, misread: Misread) -> Result<(), Violation> {
+        let (controller, now) = (&mut self.controllers[index], self.cluster.now);
+        (controller.sleeps_until, controller.deaf_until) = (now, now + misread.blinds_for().unwrap_or(0));
+        if misread == Misread::Forbidden
+            && let Some(write) = controller::blindness(&self.cluster)
+        {
+            self.cluster.write(write);
+        }
+        self.check()
+    }
+
     fn perform(&mut self, index: usize, pass: &Pass) -> Result<(), Violation> {
-        let writes = pass.effect_writes(|| self.faults.job_delay(&mut self.rng));
-        let mut reply = self.send(writes)?;
+        let mut reply = Reply::Done;
+        for writes in pass.effect_writes(|| self.faults.job_delay(&mut self.rng)) {
+            match self.send(writes)? {
+                Reply::Done => {}
+                // Among several, a conflict only means that one node's watch was behind.
+                Reply::Conflict if pass.has_several_effects() => {}
+                failure => reply = failure,
+            }
+            if reply == Reply::Crashed {
+                break;
+            }
+        }
         if matches!(reply, Reply::Done | Reply::Error) {
             let status = self.send(pass.status_writes(reply == Reply::Done))?;
             if matches!(status, Reply::Error | Reply::Crashed) {
@@ -160,8 +236,11 @@ impl Simulation {
             }
         }
         let (controller, now) = (&mut self.controllers[index], self.cluster.now);
+        if reply == Reply::Crashed {
+            *controller = Controller { own_node: controller.own_node.take(), ..Controller::default() };
+        }
         (controller.sleeps_until, controller.deaf_until) = match reply {
-            // A pause of one second is for evictions and deletions, whose results take until the next tick.
+            // A pause of one second is for effects whose results take until the next tick.
             Reply::Done => (now + pass.pause(), now + i64::from(pass.pause() == 1)),
             Reply::Conflict => (now, now),
             Reply::Error => (now, now + 1),
@@ -202,13 +281,8 @@ impl Simulation {
             self.past.truncate(STALEST);
         }
         let news = &cluster.trace[std::mem::replace(&mut self.checked, cluster.trace.len())..];
-        let verdict = promises::always(cluster).and_then(|()| {
-            news.iter().try_for_each(|(_, event)| match event {
-                Event::Published => promises::publication(cluster),
-                Event::Restarting(node, _) => promises::restart(cluster, node),
-                _ => Ok(()),
-            })
-        });
+        let verdict = promises::always(cluster)
+            .and_then(|()| news.iter().try_for_each(|(_, event)| promises::after(cluster, event)));
         verdict.map_err(|what| self.violation(what))
     }
 }

@@ -1,12 +1,32 @@
-//! The specs that simulated users apply. Each sets one flag, so its value tells revisions apart.
+//! The specs that simulated users apply, and the values in them that the simulated machines react to.
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kubeturn_api::{Arg, ClusterConfigSpec, Component, SecretsEncryption, Settings};
 use kubeturn_core::revision::Revision;
+use kubeturn_core::yaml;
 use serde_json::{Value, json};
 
 /// The value that brings out a host's [`Flaw`](crate::Flaw).
 pub const BAD: &str = "bad";
 
+/// An addon's file with this in it passes a rehearsal, and then crashes its pods.
+pub const BAD_ADDRESS: &str = "192.0.2.66";
+/// One with this in it crashes the canary too.
+pub const UNUSABLE_ADDRESS: &str = "192.0.2.99";
+/// Gives the workers with the label `size=l` more pods.
+pub const LARGE: &str =
+    "overrides: [{name: l, nodeSelector: {matchLabels: {size: l}}, kubelet: {config: {maxPods: 250}}}]";
+/// The one Deployment that `rollout.waitFor` can find.
+pub const AWAITED: &str = "workload";
+
+/// # Panics
+///
+/// If the text is not a spec in YAML.
+pub fn parse(text: &str) -> ClusterConfigSpec {
+    serde_json::from_value(yaml::parse(text).expect("valid YAML")).expect("a spec")
+}
+
+/// Sets one flag, so its value tells revisions apart.
 pub fn setting(components: &[Component], value: &str) -> ClusterConfigSpec {
     let mut spec = ClusterConfigSpec::default();
     for component in components {
@@ -45,6 +65,20 @@ pub fn decrypted() -> ClusterConfigSpec {
 /// If the spec is invalid.
 pub fn settings(spec: &ClusterConfigSpec) -> Settings {
     Revision::freeze(spec).expect("a valid spec").settings
+}
+
+/// How many of these workers the spec allows to be unavailable.
+pub(crate) fn budget(spec: &ClusterConfigSpec, workers: usize) -> usize {
+    let allowed = match &spec.rollout.workers.max_unavailable {
+        Some(IntOrString::Int(count)) => usize::try_from(*count).unwrap_or(0),
+        Some(IntOrString::String(percent)) => workers * percent.trim_end_matches('%').parse().unwrap_or(0) / 100,
+        None => workers / 10,
+    };
+    allowed.max(1)
+}
+
+pub(crate) fn kubelet_as_found() -> Value {
+    json!({"kind": "KubeletConfiguration"})
 }
 
 pub(crate) fn is_bad(settings: &Settings) -> bool {

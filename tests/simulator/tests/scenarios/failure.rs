@@ -18,7 +18,7 @@ fn when_the_last_node_fails_the_others_are_put_back() -> Outcome {
     sim.settle()?;
     assert_says(&sim, "Stalled", "RolledBack", "cp2: kube-apiserver exited");
     assert_eq!(restarted(&sim, Task::Undo), ["cp0", "cp1"]);
-    assert_eq!(count(&sim, |event| *event == Event::Published), 0);
+    assert_eq!(count(&sim, |event| matches!(event, Event::Published(_))), 0);
     Ok(())
 }
 

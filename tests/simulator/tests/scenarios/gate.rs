@@ -45,7 +45,7 @@ fn a_rollout_does_not_end_without_a_host_whose_node_was_deleted() -> Outcome {
     sim.cluster.act(Action::DeleteNode(2));
     sim.run_for(120)?;
     assert_says(&sim, "Reconciling", "ClusterUnhealthy", "etcd member cp2 has no Node");
-    assert_eq!(count(&sim, |event| *event == Event::Published), 0);
+    assert_eq!(count(&sim, |event| matches!(event, Event::Published(_))), 0);
     sim.cluster.act(Action::Remove(2));
     sim.settle()?;
     assert_ready(&sim);

@@ -12,8 +12,11 @@ fn an_empty_first_spec_only_looks_at_the_nodes() -> Outcome {
     let mut sim = applying(3, ClusterConfigSpec::default());
     sim.settle()?;
     assert_ready(&sim);
-    assert_eq!(count(&sim, |event| matches!(event, Event::JobCreated(_, Task::Inspect))), 3);
-    assert_eq!((jobs(&sim), cordoned(&sim).len(), count(&sim, |event| matches!(event, Event::Published))), (3, 0, 0));
+    assert_eq!(sim.cluster.orders().filter(|order| order.task == Task::Inspect).count(), 3);
+    assert_eq!(
+        (jobs(&sim), cordoned(&sim).len(), count(&sim, |event| matches!(event, Event::Published(_)))),
+        (3, 0, 0)
+    );
     Ok(())
 }
 

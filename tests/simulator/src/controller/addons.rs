@@ -1,0 +1,69 @@
+//! Reads the addons. Like the real controller, it reads only as much as the step in hand needs.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use kubeturn_api::Settings;
+use kubeturn_core::addons::Addon;
+use kubeturn_core::addons::dns::Answer;
+use kubeturn_core::addons::view::{Pod, View};
+use kubeturn_core::rollout::{Change, Node, Snapshot, Stage};
+
+use super::Reading;
+use crate::Misread;
+
+/// `named` are the spec's settings.
+pub(super) fn read(reading: &Reading, seen: &Snapshot, named: Option<&Settings>) -> BTreeMap<Addon, View> {
+    let mut views = BTreeMap::new();
+    for addon in Addon::ALL {
+        let stage = seen.ledger.addons.stages.get(&addon);
+        if stage.is_some() || named.is_some_and(|named| !addon.asked(named).is_null()) {
+            views.insert(addon, view(reading, seen, addon, stage.unwrap_or(&Stage::default())));
+        }
+    }
+    views
+}
+
+fn view(reading: &Reading, seen: &Snapshot, addon: Addon, stage: &Stage) -> View {
+    let objects = &reading.api(&["addons"]).addons[&addon];
+    let pods = objects.pods.iter().map(|own| &own.pod);
+    let mut view = View {
+        config_map: objects.config_map.clone(),
+        workload: objects.workload.clone(),
+        canary: objects.canary.as_ref().map(|own| own.pod.clone()),
+        ..View::default()
+    };
+    match (addon, &stage.change) {
+        (Addon::KubeProxy, Some(change)) => {
+            view.pods = pods.filter(|pod| is_needed(pod, change, seen)).cloned().collect();
+            view.probes = objects.probes.clone();
+        }
+        (Addon::KubeProxy, None) => {}
+        (Addon::CoreDns, change) => {
+            view.service = vec![IpAddr::from([10, 96, 0, 10])];
+            if change.is_some() || stage.is_rehearsing() {
+                view.pods = pods.cloned().collect();
+                let questions = stage.questions(&view, &seen.ledger.rollout.revision.settings);
+                view.answers = questions.into_iter().map(|question| (question, answer(reading))).collect();
+            }
+        }
+    }
+    view
+}
+
+/// kube-proxy's pods in the batch in hand, or else those that are yet to restart.
+fn is_needed(pod: &Pod, change: &Change, seen: &Snapshot) -> bool {
+    if !change.batch.is_empty() {
+        return change.batch.contains(&pod.node);
+    }
+    let is_stale = (pod.mark == Some(change.mark)) == change.undo.is_some();
+    is_stale && seen.any_node(&pod.node).is_some_and(Node::is_ready)
+}
+
+fn answer(reading: &Reading) -> Answer {
+    if reading.cluster.drops_packets || reading.misread == Some(Misread::LostQueries) {
+        Answer::Silent
+    } else {
+        Answer::Addresses(vec![IpAddr::from([10, 96, 0, 1])])
+    }
+}

@@ -1,0 +1,58 @@
+//! One pass of the controller, as the real one makes it: read, ask the core, turn the answer into requests.
+
+mod addons;
+mod observe;
+mod watches;
+mod writes;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use kubeturn_api::NodeStateStatus;
+use kubeturn_core::rollout::{Decision, Effect, Snapshot, State};
+
+pub(crate) use observe::{KINDS, Reading};
+pub(crate) use writes::blindness;
+
+use crate::api::Resource;
+use watches::Watches;
+
+/// A controller remembers nothing but its watches and when to look again.
+#[derive(Clone, Default)]
+pub(crate) struct Controller {
+    pub own_node: Option<String>,
+    pub sleeps_until: i64,
+    /// After a crash or an error, no event wakes it before this.
+    pub deaf_until: i64,
+    pub seen_version: u64,
+    pub watches: Watches,
+}
+
+pub(crate) struct Pass {
+    seen: Snapshot,
+    decision: Decision,
+    ledger_version: u64,
+    kubeadm_version: u64,
+    kubelet_version: u64,
+    resource: Option<Rc<Resource>>,
+    /// Those of the control plane.
+    node_states: BTreeMap<String, Arc<NodeStateStatus>>,
+}
+
+impl Pass {
+    /// Seconds to wait for news.
+    pub(crate) fn pause(&self) -> i64 {
+        match self.decision.effect {
+            Some(Effect::Evict(_) | Effect::DeleteJob(_) | Effect::Several(_)) => 1,
+            Some(_) => 0,
+            None if self.decision.progress.state == State::Reconciling
+                || self.seen.ledger.claim.is_some()
+                || !self.seen.workers.surveys.is_empty() =>
+            {
+                5
+            }
+            None => 30,
+        }
+    }
+}

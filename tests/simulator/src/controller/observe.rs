@@ -1,0 +1,144 @@
+//! Builds one pass's snapshot.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kubeturn_api::{Component, ObjectRef};
+use kubeturn_core::drain::{Life, Pod};
+use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, Snapshot, Survey, Workers};
+use serde_json::json;
+
+use super::{Controller, Pass, addons};
+use crate::{Api, Cluster, Misread, specs};
+
+/// The kinds of object that a pass reads afresh.
+pub(crate) const KINDS: [&str; 8] =
+    ["ledger", "ConfigMaps", "addons", "ClusterConfig", "Nodes", "Jobs", "NodeStates", "pods"];
+
+/// The cluster as one pass finds it.
+pub(crate) struct Reading<'a> {
+    pub cluster: &'a Cluster,
+    /// One kind comes from this past state of the API.
+    pub stale: Option<(&'a str, &'a Api)>,
+    pub misread: Option<Misread>,
+    pub evictions_hang: bool,
+}
+
+impl Controller {
+    /// Any read that fails ends the pass before it decides.
+    pub(crate) fn pass(&self, reading: &Reading) -> Result<Pass, Misread> {
+        if let Some(misread) = reading.misread.filter(|misread| misread.blinds_for().is_some()) {
+            return Err(misread);
+        }
+        // The ledger is read first, so it is never newer than the objects that its attempts fence.
+        let (for_ledger, config_maps) =
+            (reading.api(&["ledger", "ConfigMaps", "addons"]), reading.api(&["ConfigMaps"]));
+        let (ledger, resource) = (&for_ledger.ledger, reading.api(&["ClusterConfig"]).resource.clone());
+        let planes = reading.api(&["Nodes"]).nodes.values().filter(|node| node.is_control_plane);
+        let nodes: Vec<_> = planes.map(|node| reading.probe(node)).collect();
+
+        let mut node_states = reading.api(&["NodeStates"]).node_states.clone();
+        let claimed = ledger.claim.as_ref().map(|claim| &claim.node);
+        node_states.retain(|name, _| nodes.iter().any(|node| node.name == *name) || Some(name) == claimed);
+        let survey = match ledger.claim.as_ref().filter(|claim| claim.needs_survey()) {
+            Some(claim) => Some(reading.survey(&claim.node, &reading.api(&["pods"]).nodes)?),
+            None => None,
+        };
+        let mut seen = Snapshot {
+            now: reading.cluster.time(),
+            config: resource.as_ref().map(|resource| Config {
+                unavailable: reading.first_unavailable(&resource.config.spec.rollout.wait_for),
+                ..resource.config.clone()
+            }),
+            ledger: Ledger::clone(ledger),
+            kubeadm: Ok(KubeadmConfig::clone(&config_maps.kubeadm)),
+            nodes,
+            reports: node_states
+                .iter()
+                .filter_map(|(name, state)| Some((name.clone(), state.report.clone()?)))
+                .collect(),
+            jobs: reading.api(&["Jobs"]).list_jobs(false).collect(),
+            survey,
+            own_node: self.own_node.clone(),
+            workers: self.workers(reading, ledger, &config_maps.kubelet)?,
+            addons: BTreeMap::new(),
+        };
+        seen.addons = addons::read(reading, &seen, resource.as_ref().map(|resource| &resource.settings));
+        Ok(Pass {
+            decision: rollout::decide(&seen),
+            seen,
+            ledger_version: for_ledger.ledger_version,
+            kubeadm_version: config_maps.kubeadm_version,
+            kubelet_version: config_maps.kubelet_version,
+            resource,
+            node_states,
+        })
+    }
+
+    fn workers(&self, reading: &Reading, ledger: &Ledger, config: &KubeadmConfig) -> Result<Workers, Misread> {
+        let mut surveys = BTreeMap::new();
+        for (name, _) in ledger.workers.visits.iter().filter(|(_, visit)| visit.needs_survey()) {
+            // The real controller counts only other workers as room for a worker's pods.
+            surveys.insert(name.clone(), reading.survey(name, &self.watches.nodes)?);
+        }
+        Ok(Workers {
+            nodes: Arc::clone(&self.watches.nodes),
+            states: Arc::clone(&self.watches.states),
+            jobs: self.watches.jobs.clone(),
+            surveys,
+            config: Some(config.clone()),
+        })
+    }
+}
+
+impl Reading<'_> {
+    /// The past state if one of these kinds is stale, and otherwise the present one.
+    pub(super) fn api(&self, kinds: &[&str]) -> &Api {
+        self.stale.filter(|(kind, _)| kinds.contains(kind)).map_or(&self.cluster.api, |(_, past)| past)
+    }
+
+    /// The controller asks each API server itself, so that answer is never stale.
+    fn probe(&self, node: &Node) -> Node {
+        let answers = self.cluster.hosts.iter().enumerate().any(|(index, host)| {
+            host.name == node.name
+                && host.is_healthy(Component::ApiServer)
+                && self.misread != Some(Misread::SlowServer(index))
+        });
+        let mut node = node.clone();
+        if !answers {
+            node.healthy.remove(&Component::ApiServer);
+            node.starting.remove(&Component::ApiServer);
+        }
+        node
+    }
+
+    /// Lists a node's pods and tries their evictions as a dry run. `nodes` are those that they could move to.
+    fn survey(&self, node: &str, nodes: &BTreeMap<String, Arc<Node>>) -> Result<Survey, Misread> {
+        let api = self.api(&["pods"]);
+        let pod = api.pods.get(node);
+        if self.evictions_hang && pod.is_some_and(|pod| pod.life == Life::Running) {
+            return Err(Misread::TimesOut);
+        }
+        let refusal = api.refuses_eviction(node).then(|| "the disruption budget web needs 2 healthy pods".into());
+        let mut others = nodes.values().filter(|other| other.name != node && other.is_linux());
+        Ok(Survey {
+            pods: pod.map(|pod| Pod { refusal, ..pod.clone() }).into_iter().collect(),
+            has_room: others.any(|other| other.is_ready() && !other.unschedulable),
+        })
+    }
+
+    fn first_unavailable(&self, objects: &[ObjectRef]) -> Option<String> {
+        objects.iter().find_map(|object| {
+            let why = match self.cluster.api.awaited_pods {
+                Some(available) if object.name == specs::AWAITED => rollout::unavailability(&json!({
+                    "apiVersion": "apps/v1",
+                    "kind": "Deployment",
+                    "spec": {"replicas": 2},
+                    "status": {"availableReplicas": available},
+                }))?,
+                _ => "does not exist".into(),
+            };
+            Some(format!("{object} {why}"))
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! Turns a decision into requests.
+
+use std::rc::Rc;
+
+use kubeturn_api::NodeStateStatus;
+use kubeturn_core::rollout::{Effect, JobState, KubeadmConfig, Progress};
+use kubeturn_core::status;
+
+use super::Pass;
+use crate::Cluster;
+use crate::api::{Job, Write};
+
+impl Pass {
+    /// Whether its effects go side by side, each whatever becomes of the others.
+    pub(crate) fn has_several_effects(&self) -> bool {
+        matches!(self.decision.effect, Some(Effect::Several(_)))
+    }
+
+    /// The writes of each effect.
+    pub(crate) fn effect_writes(&self, mut job_delay: impl FnMut() -> i64) -> Vec<Vec<Write>> {
+        let effects = match &self.decision.effect {
+            Some(Effect::Several(effects)) => effects,
+            single => single.as_slice(),
+        };
+        effects.iter().map(|effect| self.writes(effect, &mut job_delay)).collect()
+    }
+
+    fn writes(&self, effect: &Effect, job_delay: &mut dyn FnMut() -> i64) -> Vec<Write> {
+        let seen = |name: &str| self.seen.any_node(name).cloned().into_iter();
+        match effect.clone() {
+            Effect::SaveLedger(ledger) => vec![Write::Ledger(ledger.into(), self.ledger_version)],
+            Effect::Cordon { node, attempt } => seen(&node).map(|seen| Write::Cordon { seen, attempt }).collect(),
+            Effect::Release { node, attempt } => seen(&node).map(|seen| Write::Release { seen, attempt }).collect(),
+            Effect::Evict(pods) => pods.into_iter().map(Write::Evict).collect(),
+            Effect::StartJobs(orders) => {
+                let job =
+                    |order| Job { order: Rc::new(order), state: JobState::Active, trouble: None, wait: job_delay() };
+                orders.into_iter().map(job).map(Write::CreateJob).collect()
+            }
+            Effect::DeleteJob(name) => vec![Write::DeleteJob(name)],
+            Effect::Publish { config, attempt } => {
+                vec![Write::Publish(KubeadmConfig { config, published: attempt }, self.kubeadm_version)]
+            }
+            Effect::PublishKubelet { config, attempt } => {
+                vec![Write::PublishKubelet(KubeadmConfig { config, published: attempt }, self.kubelet_version)]
+            }
+            Effect::Addon(request) => vec![Write::Addon(Rc::new(request))],
+            Effect::Several(effects) => effects.iter().flat_map(|effect| self.writes(effect, job_delay)).collect(),
+        }
+    }
+
+    /// Nothing is written that has not changed.
+    pub(crate) fn status_writes(&self, effect_succeeded: bool) -> Vec<Write> {
+        let (seen, retrying) = (&self.seen, Progress::working("Retrying", "the API did not answer"));
+        let progress = if effect_succeeded { &self.decision.progress } else { &retrying };
+        let ledger = match &self.decision.effect {
+            Some(Effect::SaveLedger(saved)) if effect_succeeded => saved,
+            _ => &seen.ledger,
+        };
+        let planes = seen.nodes.iter().map(|node| (node, status::node(node, ledger, progress)));
+        let changed = planes.chain(status::workers(seen, ledger)).filter(|(node, new)| !self.shows(&node.name, new));
+        let is_claimed = |name: &String| ledger.claim.as_ref().is_some_and(|claim| claim.node == *name);
+        let orphans = seen.workers.states.keys().filter(|name| seen.any_node(name).is_none() && !is_claimed(name));
+        let edits: Vec<_> = changed
+            .map(|(node, new)| (node.name.clone(), Some(new)))
+            .chain(orphans.map(|name| (name.clone(), None)))
+            .collect();
+
+        let status = self.resource.as_ref().and_then(|resource| {
+            let previous = resource.status.as_ref().map_or(&[][..], |status| &status.conditions);
+            let status = status::cluster(seen, ledger, progress, resource.generation, previous);
+            (resource.status.as_deref() != Some(&status)).then(|| Write::Status(Rc::new(status), resource.version))
+        });
+        (!edits.is_empty()).then_some(Write::NodeStates(edits)).into_iter().chain(status).collect()
+    }
+
+    fn shows(&self, node: &str, new: &NodeStateStatus) -> bool {
+        let states = if self.seen.node(node).is_some() { &self.node_states } else { &*self.seen.workers.states };
+        states.get(node).is_some_and(|old| NodeStateStatus { report: None, ..NodeStateStatus::clone(old) } == *new)
+    }
+}
+
+/// What a controller that may not read the cluster writes: it replaces the conditions and keeps the rest of status.
+pub(crate) fn blindness(cluster: &Cluster) -> Option<Write> {
+    let resource = cluster.api.resource.as_ref()?;
+    let progress = Progress::working("Retrying", "cannot list the nodes: nodes is forbidden");
+    let mut status = resource.status.as_deref().cloned().unwrap_or_default();
+    status.observed_generation = resource.generation;
+    status.conditions = status::conditions(&progress, resource.generation, &status.conditions, cluster.time());
+    (resource.status.as_deref() != Some(&status)).then(|| Write::Status(Rc::new(status), resource.version))
+}
