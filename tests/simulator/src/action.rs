@@ -44,7 +44,7 @@ pub enum Action {
     Elect(usize),
     /// No DNS query is answered.
     DropPackets(bool),
-    /// The Deployment that [`specs::AWAITED`] names exists, and this many of its two pods are available.
+    /// The Deployment that [`specs::awaited`] names exists, and this many of its two pods are available.
     Deploy(u32),
     Worker(String, WorkerAction),
 }

@@ -134,7 +134,7 @@ impl Api {
     }
 
     /// The workers' Jobs, or the control plane's.
-    pub(crate) fn list_jobs(&self, of_workers: bool) -> impl Iterator<Item = rollout::Job> {
+    pub fn list_jobs(&self, of_workers: bool) -> impl Iterator<Item = rollout::Job> {
         self.jobs.iter().filter(move |(_, job)| job.order.worker.is_some() == of_workers).map(|(name, job)| {
             rollout::Job {
                 name: name.clone(),

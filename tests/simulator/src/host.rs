@@ -152,7 +152,9 @@ impl Host {
             Some(Flaw::Guarded) if order.accept_risks.is_empty() => report(Outcome::Refused, "apiServer.v is risky."),
             Some(Flaw::FailsRehearsal) => report(Outcome::RehearsalFailed, "invalid argument for --v"),
             _ => match self.keys.wanted(order, secrets) {
-                Ok(keyring) => Report { restarts: self.restarts(order, &keyring), ..answer },
+                Ok(keyring) => {
+                    Report { restarts: self.restarts(order, &keyring), changes: self.changes(order), ..answer }
+                }
                 Err(why) => report(Outcome::Deferred, &why),
             },
         }
@@ -210,6 +212,21 @@ impl Host {
             certificate("scheduler.conf", CertificateKind::Leaf, Some("ca"), self.leaves_end),
             certificate("ca", CertificateKind::Authority, None, self.ca_ends),
         ]
+    }
+
+    /// Of the one flag that the simulator's specs set.
+    fn changes(&self, order: &Order) -> Vec<Difference> {
+        let mut changes = Vec::new();
+        for component in Component::ALL {
+            let [wanted, found] = [&order.settings, &self.runs].map(|settings| {
+                let flag = settings.control_plane.get(&component).and_then(|section| section.extra_args.first());
+                flag.map_or("unset", |flag| &flag.value)
+            });
+            if wanted != found {
+                changes.push(Difference::new(&format!("{}.v", component.section()), wanted, found));
+            }
+        }
+        changes
     }
 
     fn restarts(&self, order: &Order, keyring: &Keyring) -> BTreeSet<Component> {

@@ -1,7 +1,7 @@
 //! The specs that simulated users apply, and the values in them that the simulated machines react to.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kubeturn_api::{Arg, ClusterConfigSpec, Component, SecretsEncryption, Settings};
+use kubeturn_api::{Arg, ClusterConfigSpec, Component, ObjectRef, SecretsEncryption, Settings};
 use kubeturn_core::revision::Revision;
 use kubeturn_core::yaml;
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ pub const UNUSABLE_ADDRESS: &str = "192.0.2.99";
 pub const LARGE: &str =
     "overrides: [{name: l, nodeSelector: {matchLabels: {size: l}}, kubelet: {config: {maxPods: 250}}}]";
 /// The one Deployment that `rollout.waitFor` can find.
-pub const AWAITED: &str = "workload";
+pub(crate) const AWAITED: &str = "workload";
 
 /// # Panics
 ///
@@ -40,6 +40,15 @@ pub fn setting(components: &[Component], value: &str) -> ClusterConfigSpec {
         args.push(Arg { name: "v".into(), value: value.into() });
     }
     spec
+}
+
+pub fn awaited() -> ObjectRef {
+    ObjectRef {
+        api_version: "apps/v1".into(),
+        kind: "Deployment".into(),
+        namespace: Some("default".into()),
+        name: AWAITED.into(),
+    }
 }
 
 pub fn good() -> ClusterConfigSpec {

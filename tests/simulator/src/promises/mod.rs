@@ -103,15 +103,22 @@ pub(crate) fn is_at_rest(cluster: &Cluster) -> bool {
     (api.resource.is_none() || api.is("Ready") || api.is("Stalled") || api.reason() == "Drifted")
         && api.ledger.claim.is_none()
         && api.ledger.errands.is_empty()
-        // An inspection that came to nothing is still owed.
-        && (api.resource.is_none() || api.ledger.inventories.values().all(|inventory| !inventory.certificates.is_empty()))
-        // So is a renewal that failed.
-        && (api.resource.is_none() || api.ledger.renewal.requested.is_empty())
+        && (api.resource.is_none() || !owes_a_job(cluster))
         && api.jobs.values().all(|job| job.state == JobState::Ended)
         && api.nodes.values().all(|node| node.cordoned_for.is_none())
         && !cluster.hosts.iter().any(Host::is_in_mid_change)
         && workers::is_at_rest(cluster)
         && addons::is_at_rest(cluster)
+}
+
+/// An inspection that came to nothing is tried again after a while, and so is a renewal that failed.
+fn owes_a_job(cluster: &Cluster) -> bool {
+    let ledger = &cluster.api.ledger;
+    cluster.api.nodes.keys().any(|name| {
+        ledger.inventories.get(name).is_some_and(|inventory| inventory.certificates.is_empty())
+            || ledger.drift.inspections.get(name).is_some_and(|inspection| inspection.trouble.is_some())
+            || ledger.renewal.requested.contains(name)
+    })
 }
 
 pub(crate) fn settled(cluster: &Cluster) -> Verdict {

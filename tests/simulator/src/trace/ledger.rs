@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::words::fields;
 
 /// The records that say which step a rollout is at, and their fields. `*` stands for every key.
-const STEPS: [(&str, &[&str]); 22] = [
+const STEPS: [(&str, &[&str]); 23] = [
     ("rollout.revision", &["id"]),
     ("errands.*", &["task", "chore"]),
     ("claim", &["node", "task", "step", "restarts", "drains"]),
@@ -22,7 +22,8 @@ const STEPS: [(&str, &[&str]); 22] = [
     ("workers.applied", &["id"]),
     ("workers", &["unknown", "publishing"]),
     ("addons.stages.*.rehearsal", &["attempt", "passed"]),
-    ("addons.stages.*.change", &["step", "batch", "isProven", "undo"]),
+    ("addons.stages.*.change", &["step", "batch", "isProven"]),
+    ("addons.stages.*.change.undo", &["reason"]),
     ("addons.stages.*.failure", &["reason"]),
     ("addons", &["revision"]),
     ("drift.turn", &["node", "isOver"]),

@@ -1,13 +1,7 @@
-use kubeturn_api::{Approval, ClusterConfigSpec, Duration, Task, Window};
-use kubeturn_simulator::{Event, Flaw, Simulation, specs};
+use kubeturn_api::{Approval, ClusterConfigSpec, Component, Difference, DrainMode, Duration, NodePhase, Task, Window};
+use kubeturn_simulator::{Action, Event, Flaw, Simulation, specs};
 
-use crate::{Outcome, applying, assert_ready, assert_says, cordoned, failing_on, restarted};
-
-fn edit(sim: &mut Simulation, change: impl FnOnce(&mut ClusterConfigSpec)) {
-    let mut spec = sim.cluster.api.spec().expect("no resource").clone();
-    change(&mut spec);
-    sim.cluster.apply(spec);
-}
+use crate::{Outcome, applying, assert_ready, assert_says, cordoned, edit, failing_on, restarted};
 
 fn until_restarts(sim: &mut Simulation, count: usize) -> Outcome {
     sim.run_until(|cluster| cluster.events().filter(|event| matches!(event, Event::Restarting(..))).count() >= count)
@@ -108,5 +102,83 @@ fn an_edit_that_has_to_wait_does_not_end_a_rollback() -> Outcome {
     sim.run_for(600)?;
     assert_says(&sim, "Reconciling", "AwaitingApproval", "");
     assert_eq!(restarted(&sim, Task::Undo), ["cp0", "cp1"]);
+    Ok(())
+}
+
+/// Sets the verbosity of the schedulers, and drains no node for it.
+fn scheduling(verbosity: &str) -> ClusterConfigSpec {
+    let mut spec = specs::setting(&[Component::Scheduler], verbosity);
+    spec.rollout.control_plane.drain = DrainMode::Never;
+    spec
+}
+
+fn updated(sim: &Simulation) -> &str {
+    sim.cluster.api.status().and_then(|status| status.nodes.as_ref()).map_or("", |nodes| &nodes.summary)
+}
+
+#[test]
+fn the_annotations_approve_one_revision_and_pause_between_nodes() -> Outcome {
+    let mut sim = applying(2, scheduling("2"));
+    edit(&mut sim, |spec| spec.rollout.approval = Approval::Manual);
+    sim.run_for(120)?;
+    let plan = sim.cluster.api.status().and_then(|status| status.plan.clone()).expect("no plan");
+    let [group] = &plan.groups[..] else { panic!("{plan:?}") };
+    assert_eq!((&*group.stage, group.nodes.join(" ")), ("control plane", "cp0 cp1".into()));
+    assert_eq!(group.restarts, ["kube-scheduler"]);
+    assert_eq!(group.changes, [Difference::new("scheduler.v", "2", "unset")]);
+    assert!(plan.outages.is_empty());
+    assert_eq!(sim.cluster.api.node_states["cp1"].phase, Some(NodePhase::Pending));
+
+    sim.cluster.act(Action::Approve("0123456789ab".into()));
+    sim.run_for(120)?;
+    assert_says(&sim, "Reconciling", "AwaitingApproval", &plan.revision);
+    assert!(cordoned(&sim).is_empty() && restarted(&sim, Task::Apply).is_empty());
+
+    sim.cluster.act(Action::Approve(plan.revision.clone()));
+    sim.run_until(|cluster| cluster.api.reason() == "Applying")?;
+    sim.cluster.act(Action::Pause(true));
+    sim.run_for(300)?;
+    assert_says(&sim, "Reconciling", "Paused", "kubeturn resume");
+    assert_eq!((restarted(&sim, Task::Apply), updated(&sim)), (vec!["cp0"], "1/2"));
+    assert!(sim.cluster.api.nodes.values().all(|node| !node.unschedulable));
+    sim.cluster.act(Action::Pause(false));
+    sim.settle()?;
+    assert_ready(&sim);
+    assert_eq!((restarted(&sim, Task::Apply), updated(&sim)), (vec!["cp0", "cp1"], "2/2"));
+
+    // The annotation is still there, and names the revision before.
+    edit(&mut sim, |spec| spec.scheduler = scheduling("3").scheduler);
+    sim.run_for(300)?;
+    assert_says(&sim, "Reconciling", "AwaitingApproval", "");
+    assert!(!sim.cluster.api.message().contains(&plan.revision));
+    assert_eq!(restarted(&sim, Task::Apply).len(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_change_waits_for_its_window_and_then_for_an_object() -> Outcome {
+    let mut sim = applying(2, scheduling("3"));
+    // Kolkata's clocks are 330 minutes ahead.
+    let [later, open] = [180, -60].map(|minutes| Window {
+        duration: Duration("2h".into()),
+        time_zone: Some("Asia/Kolkata".into()),
+        ..window(&sim, 330 + minutes).remove(0)
+    });
+    edit(&mut sim, |spec| spec.rollout.windows = vec![later]);
+    sim.run_for(300)?;
+    assert_says(&sim, "Reconciling", "OutsideWindow", "Asia/Kolkata");
+
+    edit(&mut sim, |spec| (spec.rollout.windows, spec.rollout.wait_for) = (vec![open], vec![specs::awaited()]));
+    sim.run_for(300)?;
+    assert_says(&sim, "Reconciling", "WaitingFor", "Deployment default/workload does not exist");
+    sim.cluster.act(Action::Deploy(1));
+    sim.run_for(300)?;
+    assert_says(&sim, "Reconciling", "WaitingFor", "has 1 of 2 pods available");
+    assert!(cordoned(&sim).is_empty() && restarted(&sim, Task::Apply).is_empty());
+
+    sim.cluster.act(Action::Deploy(2));
+    sim.settle()?;
+    assert_ready(&sim);
+    assert_eq!(restarted(&sim, Task::Apply), ["cp0", "cp1"]);
     Ok(())
 }

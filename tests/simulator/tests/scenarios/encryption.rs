@@ -1,7 +1,7 @@
 use kubeturn_api::{
     Approval, ClusterConfigSpec, Component, DriftPolicy, EncryptionPass, EncryptionStatus, Keyring, Task,
 };
-use kubeturn_simulator::{Action, Cluster, Flaw, Simulation, Violation, specs};
+use kubeturn_simulator::{Action, Cluster, Fate, Flaw, Host, Simulation, Violation, specs};
 
 use crate::{Outcome, applying, assert_ready, assert_says, restarted};
 
@@ -192,4 +192,58 @@ fn drift_is_corrected_while_a_webhook_holds_up_the_rewriting() -> Outcome {
     sim.run_until(|cluster| cluster.api.reason() == "RewriteBlocked")?;
     sim.cluster.hosts[1].edited.insert(Component::Scheduler);
     sim.run_until(|cluster| cluster.hosts[1].edited.is_empty())
+}
+
+/// Checks status, etcd, each host and `kubeadm-config`. `None` is for no encryption.
+#[track_caller]
+fn assert_stored(sim: &Simulation, version: Option<u32>) {
+    assert_ready(sim);
+    let key = status(&sim.cluster).write_key;
+    assert_eq!(key.as_ref().and_then(|key| key.split('-').next()), version.map(|v| format!("v{v}")).as_deref());
+    assert!(sim.cluster.secrets.stored.iter().all(|stored| *stored == key));
+    assert_eq!(sim.cluster.api.kubeadm.config.to_string().contains("kubeturn/encryption.yaml"), version.is_some());
+    let only_that_key = Keyring { reads: key.iter().cloned().collect(), writes: key };
+    assert!(sim.cluster.hosts.iter().all(|host| host.keys.keyring == only_that_key));
+}
+
+#[test]
+fn secrets_are_encrypted_rotated_twice_and_decrypted_with_a_crash_in_each_pass() -> Outcome {
+    use EncryptionPass::{Drop, Generate, Read, Rewrite, Write};
+    let mut sim = Simulation::new(0, 3).with_workers(1);
+    let found = sim.cluster.api.kubeadm.config.clone();
+    for (version, passes) in [
+        (Some(1), &[Generate, Read, Write, Rewrite][..]),
+        (Some(2), &[Generate, Read, Write, Rewrite, Drop]),
+        (Some(3), &[Generate, Read, Write, Rewrite, Drop]),
+        (None, &[Write, Rewrite, Drop]),
+    ] {
+        sim.cluster.apply(version.map_or_else(specs::decrypted, specs::encrypted));
+        for pass in passes {
+            reach(&mut sim, *pass)?;
+            sim.faults.planned = Some((sim.writes, Fate::Crash));
+        }
+        sim.settle()?;
+        assert_stored(&sim, version);
+        // Clients write the other two of the seven themselves.
+        assert!(status(&sim.cluster).rewritten >= 5);
+    }
+    assert_eq!(sim.cluster.api.kubeadm.config, found);
+    assert!(sim.cluster.orders().all(|order| order.node != "w0"));
+    Ok(())
+}
+
+#[test]
+fn a_revert_in_mid_rotation_ends_on_a_key_of_the_earlier_version() -> Outcome {
+    let mut sim = applying(3, specs::encrypted(2));
+    sim.settle()?;
+    sim.cluster.apply(specs::encrypted(3));
+    reach(&mut sim, EncryptionPass::Rewrite)?;
+    sim.cluster.apply(specs::encrypted(4));
+    let writes_with_4 = |host: &Host| host.keys.keyring.writes.as_ref().is_some_and(|key| key.starts_with("v4-"));
+    sim.run_until(|cluster| cluster.hosts.iter().any(writes_with_4))?;
+    assert!(!sim.cluster.hosts.iter().all(writes_with_4));
+    sim.cluster.apply(specs::encrypted(3));
+    sim.settle()?;
+    assert_stored(&sim, Some(3));
+    Ok(())
 }

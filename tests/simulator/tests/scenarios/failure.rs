@@ -1,7 +1,7 @@
 use kubeturn_api::{AcceptedRisk, Guard, OnFailure, Task};
 use kubeturn_simulator::{Action, Event, Flaw, specs};
 
-use crate::{Outcome, applying, assert_ready, assert_says, cordoned, count, failing_on, jobs, restarted};
+use crate::{Outcome, applying, assert_ready, assert_says, cordoned, count, edit, failing_on, jobs, restarted};
 
 #[test]
 fn a_failed_rehearsal_touches_no_node() -> Outcome {
@@ -19,22 +19,6 @@ fn when_the_last_node_fails_the_others_are_put_back() -> Outcome {
     assert_says(&sim, "Stalled", "RolledBack", "cp2: kube-apiserver exited");
     assert_eq!(restarted(&sim, Task::Undo), ["cp0", "cp1"]);
     assert_eq!(count(&sim, |event| matches!(event, Event::Published(_))), 0);
-    Ok(())
-}
-
-#[test]
-fn halt_leaves_the_other_nodes_until_it_is_lifted() -> Outcome {
-    let mut sim = failing_on(2, Flaw::Crashes);
-    let mut spec = specs::bad();
-    spec.rollout.on_failure = OnFailure::Halt;
-    sim.cluster.apply(spec);
-    sim.settle()?;
-    assert_says(&sim, "Stalled", "RolledBack", "onFailure is Halt: cp0, cp1");
-    assert!(restarted(&sim, Task::Undo).is_empty());
-
-    sim.cluster.apply(specs::bad());
-    sim.settle()?;
-    assert_eq!(restarted(&sim, Task::Undo), ["cp0", "cp1"]);
     Ok(())
 }
 
@@ -124,5 +108,60 @@ fn a_spec_that_turns_invalid_does_not_stop_the_rollback() -> Outcome {
     sim.settle()?;
     assert_eq!(restarted(&sim, Task::Undo), ["cp0", "cp1"]);
     assert_says(&sim, "Stalled", "InvalidSpec", "rollout.nodeTimeout");
+    Ok(())
+}
+
+#[test]
+fn halt_keeps_two_nodes_changed_and_lifting_it_leaves_no_trace() -> Outcome {
+    let mut sim = failing_on(2, Flaw::Crashes);
+    let found = sim.cluster.configuration();
+    edit(&mut sim, |spec| spec.rollout.on_failure = OnFailure::Halt);
+    sim.settle()?;
+    for words in ["cp2: kube-apiserver exited", "onFailure is Halt: cp0, cp1"] {
+        assert_says(&sim, "Stalled", "RolledBack", words);
+    }
+    let changed = sim.cluster.hosts.iter().map(|host| host.runs == specs::settings(&specs::bad()));
+    assert_eq!(changed.collect::<Vec<_>>(), [true, true, false]);
+    assert!(restarted(&sim, Task::Undo).is_empty());
+
+    edit(&mut sim, |spec| spec.rollout.on_failure = OnFailure::RollBack);
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "RolledBack", "cp2: kube-apiserver exited");
+    assert_eq!(restarted(&sim, Task::Undo), ["cp0", "cp1"]);
+    assert_eq!(sim.cluster.configuration(), found);
+    assert_eq!(cordoned(&sim), ["cp0", "cp1", "cp2", "cp0", "cp1"], "three changes and two undos");
+    assert!(sim.cluster.api.nodes.values().all(|node| !node.unschedulable));
+    assert_eq!(count(&sim, |event| matches!(event, Event::Published(_))), 0);
+    Ok(())
+}
+
+#[test]
+fn a_retry_after_a_halt_changes_only_the_node_that_failed() -> Outcome {
+    let mut sim = failing_on(2, Flaw::Crashes);
+    edit(&mut sim, |spec| spec.rollout.on_failure = OnFailure::Halt);
+    sim.settle()?;
+    sim.cluster.hosts[2].flaw = None;
+    sim.cluster.act(Action::Retry);
+    sim.settle()?;
+    assert_ready(&sim);
+    assert_eq!(restarted(&sim, Task::Apply), ["cp0", "cp1", "cp2", "cp2"]);
+    assert!(restarted(&sim, Task::Undo).is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_retry_rehearses_again_and_history_has_each_try() -> Outcome {
+    let mut sim = applying(2, specs::good());
+    sim.settle()?;
+    sim.cluster.hosts[0].flaw = Some(Flaw::FailsRehearsal);
+    sim.cluster.apply(specs::bad());
+    sim.settle()?;
+    sim.cluster.act(Action::Retry);
+    sim.run_until(|cluster| cluster.api.reason() == "Rehearsing")?;
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "RehearsalFailed", "invalid argument");
+    let history = sim.cluster.api.status().into_iter().flat_map(|status| &status.history);
+    let outcomes: Vec<_> = history.map(|entry| &entry.outcome).collect();
+    assert_eq!(outcomes, ["RehearsalFailed", "RehearsalFailed", "Applied"]);
     Ok(())
 }

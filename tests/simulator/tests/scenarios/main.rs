@@ -1,8 +1,10 @@
-//! One story per test, with no random faults. The simulator checks the promises throughout.
+//! One story per test. The simulator checks the promises throughout.
 
+mod addons;
 mod control;
 mod drain;
 mod drift;
+mod edits;
 mod encryption;
 mod failure;
 mod gate;
@@ -10,6 +12,8 @@ mod least_action;
 mod order;
 mod renewal;
 mod silence;
+mod worker_drift;
+mod workers;
 
 use kubeturn_api::{ClusterConfigSpec, Task};
 use kubeturn_simulator::{Event, Flaw, Simulation, Violation, specs};
@@ -27,6 +31,30 @@ fn failing_on(host: usize, flaw: Flaw) -> Simulation {
     let mut sim = applying(3, specs::bad());
     sim.cluster.hosts[host].flaw = Some(flaw);
     sim
+}
+
+fn edit(sim: &mut Simulation, change: impl FnOnce(&mut ClusterConfigSpec)) {
+    let mut spec = sim.cluster.api.spec().expect("no resource").clone();
+    change(&mut spec);
+    sim.cluster.apply(spec);
+}
+
+/// Returns the reason in status.
+fn settle(sim: &mut Simulation) -> Result<String, Violation> {
+    sim.settle()?;
+    Ok(sim.cluster.api.reason().into())
+}
+
+/// The same for a cluster that does not come to rest: it runs for longer than any deadline.
+fn linger(sim: &mut Simulation) -> Result<String, Violation> {
+    sim.run_for(2000)?;
+    Ok(sim.cluster.api.reason().into())
+}
+
+/// Status may have moved on again by the end of that tick.
+fn until_it_says(sim: &mut Simulation, words: &str) -> Outcome {
+    let says = |event: &Event| matches!(event, Event::Status(status) if status.conditions[0].message.contains(words));
+    sim.run_until(|cluster| cluster.events().any(says))
 }
 
 /// The nodes that restarted for this task, in order.

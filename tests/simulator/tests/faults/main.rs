@@ -1,0 +1,50 @@
+//! The promises under faults. `KUBETURN_SEEDS=0..5000` runs other seeds, and `KUBETURN_SEEDS=7..8` a single one.
+
+mod control_plane;
+mod encryption;
+mod later_stages;
+mod random;
+
+use kubeturn_simulator::{Fate, Faults, Misread, Simulation, Violation};
+
+const SIZES: [usize; 4] = [1, 2, 3, 5];
+
+/// Forks the faultless run at each of its writes, and lets that write meet the fate.
+fn at_every_write(sim: Simulation, fate: Fate, ending: &str) -> Result<(), Violation> {
+    let plan = |write| Faults { planned: Some((write, fate)), ..Faults::default() };
+    fork_at_each(sim, |sim| sim.writes, plan, ending)
+}
+
+/// The same for the reads of each pass.
+fn at_every_pass(sim: Simulation, misread: Misread, ending: &str) -> Result<(), Violation> {
+    let plan = |pass| Faults { planned_misread: Some((pass, misread)), ..Faults::default() };
+    fork_at_each(sim, |sim| sim.passes, plan, ending)
+}
+
+/// Every fork must end with the same condition and the same configuration as the faultless run.
+fn fork_at_each(
+    mut sim: Simulation,
+    counter: fn(&Simulation) -> usize,
+    plan: impl Fn(usize) -> Faults,
+    ending: &str,
+) -> Result<(), Violation> {
+    let mut faultless = sim.clone();
+    faultless.run_until(|cluster| cluster.api.is(ending))?;
+    let configuration = faultless.cluster.configuration();
+    while !sim.cluster.api.is(ending) {
+        let before = sim.clone();
+        sim.tick()?;
+        for number in counter(&before)..counter(&sim) {
+            let mut fork = before.clone();
+            fork.faults = plan(number);
+            fork.settle()?;
+            if !fork.cluster.api.is(ending) {
+                return Err(fork.violation(format!("it does not end {ending}")));
+            }
+            if fork.cluster.configuration() != configuration {
+                return Err(fork.violation("it ends with another configuration than the faultless run"));
+            }
+        }
+    }
+    Ok(())
+}

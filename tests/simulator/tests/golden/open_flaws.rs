@@ -1,0 +1,84 @@
+//! Decisions that are wrong. They are on record so that only a deliberate fix changes them.
+
+use kubeturn_core::addons::Addon;
+use kubeturn_simulator::{Action, Misread, WorkerFlaw, specs};
+
+use crate::addons::NFTABLES;
+use crate::control_plane::API_SERVER;
+use crate::upkeep::ENCRYPTED;
+use crate::waits::{WAIT_FOR, approve_the_plan};
+use crate::workers::MAX_PODS;
+use crate::{Run, Scenario, applying, running, settled};
+
+pub const SCENARIOS: &[Scenario] = &[
+    ("hanging-eviction-freezes-everything", hanging_eviction),
+    ("planned-drain-does-not-happen", planned_drain),
+    ("slow-probe-makes-a-repair", slow_probe),
+    ("kube-proxy-stays-on-delete", unparsable_file),
+    ("flag-stays-out-while-a-node-is-silent", flag_stays_out),
+    ("retry-forgets-a-silent-worker", forgotten_worker),
+];
+
+/// The drain's deadline should pass, and status should say what is wrong.
+fn hanging_eviction() -> Run {
+    let mut sim = applying(2, 0, API_SERVER);
+    sim.faults.evictions_hang = true;
+    sim.cluster.say("a webhook on evictions stops answering");
+    sim.run_for(900)?;
+    Ok(sim)
+}
+
+/// The plan and the rollout should agree on whether the only worker's pod is evicted.
+fn planned_drain() -> Run {
+    let mut sim = applying(1, 1, "{kubelet: {config: {cpuManagerPolicy: static}}, rollout: {approval: Manual}}");
+    sim.run_for(30)?;
+    approve_the_plan(&mut sim);
+    settled(sim)
+}
+
+/// cp2 is healthy, so it should wait for the Deployment and be drained like the others.
+fn slow_probe() -> Run {
+    let mut sim = applying(3, 0, &format!("{API_SERVER}\n{WAIT_FOR}"));
+    sim.run_for(30)?;
+    sim.misread_next_pass(Misread::SlowServer(2));
+    sim.run_for(120)?;
+    Ok(sim)
+}
+
+/// The DaemonSet should get its update strategy back.
+fn unparsable_file() -> Run {
+    let mut sim = applying(1, 1, NFTABLES);
+    sim.run_until(|cluster| cluster.api.message().contains("restarting on w0"))?;
+    sim.cluster.api.edit_addon_file(Addon::KubeProxy, "just words");
+    sim.cluster.say("another client ruins kube-proxy's file");
+    sim.run_for(120)?;
+    let strategy = sim.cluster.api.addons[&Addon::KubeProxy].workload["spec"]["updateStrategy"].clone();
+    sim.cluster.say(&format!("the DaemonSet's update strategy is {strategy}"));
+    Ok(sim)
+}
+
+/// The flag should return to `kubeadm-config` at once.
+fn flag_stays_out() -> Run {
+    let mut sim = running(3, 0, ENCRYPTED)?;
+    sim.cluster.apply(specs::parse(&format!("{ENCRYPTED}\n{API_SERVER}")));
+    sim.run_until(|cluster| cluster.hosts[0].is_in_mid_change())?;
+    sim.cluster.act(Action::PowerOff(0));
+    sim.run_until(|cluster| cluster.api.is("Stalled"))?;
+    sim.cluster.act(Action::ResetKubeadmConfig);
+    sim.run_for(120)?;
+    let stored = sim.cluster.api.kubeadm.config.clone();
+    sim.cluster.say(&format!("kubeadm-config holds {stored}"));
+    Ok(sim)
+}
+
+/// w0 may be half changed, so it should stay cordoned.
+fn forgotten_worker() -> Run {
+    let mut sim = applying(1, 2, &format!("{MAX_PODS}\nrollout: {{workers: {{drain: Always}}}}"));
+    sim.run_until(|cluster| cluster.workers["w0"].is_in_mid_change())?;
+    sim.cluster.worker("w0").flaw = Some(WorkerFlaw::Mute);
+    sim.cluster.say("no more Jobs run on w0");
+    sim.run_until(|cluster| cluster.api.is("Stalled"))?;
+    sim.cluster.act(Action::Retry);
+    sim.run_for(60)?;
+    Ok(sim)
+}
