@@ -8,7 +8,7 @@ use fastrand::Rng;
 use crate::api::Write;
 use crate::cluster::START;
 use crate::controller::{self, Controller, KINDS, Pass, Reading};
-use crate::{Api, Cluster, Event, Fate, Faults, Misread, Violation, promises};
+use crate::{Api, Cluster, Event, Fate, Faults, Misread, Violation, promises, trace};
 
 /// How many versions of the API a stale read can go back: about one node's turn.
 const STALEST: usize = 24;
@@ -174,6 +174,26 @@ impl Simulation {
         all_have_looked && self.in_flight.is_empty() && promises::is_at_rest(&self.cluster)
     }
 
+    /// Ticks once, and then until no write is on its way and every controller is back at work.
+    pub fn ride_out_fault(&mut self) -> Result<(), Violation> {
+        self.tick()?;
+        while !self.in_flight.is_empty() || self.controllers.iter().any(|controller| controller.is_set_back) {
+            self.tick()?;
+        }
+        Ok(())
+    }
+
+    /// For two forks of one run that have ridden out their faults: whether both have done the same to the cluster at
+    /// the same times, and the API holds the same records. From here on they then run alike.
+    pub fn has_same_future(&self, other: &Self) -> bool {
+        let (own, others) = (&self.cluster, &other.cluster);
+        own.now == others.now
+            && own.api.ledger == others.api.ledger
+            && own.api.status() == others.api.status()
+            && own.api.node_states == others.api.node_states
+            && trace::deeds(&own.trace).eq(trace::deeds(&others.trace))
+    }
+
     pub fn violation(&self, what: impl Into<String>) -> Violation {
         Violation { seed: self.seed, what: what.into(), trace: self.cluster.trace.clone() }
     }
@@ -207,6 +227,7 @@ impl Simulation {
     /// Ends a pass that could not read the cluster.
     fn give_up(&mut self, index: usize, misread: Misread) -> Result<(), Violation> {
         let (controller, now) = (&mut self.controllers[index], self.cluster.now);
+        controller.is_set_back = true;
         (controller.sleeps_until, controller.deaf_until) = (now, now + misread.blinds_for().unwrap_or(0));
         if misread == Misread::Forbidden
             && let Some(write) = controller::blindness(&self.cluster)
@@ -239,6 +260,7 @@ impl Simulation {
         if reply == Reply::Crashed {
             *controller = Controller { own_node: controller.own_node.take(), ..Controller::default() };
         }
+        controller.is_set_back = reply != Reply::Done;
         (controller.sleeps_until, controller.deaf_until) = match reply {
             // A pause of one second is for effects whose results take until the next tick.
             Reply::Done => (now + pass.pause(), now + i64::from(pass.pause() == 1)),

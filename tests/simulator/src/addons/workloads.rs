@@ -62,7 +62,7 @@ impl AddonObjects {
             || self.pods.len() != self.wanted_pods(nodes)
             || self.workload["status"]["observedGeneration"] != self.workload["metadata"]["generation"]
             || self.canary.is_some()
-            || self.probes.pods.iter().any(|pod| pod.state == PodState::Waiting)
+            || self.probes.pods.iter().any(|pod| pod.state == PodState::Waiting && is_up(nodes, pod))
             || !self.casualties.is_empty()
     }
 

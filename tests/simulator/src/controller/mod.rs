@@ -25,6 +25,8 @@ pub(crate) struct Controller {
     pub sleeps_until: i64,
     /// After a crash or an error, no event wakes it before this.
     pub deaf_until: i64,
+    /// Its last pass did not get to its end.
+    pub is_set_back: bool,
     pub seen_version: u64,
     pub watches: Watches,
 }

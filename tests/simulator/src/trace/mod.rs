@@ -60,6 +60,17 @@ pub(crate) fn tell(trace: &[(i64, Event)]) -> String {
     story
 }
 
+/// The controller's effects and what followed from them, without faults, the ledger or status.
+pub(crate) fn deeds(trace: &[(i64, Event)]) -> impl Iterator<Item = (i64, String)> {
+    let is_deed = |event: &Event| {
+        !matches!(
+            event,
+            Event::Misread(_) | Event::Befell(_) | Event::Conflict | Event::LedgerSaved { .. } | Event::Status(_)
+        )
+    };
+    trace.iter().filter(move |(_, event)| is_deed(event)).map(|(second, event)| (*second, words::describe(event).1))
+}
+
 pub struct Violation {
     pub seed: u64,
     pub what: String,

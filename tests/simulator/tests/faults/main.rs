@@ -34,9 +34,16 @@ fn fork_at_each(
     while !sim.cluster.api.is(ending) {
         let before = sim.clone();
         sim.tick()?;
+        let mut checked: Vec<Simulation> = Vec::new();
         for number in counter(&before)..counter(&sim) {
             let mut fork = before.clone();
             fork.faults = plan(number);
+            fork.ride_out_fault()?;
+            // Faults at neighbouring writes often come to the same thing, which need not be run to its end twice.
+            if checked.iter().any(|earlier| earlier.has_same_future(&fork)) {
+                continue;
+            }
+            checked.push(fork.clone());
             fork.settle()?;
             if !fork.cluster.api.is(ending) {
                 return Err(fork.violation(format!("it does not end {ending}")));

@@ -1,7 +1,7 @@
 //! Decisions that are wrong. They are on record so that only a deliberate fix changes them.
 
 use kubeturn_core::addons::Addon;
-use kubeturn_simulator::{Action, Misread, WorkerFlaw, specs};
+use kubeturn_simulator::{Action, Fate, Misread, WorkerFlaw, specs};
 
 use crate::addons::NFTABLES;
 use crate::control_plane::API_SERVER;
@@ -17,6 +17,7 @@ pub const SCENARIOS: &[Scenario] = &[
     ("kube-proxy-stays-on-delete", unparsable_file),
     ("flag-stays-out-while-a-node-is-silent", flag_stays_out),
     ("retry-forgets-a-silent-worker", forgotten_worker),
+    ("late-probe-is-left", late_probe),
 ];
 
 /// The drain's deadline should pass, and status should say what is wrong.
@@ -80,5 +81,16 @@ fn forgotten_worker() -> Run {
     sim.run_until(|cluster| cluster.api.is("Stalled"))?;
     sim.cluster.act(Action::Retry);
     sim.run_for(60)?;
+    Ok(sim)
+}
+
+/// The Service should be deleted, although it is made after the change has ended.
+fn late_probe() -> Run {
+    let mut sim = applying(1, 0, NFTABLES);
+    sim.run_until(|cluster| cluster.api.message().contains("trying a new Service"))?;
+    sim.faults.planned = Some((sim.writes, Fate::Delayed(120)));
+    sim.settle()?;
+    let left = sim.cluster.api.addons[&Addon::KubeProxy].probes.services.len();
+    sim.cluster.say(&format!("probe Services left: {left}"));
     Ok(sim)
 }
