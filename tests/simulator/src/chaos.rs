@@ -4,7 +4,7 @@ use fastrand::Rng;
 use kubeturn_api::{ClusterConfigSpec, Component, DrainMode, OnFailure};
 
 use crate::specs::BAD_ADDRESS;
-use crate::{Action, Faults, Flaw, Simulation, Violation, WorkerAction, WorkerFlaw, promises, specs};
+use crate::{Action, Event, Faults, Flaw, Simulation, Violation, WorkerAction, WorkerFlaw, promises, specs};
 
 /// The chance of an accident or an edit in each tick.
 const EVENTFULNESS: f64 = 0.15;
@@ -13,7 +13,8 @@ const TICKS_PER_NODE: usize = 12;
 const BAD_MAX_PODS: u32 = 66;
 
 /// `prepare` may change the simulation before it starts. If it adds workers, the specs change them and the addons too.
-pub fn chaos(seed: u64, nodes: usize, prepare: impl FnOnce(&mut Simulation)) -> Result<(), Violation> {
+/// Returns what happened while the faults lasted.
+pub fn chaos(seed: u64, nodes: usize, prepare: impl FnOnce(&mut Simulation)) -> Result<Vec<Event>, Violation> {
     let mut sim = Simulation::new(seed, nodes);
     prepare(&mut sim);
     arrange(&mut sim);
@@ -30,13 +31,15 @@ pub fn chaos(seed: u64, nodes: usize, prepare: impl FnOnce(&mut Simulation)) -> 
         sim.tick()?;
     }
     sim.faults = Faults::default();
+    let under_faults = sim.cluster.events().cloned().collect();
     let deleted = cures.iter().find_map(|(_, cure)| if let Action::Register(host) = cure { Some(*host) } else { None });
     let lost = deleted.filter(|_| nodes > 2 && sim.rng.bool());
     let cures =
         cures.into_iter().map(|(_, cure)| cure).filter(|cure| Some(cure) != lost.map(Action::Register).as_ref());
     cures.chain(lost.map(Action::Remove)).for_each(|action| sim.cluster.act(action));
     sim.settle()?;
-    judge(&mut sim)
+    judge(&mut sim)?;
+    Ok(under_faults)
 }
 
 fn arrange(sim: &mut Simulation) {

@@ -176,8 +176,12 @@ impl Simulation {
 
     /// Ticks once, and then until no write is on its way and every controller is back at work.
     pub fn ride_out_fault(&mut self) -> Result<(), Violation> {
+        let deadline = self.cluster.now + PATIENCE;
         self.tick()?;
         while !self.in_flight.is_empty() || self.controllers.iter().any(|controller| controller.is_set_back) {
+            if self.cluster.now > deadline {
+                return Err(self.violation("it does not get over the fault"));
+            }
             self.tick()?;
         }
         Ok(())

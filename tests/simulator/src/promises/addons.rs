@@ -29,7 +29,8 @@ pub(super) fn always(cluster: &Cluster) -> Verdict {
 pub(super) fn ready(cluster: &Cluster) -> Verdict {
     let Some(resource) = cluster.api.resource.as_ref().filter(|_| cluster.api.is("Ready")) else { return Ok(()) };
     no_addon(cluster, "is not as the spec asks, though Ready is true", |objects| {
-        !objects.was_edited && !(has_settings(objects, &resource.settings) && has_own_pace(objects))
+        let is_as_asked = || has_settings(objects, &resource.settings) && has_own_pace(objects);
+        !objects.was_edited && !is_as_asked()
     })
 }
 
