@@ -15,6 +15,15 @@ pub enum Profile {
     Release,
 }
 
+impl Profile {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Dev => "dev",
+            Self::Release => "release",
+        }
+    }
+}
+
 pub fn build(profile: Profile) -> Result<()> {
     if let Ok(flags) = env::var("RUSTFLAGS") {
         ensure!(
@@ -23,9 +32,7 @@ pub fn build(profile: Profile) -> Result<()> {
         );
     }
     let mut build = cargo(&["build", "--locked", "-p", "kubeturn", "--message-format=json-render-diagnostics"]);
-    if matches!(profile, Profile::Release) {
-        build.arg("--release");
-    }
+    build.args(["--profile", profile.name()]);
     let artifact = executable(&build.read()?).context("cargo built no kubeturn executable")?;
 
     // A rename, because the old binary may be running or on its way into an image.

@@ -7,6 +7,7 @@ mod lint;
 mod matrix;
 mod process;
 mod reference;
+mod released;
 mod test;
 
 use std::{env, path::Path, process::ExitCode};
@@ -32,13 +33,20 @@ enum Task {
     },
     /// Run the linters, the unit tests and the core end-to-end tests
     Test {
-        /// Run every end-to-end test
-        #[arg(long)]
+        /// Run the full set of end-to-end tests, apart from those that have passed on this binary and test code
+        #[arg(long, group = "set")]
         full: bool,
-        /// Only build and run the end-to-end tests whose names contain this
-        name: Option<String>,
+        /// With --full, run those too
+        #[arg(long, requires = "full")]
+        fresh: bool,
+        /// Only run the end-to-end tests that compile kubeturn afresh
+        #[arg(long, group = "set")]
+        packaging: bool,
+        /// Only build and run the end-to-end tests whose names contain one of these
+        #[arg(group = "set")]
+        names: Vec<String>,
     },
-    /// Run the core end-to-end tests on each Kubernetes version and shape of cluster
+    /// Run the two static-pod tests on each Kubernetes version and shape of cluster
     Matrix {
         /// Only this row
         #[arg(value_parser = matrix::names())]
@@ -77,10 +85,13 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Build { dev: true } => build::build(build::Profile::Dev),
         Task::Build { dev: false } => build::build(build::Profile::Release),
-        Task::Generate { check: true } => generate::check(),
+        Task::Generate { check: true } => generate::check(build::Profile::Dev),
         Task::Generate { check: false } => generate::write(),
-        Task::Test { name: Some(name), .. } => test::named(&name),
-        Task::Test { full, name: None } => test::suite(full),
+        Task::Test { fresh: true, .. } => test::suite(&["--set=full", "--fresh"]),
+        Task::Test { full: true, .. } => test::suite(&["--set=full"]),
+        Task::Test { packaging: true, .. } => test::only_end_to_end(&["--set=packaging"]),
+        Task::Test { names, .. } if names.is_empty() => test::suite(&["--set=core"]),
+        Task::Test { names, .. } => test::only_end_to_end(&names.iter().map(String::as_str).collect::<Vec<_>>()),
         Task::Matrix { row } => matrix::matrix(row.as_deref()),
         Task::Scale => test::benchmark("scale", &[]),
         Task::Bench { runs, cases } => test::benchmark("rollout", &[vec![runs.to_string()], cases].concat()),

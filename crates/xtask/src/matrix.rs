@@ -1,4 +1,4 @@
-//! Runs the core end-to-end tests on each Kubernetes version and shape of cluster that the docs list.
+//! Runs the two static-pod tests on each Kubernetes version and shape of cluster that the docs list.
 
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
@@ -6,7 +6,7 @@ use clap::builder::PossibleValuesParser;
 use crate::{
     build::{Profile, build},
     process::Run,
-    test::{end_to_end, need_match, run},
+    test::{end_to_end, run},
 };
 
 struct Row {
@@ -16,7 +16,7 @@ struct Row {
     shapes: [&'static str; 2],
 }
 
-const TESTS: [&str; 2] = ["core::one_node", "core::three_nodes"];
+const TESTS: [&str; 2] = ["static_pods::one_node", "static_pods::three_nodes"];
 
 /// A shape shares its row with a version, since every combination would take hours.
 const ROWS: [Row; 4] = [
@@ -33,12 +33,12 @@ pub fn names() -> PossibleValuesParser {
 
 /// Goes on after a failure, so that one run fills the whole table.
 pub fn matrix(only: Option<&str>) -> Result<()> {
-    run(&[("find the tests", &|| TESTS.into_iter().try_for_each(need_match)), ("build", &|| build(Profile::Release))])?;
+    run(&[("find the tests", &|| end_to_end(&TESTS).arg("--list").run()), ("build", &|| build(Profile::Release))])?;
     let mut results = Vec::new();
     for row in ROWS.iter().filter(|row| only.is_none_or(|only| only == row.name)) {
         for (test, shape) in TESTS.into_iter().zip(row.shapes) {
-            let passed = end_to_end(test).env("LAB_K8S", row.version).env("LAB_SHAPE", shape).run().is_ok();
-            results.push((format!("{:<8}{shape:<15}{test:<19}", row.version), passed));
+            let passed = end_to_end(&[test]).env("LAB_K8S", row.version).env("LAB_SHAPE", shape).run().is_ok();
+            results.push((format!("{:<8}{shape:<15}{test:<26}", row.version), passed));
         }
     }
     for (cell, passed) in &results {

@@ -2,43 +2,50 @@
 
 use std::{process::Command, time::Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::{
     build::{Profile, build},
     generate, lint,
     process::{LAB, Run, cargo, command},
+    released,
 };
-
-/// Each test boots a cluster, and more than two at once starve each other on a small machine.
-const THREADS: &str = "--test-threads=2";
 
 pub type Stage<'a> = (&'a str, &'a dyn Fn() -> Result<()>);
 
-pub fn suite(full: bool) -> Result<()> {
-    let filter = if full { "" } else { "core::" };
+/// Every check that needs no cluster, and then the end-to-end tests that `selection` asks for.
+pub fn suite(selection: &[&str]) -> Result<()> {
     run(&[
         ("lab prepare", &prepare),
         ("rustfmt", &lint::rustfmt),
-        ("clippy", &lint::clippy),
         ("shellcheck", &lint::shellcheck),
         ("ruff", &lint::ruff),
         ("mypy", &lint::mypy),
         ("actionlint", &|| command(LAB, &["tool", "actionlint", ".github/workflows/release.yaml"]).run()),
-        ("generated files", &generate::check),
+        ("clippy", &lint::clippy),
         ("unit tests", &|| cargo(&["test", "--locked", "--workspace"]).run()),
-        ("build", &|| build(Profile::Release)),
-        ("end-to-end tests", &|| need_match(filter).and_then(|()| end_to_end(filter).run())),
+        ("build", &|| build_for(selection)),
+        ("generated files", &|| generate::check(Profile::Release)),
+        ("end-to-end tests", &|| end_to_end(selection).run()),
     ])
 }
 
-pub fn named(name: &str) -> Result<()> {
+pub fn only_end_to_end(selection: &[&str]) -> Result<()> {
     run(&[
-        ("find the tests", &|| need_match(name)),
+        ("build", &|| build_for(selection)),
         ("lab prepare", &prepare),
-        ("build", &|| build(Profile::Release)),
-        ("end-to-end tests", &|| end_to_end(name).run()),
+        ("end-to-end tests", &|| end_to_end(selection).run()),
     ])
+}
+
+/// Fails before the long build if `selection` matches no test.
+fn build_for(selection: &[&str]) -> Result<()> {
+    let names = end_to_end(selection).arg("--list").read()?;
+    build(Profile::Release)?;
+    if names.lines().any(|name| name.starts_with("released::")) {
+        released::build()?;
+    }
+    Ok(())
 }
 
 /// `args` are the benchmark's own.
@@ -72,15 +79,9 @@ fn prepare() -> Result<()> {
     command(LAB, &["prepare"]).run()
 }
 
-pub fn end_to_end(filter: &str) -> Command {
-    let mut tests = cargo(&["test", "--locked", "-p", "kubeturn-e2e", "--test", "e2e", "--"]);
-    tests.args(["--ignored", "--nocapture", THREADS, filter]);
+/// `selection` is the arguments of the tests' own program.
+pub fn end_to_end(selection: &[&str]) -> Command {
+    let mut tests = cargo(&["run", "--quiet", "--locked", "-p", "kubeturn-e2e", "--bin", "e2e", "--"]);
+    tests.args(selection);
     tests
-}
-
-/// Cargo calls a run of no tests a success.
-pub fn need_match(filter: &str) -> Result<()> {
-    let list = end_to_end(filter).arg("--list").read()?;
-    ensure!(list.lines().any(|line| line.ends_with(": test")), "no end-to-end test matches `{filter}`");
-    Ok(())
 }
