@@ -39,7 +39,7 @@ pub fn build(profile: Profile) -> Result<()> {
 }
 
 /// Only cargo knows the path, which depends on the target, the profile and the user's settings.
-fn executable(messages: &str) -> Option<PathBuf> {
+pub fn executable(messages: &str) -> Option<PathBuf> {
     messages
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())

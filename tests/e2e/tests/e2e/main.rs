@@ -17,6 +17,7 @@ mod kubelet;
 mod leaving;
 mod packaging;
 mod plan;
+mod released;
 mod repair;
 mod stand_in;
 mod trust;
