@@ -251,10 +251,10 @@ mod tests {
         for release in releases {
             let ledger = fs::read(release.join("ledger/at-rest.json")).unwrap();
             let ledger = kubeturn_core::stored::decode(&ledger, kubeturn_core::rollout::LEDGER_FORMAT).unwrap();
-            let released = offered(&fs::read_to_string(release.join("metrics.txt")).unwrap());
-            assert!(released.contains("kubeturn_state by reason"), "{released:?}");
+            let then = offered(&fs::read_to_string(release.join("metrics.txt")).unwrap());
+            assert!(then.contains("kubeturn_state by reason"), "{then:?}");
             let today = offered(&exported_for(&ledger));
-            let lost: Vec<_> = released.difference(&today).collect();
+            let lost: Vec<_> = then.difference(&today).collect();
             assert!(lost.is_empty(), "{} exported {lost:?}", release.display());
         }
     }
