@@ -18,6 +18,7 @@ mod kubelet;
 mod leaving;
 mod packaging;
 mod plan;
+mod released;
 mod repair;
 mod stand_in;
 mod static_pods;
