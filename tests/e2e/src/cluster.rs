@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use serde_json::Value;
@@ -104,6 +104,12 @@ impl Cluster {
         cluster.lab(&["load", &format!("{IMAGE}:e2e"), &binary.display().to_string()]);
         cluster.say("up");
         cluster
+    }
+
+    pub(crate) fn begin_test(&self) {
+        self.is_hurried.store(true, Ordering::Relaxed);
+        // A proxy ends with the thread that started it, and each test has its own.
+        *self.proxy.lock().expect("another thread failed") = None;
     }
 
     pub fn install(&self) {

@@ -1,6 +1,5 @@
 //! Tests that take turns on one cluster.
 
-use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Instant;
 
@@ -83,10 +82,10 @@ impl Group {
     fn run_test(&self, test: &Test, bench: &mut Option<Bench>, is_reused: bool) {
         let Bench { cluster, baseline } =
             bench.get_or_insert_with(|| Bench { cluster: Cluster::start(self.name, &self.layout), baseline: None });
+        cluster.begin_test();
         if is_reused && baseline.is_none() {
             *baseline = Some(Baseline::take(cluster));
         }
-        cluster.is_hurried.store(true, Ordering::Relaxed);
         (test.body)(cluster);
         if let (true, Some(baseline)) = (is_reused, baseline) {
             cluster.restore(baseline);
