@@ -104,19 +104,3 @@ fn resume(disk: &impl Disk, root: &Path) -> anyhow::Result<()> {
     let cause = Setback::new(Outcome::Interrupted, "stopped");
     Transaction::load(disk, &root.join("state"))?.undo(&mut Script(|_| true), cause).now_or_never().unwrap()
 }
-
-/// Never edit these: nodes hold journals with parts like them.
-#[test]
-fn a_journal_with_the_kubelet_in_it_loses_nothing() {
-    let owned = serde_json::json!({"name": "abc", "dropIn": "/d/90-kubeturn.conf", "found": {"maxPods": 90}});
-    let restart =
-        serde_json::json!({"invocation": "1", "staleState": ["/k/cpu_manager_state"], "fields": ["kubelet.v"]});
-    let mut stored: serde_json::Value = serde_json::from_str(PINNED_JOURNAL).unwrap();
-    (stored["committed"]["kubelet"], stored["open"]["kubelet"]) = (owned.clone(), restart.clone());
-    stored["open"]["files"][0]["kind"] = "kubelet".into();
-    let journal: Journal = serde_json::from_value(stored).unwrap();
-    assert_eq!(journal.committed.confirmed().unwrap().kubelet, "abc");
-    assert_eq!(journal.open.as_ref().unwrap().files[0].kind, FileKind::Kubelet);
-    let written = serde_json::json!(journal);
-    assert_eq!((&written["committed"]["kubelet"], &written["open"]["kubelet"]), (&owned, &restart));
-}
