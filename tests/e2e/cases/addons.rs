@@ -10,7 +10,8 @@ const RESOLVER: &str = "10.77.0.101";
 fn start_traffic(cluster: &Cluster) {
     let pod = |name: &str, node: &str, script: &str| {
         let container = json!({"name": name, "image": "lab.local/busybox:1", "command": ["sh", "-c", script]});
-        let once = json!({"options": [{"name": "timeout", "value": "2"}, {"name": "attempts", "value": "1"}]});
+        // Over TCP, since kube-proxy cuts off the UDP replies that are on their way whenever a pod leaves a Service.
+        let once = json!({"options": [{"name": "timeout", "value": "2"}, {"name": "attempts", "value": "1"}, {"name": "use-vc"}]});
         cluster.create(&json!({
             "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}},
             "spec": {"nodeName": node, "containers": [container], "dnsConfig": once},
@@ -39,6 +40,8 @@ fn calls(cluster: &Cluster) -> (usize, usize) {
 fn failures(cluster: &Cluster, what: &str, start: (usize, usize)) -> usize {
     let (all, failed) = calls(cluster);
     cluster.say(&format!("{what}: {} of {} calls failed", failed - start.1, all - start.0));
+    let log = cluster.kubectl(&["logs", "client", "--timestamps"]);
+    log.lines().filter(|line| line.contains("wget")).take(10).for_each(|line| cluster.say(line));
     assert!(all > start.0 + 50, "the client has stopped");
     failed - start.1
 }

@@ -30,8 +30,11 @@ pub fn all() -> Vec<Group> {
     ]
 }
 
+/// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
+/// delay, the load balancer has let go by then, so a write that fails is kubeturn's doing.
 fn three_planes() -> Layout {
-    Layout { kubeadm: "apiServer: {certSANs: [old.example.com]}", ..Layout::of(3, 1) }
+    let kubeadm = "apiServer: {certSANs: [old.example.com], extraArgs: [{name: shutdown-delay-duration, value: 3s}]}";
+    Layout { kubeadm, ..Layout::of(3, 1) }
 }
 
 fn three_a() -> Group {
