@@ -3,15 +3,17 @@
 use kubeturn_e2e::{Cluster, assert_mentions, until};
 use serde_json::{Value, json};
 
-/// With no second try, so that one lost packet counts.
-const CLIENT: &str = "while :; do (wget -q -T 2 -O /dev/null http://web.default.svc.cluster.local./ && echo ok || echo failed) & sleep 0.1; done";
+/// With no second try. A call that goes to a pod which has gone fails however long it waits.
+const CLIENT: &str = "while :; do (wget -q -T 8 -O /dev/null http://web.default.svc.cluster.local./ && echo ok || echo failed) & sleep 0.1; done";
 const RESOLVER: &str = "10.77.0.101";
 
 fn start_traffic(cluster: &Cluster) {
     let pod = |name: &str, node: &str, script: &str| {
-        let container = json!({"name": name, "image": "lab.local/busybox:1", "command": ["sh", "-c", script]});
+        // Without a request it gets no CPU while its node starts other pods, and its calls time out.
+        let resources = json!({"requests": {"cpu": "500m"}});
+        let container = json!({"name": name, "image": "lab.local/busybox:1", "command": ["sh", "-c", script], "resources": resources});
         // Over TCP, since kube-proxy cuts off the UDP replies that are on their way whenever a pod leaves a Service.
-        let once = json!({"options": [{"name": "timeout", "value": "2"}, {"name": "attempts", "value": "1"}, {"name": "use-vc"}]});
+        let once = json!({"options": [{"name": "timeout", "value": "8"}, {"name": "attempts", "value": "1"}, {"name": "use-vc"}]});
         cluster.create(&json!({
             "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}},
             "spec": {"nodeName": node, "containers": [container], "dnsConfig": once},
