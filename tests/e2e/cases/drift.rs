@@ -25,7 +25,8 @@ fn set_verbosity(node: &Node, value: u32) {
 }
 
 fn edit_scheduler(node: &Node, old: &str, new: &str) {
-    let edit = format!("sed 's/{old}/{new}/' kube-scheduler.yaml >.edit; mv .edit kube-scheduler.yaml");
+    let edit =
+        format!("sed 's/{old}/{new}/' kube-scheduler.yaml >.edit; chmod 600 .edit; mv .edit kube-scheduler.yaml");
     node.sh(&format!("cd /etc/kubernetes/manifests; {edit}"));
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 /// `minReady` keeps the change open for long enough that a fault lands in it.
 fn ttl() -> Value {
-    with(arg("apiServer", "event-ttl", "2h"), json!({"rollout": {"nodeTimeout": "60s", "minReady": "5s"}}))
+    with(arg("apiServer", "event-ttl", "2h"), json!({"rollout": {"minReady": "5s"}}))
 }
 
 /// Waits for a node that has not had a fault yet to write its new manifest, and at once runs `strike` there.
@@ -84,7 +84,8 @@ pub fn a_node_undoes_alone_without_kubelet_power_or_network(cluster: &Cluster) {
         manifest.is_ok_and(|manifest| manifests.iter().any(|before| before.contains(&manifest)))
     };
     let mut done = Vec::new();
-    cluster.apply(&ttl());
+    // The undo gets as long, and a scheduler that started without its API server may wait a minute to try again.
+    cluster.apply(&with(ttl(), json!({"rollout": {"nodeTimeout": "2m"}})));
 
     let node = next_victim(cluster, &mut done, "systemctl stop kubelet");
     until("the undo with no kubelet", || is_undone(&node));

@@ -82,6 +82,10 @@ impl<'a> Monitor<'a> {
 impl Drop for Monitor<'_> {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Relaxed);
+        // After a failure, its count is a clue.
+        if let Some(Ok(output)) = self.writer.take().map(|writer| writer.0.wait_with_output()) {
+            self.cluster.say(&format!("writes: {}", String::from_utf8_lossy(&output.stdout)));
+        }
     }
 }
 
