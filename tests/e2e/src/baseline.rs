@@ -38,7 +38,6 @@ const LISTS: [&str; 11] = [
 ];
 
 /// The state of a cluster, as lines that each say one thing.
-
 pub(crate) struct Baseline(BTreeSet<String>);
 
 impl Baseline {
