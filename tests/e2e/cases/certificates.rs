@@ -101,6 +101,7 @@ pub fn new_names_are_served_and_renewal_restarts_only_what_it_must(cluster: &Clu
     assert!(answers_to(&cluster.node("cp2"), 6443, "hand.example.com"));
     assert_eq!((cluster.pids(), cluster.kubeadm_config()), (pids.clone(), stored));
 
+    cluster.borrow_renewed_manifests();
     let third = cluster.node("cp3");
     third.borrow(&format!("{PKI}/etcd/ca.key"));
     third.sh(&format!("rm {PKI}/etcd/ca.key"));

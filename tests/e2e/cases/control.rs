@@ -20,6 +20,7 @@ fn apply_as_flux(cluster: &Cluster, verb: &str, spec: &Value) {
 }
 
 pub fn a_rollout_waits_for_whatever_the_user_asks(cluster: &Cluster) {
+    cluster.borrow_renewed_manifests();
     cluster.install_with(&["--set", "logFormat=json"]);
     let waits = |reason: &str| cluster.wait_for(reason, |status| status.reason == reason);
     assert_mentions(&cluster.kubeturn("status").says(1, &[]).error, &["no ClusterConfig"]);

@@ -240,6 +240,14 @@ impl Cluster {
         self.planes().iter().map(Node::pids).collect()
     }
 
+    /// Call it before a renewal, whose restart annotations stay in these manifests until they next change.
+    pub fn borrow_renewed_manifests(&self) {
+        for node in self.planes() {
+            node.borrow("/etc/kubernetes/manifests/kube-controller-manager.yaml");
+            node.borrow("/etc/kubernetes/manifests/kube-scheduler.yaml");
+        }
+    }
+
     pub fn manifests(&self) -> Vec<String> {
         self.planes().iter().map(Node::manifests).collect()
     }
