@@ -18,6 +18,7 @@ pub fn all() -> Vec<Group> {
         workers_b(),
         one_a(),
         three_b(),
+        keys(),
         one_d(),
         one_c(),
         one_b(),
@@ -147,8 +148,16 @@ fn one_b() -> Group {
             Test::new(Core, faults::one_node_is_back_as_it_was_after_a_power_cut),
             Test::new(Full, early::most_bad_changes_never_touch_a_node),
             Test::new(Full, hosts::an_unfit_host_stops_the_rollout_before_any_write),
-            Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away).spends_cluster(),
         ],
+    }
+}
+
+/// A cluster of its own, since each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
+fn keys() -> Group {
+    Group {
+        name: "keys",
+        layout: Layout::of(1, 0),
+        tests: vec![Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away)],
     }
 }
 

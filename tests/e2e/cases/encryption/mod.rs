@@ -129,7 +129,7 @@ fn crash_in_the_write_pass(cluster: &Cluster) {
     node.sh(&format!("kill -9 {}", node.pid("kube-apiserver")));
 
     let status = cluster.wait_stalled();
-    assert_mentions(&status.message, &["cp1", "kube-apiserver exited"]);
+    assert_mentions(&status.message, &["cp1", "kube-apiserver was killed", "back on its previous"]);
     assert!(node.sh(&format!("cat {FILE}")) == reading, "the node did not go back to only reading with the key");
     assert_mentions(&cluster.get("/api/v1/namespaces/default/secrets/busy").to_string(), &[CONTENT]);
 }
