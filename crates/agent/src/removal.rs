@@ -10,7 +10,7 @@ use kubeturn_api::Component;
 use kubeturn_core::kubelet::unit;
 use kubeturn_core::manifest::carry;
 use kubeturn_core::rollout::HOST_BINARY;
-use kubeturn_core::{files, kubeadm, list};
+use kubeturn_core::{encryption, files, kubeadm, list};
 
 use crate::layout::{self, BOOT_UNIT, CHANGE_UNIT, Desk};
 use crate::transaction::{Journal, RealDisk, Record};
@@ -80,6 +80,7 @@ fn held(record: &Record) -> BTreeSet<Component> {
 fn empty_folders(pki: &Path) -> Vec<PathBuf> {
     let mut folders = Component::ALL.map(|component| files::folder(component, pki)).to_vec();
     folders.extend([layout::PATCHES, HOST_BINARY].map(PathBuf::from));
+    folders.push(encryption::path(pki));
     // The kubelet does not start if its unit names a folder that is missing.
     if !Path::new(unit::DROP_IN).exists() {
         folders.push(kubelet::FOLDER.into());

@@ -22,6 +22,8 @@ pub fn a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run(clus
     let manifests = node.manifests();
     cluster.apply(&with(with(repair.clone(), arg("scheduler", "v", "1")), slow));
     until("the new scheduler", || node.runs("kube-scheduler", "--v=1"));
+    // Only then has it read its kubeconfig, and is still there to be killed.
+    until("its probe", || node.try_sh("curl -fsk https://127.0.0.1:10259/livez").is_ok());
     node.sh("cd /etc/kubernetes; cp scheduler.conf /root; echo ruined >scheduler.conf");
     node.sh(&format!("kill -9 {}", node.pid("kube-scheduler")));
     let status = cluster.wait_stalled();
