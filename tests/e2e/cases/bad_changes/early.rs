@@ -109,13 +109,11 @@ pub fn most_bad_changes_never_touch_a_node(cluster: &Cluster) {
 
     // Without `ip` there is no sandbox, and a rehearsal that cannot run does not pass.
     let spec = arg("scheduler", "v", "1");
-    for ip in ["/usr/sbin/ip", "/usr/bin/ip"] {
-        cluster.node("cp1").borrow(ip);
-        cluster.node("cp1").sh(&format!("rm {ip}"));
-    }
+    cluster.node("cp1").sh("for ip in /usr/sbin/ip /usr/bin/ip; do mv $ip $ip.away; done");
     let status = cluster.stall(&spec);
     assert_eq!(status.reason, "RehearsalInconclusive");
     assert_mentions(&status.message, &["cannot run ip", "{guard: RehearsalInconclusive, field: scheduler}"]);
     cluster.roll(&with(spec, super::waive("RehearsalInconclusive", "scheduler")));
     assert!(cluster.node("cp1").runs("kube-scheduler", "--v=1"));
+    cluster.node("cp1").sh("for ip in /usr/sbin/ip /usr/bin/ip; do mv $ip.away $ip; done");
 }
