@@ -50,7 +50,7 @@ fn edit_by_hand(cluster: &Cluster) {
             );
         }
         node.sh("systemctl restart kubelet");
-        cluster.get(&format!("/api/v1/nodes/{name}/proxy/configz"));
+        cluster.kubelet_config(name);
     }
     for (name, old, new) in [("coredns", "cache 30", "cache 45"), ("kube-proxy", "strictARP: false", "strictARP: true")]
     {
