@@ -107,7 +107,7 @@ pub fn new_names_are_served_and_renewal_restarts_only_what_it_must(cluster: &Clu
     third.sh(&format!("rm {PKI}/etcd/ca.key"));
     let before: Vec<_> = cluster.planes().iter().map(|node| (identities(node), serials(node))).collect();
     let monitor = Monitor::start(cluster);
-    cluster.annotate("renew-certificates", "now");
+    cluster.kubeturn("renew").says(0, &["renewal"]);
     cluster.wait_past("Ready");
     cluster.wait_ready();
     assert_eq!(monitor.finish().order.len(), 3);

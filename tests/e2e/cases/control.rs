@@ -1,17 +1,16 @@
 //! Everyday control: approval, pauses, windows and `waitFor`, through the command line, with GitOps and monitoring.
 
-use kubeturn_e2e::{Cluster, arg, assert_mentions, resource, until, with};
+use kubeturn_e2e::{Cluster, arg, assert_mentions, resource, with};
 use serde_json::{Value, json};
 
 use crate::workload;
 
-fn spec(verbosity: &str, rollout: &Value) -> Value {
-    let quick = json!({"rollout": {"minReady": "5s", "controlPlane": {"drain": "Never"}}});
-    with(with(arg("scheduler", "v", verbosity), quick), json!({"rollout": rollout}))
+fn rollout(fields: Value) -> Value {
+    json!({"rollout": with(json!({"minReady": "5s", "controlPlane": {"drain": "Never"}}), fields)})
 }
 
-fn having(cluster: &Cluster, verbosity: &str) -> usize {
-    cluster.planes().iter().filter(|node| node.runs("kube-scheduler", &format!("--v={verbosity}"))).count()
+fn changed_nodes(cluster: &Cluster) -> usize {
+    cluster.planes().iter().filter(|node| node.runs("kube-scheduler", "--v=2")).count()
 }
 
 fn apply_as_flux(cluster: &Cluster, verb: &str, spec: &Value) {
@@ -20,12 +19,11 @@ fn apply_as_flux(cluster: &Cluster, verb: &str, spec: &Value) {
 }
 
 pub fn a_rollout_waits_for_whatever_the_user_asks(cluster: &Cluster) {
-    cluster.borrow_renewed_manifests();
     cluster.install_with(&["--set", "logFormat=json"]);
     let waits = |reason: &str| cluster.wait_for(reason, |status| status.reason == reason);
     assert_mentions(&cluster.kubeturn("status").says(1, &[]).error, &["no ClusterConfig"]);
 
-    let first = spec("2", &json!({"approval": "Manual"}));
+    let first = with(arg("scheduler", "v", "2"), rollout(json!({"approval": "Manual"})));
     apply_as_flux(cluster, "apply", &first);
     let plan = waits("AwaitingApproval").whole["plan"].take();
     let revision = plan["revision"].as_str().unwrap();
@@ -36,17 +34,17 @@ pub fn a_rollout_waits_for_whatever_the_user_asks(cluster: &Cluster) {
     cluster.kubeturn("status").says(4, &["AwaitingApproval", "+ scheduler.v: \"2\"", "cp2    Pending"]);
     cluster.kubeturn("plan").says(0, &[revision, "control plane: cp1, cp2", "No outage"]);
     cluster.kubeturn("approve 0123456789ab").says(3, &["Not approved", revision]);
-    assert_eq!(having(cluster, "2"), 0);
+    assert_eq!(changed_nodes(cluster), 0);
 
     cluster.kubeturn("approve").says(0, &[revision]);
     waits("Applying");
     cluster.kubeturn("pause").says(0, &["Paused"]);
     waits("Paused");
-    assert_eq!((having(cluster, "2"), cluster.cordoned().len()), (1, 0));
+    assert_eq!((changed_nodes(cluster), cluster.cordoned().len()), (1, 0));
     cluster.kubeturn("status --watch --timeout 2s").says(4, &["1/2  Paused"]);
     cluster.kubeturn("resume").says(0, &[]);
     cluster.kubeturn("status --watch").says(0, &["Applying", "2/2  Ready"]);
-    assert_eq!(having(cluster, "2"), 2);
+    assert_eq!(changed_nodes(cluster), 2);
 
     // kubectl diff fails on any difference.
     apply_as_flux(cluster, "diff", &first);
@@ -63,14 +61,15 @@ pub fn a_rollout_waits_for_whatever_the_user_asks(cluster: &Cluster) {
         let start = cluster.lab(&["run", "env", "TZ=<+0530>-5:30", "date", "-d", from_now, "+%H:%M"]);
         json!({"windows": [{"start": start.trim(), "duration": "2h", "timeZone": "Asia/Kolkata"}]})
     };
-    apply_as_flux(cluster, "apply", &spec("3", &window("3 hours")));
+    apply_as_flux(cluster, "apply", &rollout(window("3 hours")));
     assert_mentions(&waits("OutsideWindow").message, &["Asia/Kolkata"]);
     let gate = json!({"waitFor": [{"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "default", "name": "workload"}]});
-    apply_as_flux(cluster, "apply", &spec("3", &with(window("1 hour ago"), gate)));
+    apply_as_flux(cluster, "apply", &rollout(with(window("1 hour ago"), gate)));
     assert_mentions(&waits("WaitingFor").message, &["Deployment default/workload does not exist"]);
-    assert_eq!(having(cluster, "3"), 0);
+    assert_eq!(changed_nodes(cluster), 2);
     workload::deploy(cluster, 1, 0);
     cluster.wait_ready();
+    assert_eq!(changed_nodes(cluster), 0);
 
     apply_as_flux(cluster, "apply", &arg("scheduler", "vv", "3"));
     cluster.kubeturn("status --watch").says(3, &["RehearsalFailed", "unknown flag"]);
@@ -83,12 +82,6 @@ pub fn a_rollout_waits_for_whatever_the_user_asks(cluster: &Cluster) {
     assert_eq!(cluster.kubeturn(&format!("history {revision:.6} -o json")).json(), resource(&first));
 
     monitoring_shows_all_that(cluster);
-    let dates = || cluster.node("cp1").sh("openssl x509 -noout -serial -in /etc/kubernetes/pki/apiserver.crt");
-    let before = dates();
-    cluster.kubeturn("renew").says(0, &["renewal"]);
-    until("a renewal to begin", || {
-        dates() != before || cluster.status().is_some_and(|status| status.message.contains("renew"))
-    });
 }
 
 fn monitoring_shows_all_that(cluster: &Cluster) {

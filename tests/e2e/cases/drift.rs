@@ -118,18 +118,4 @@ pub fn what_the_spec_names_is_reported_and_corrected_and_the_rest_is_left(cluste
         &["maxPods: 150", "podPidsLimit"],
     );
     assert_mentions(&cluster.kubeadm_config(), &["value: \"2\""]);
-
-    for value in [6, 7] {
-        set_verbosity(&plane, value);
-        cluster.wait_past("Ready");
-        cluster.wait_ready();
-    }
-    set_verbosity(&plane, 8);
-    cluster.wait_past("Ready");
-    let status = cluster.wait_stalled();
-    assert_eq!(status.reason, "DriftPersists");
-    assert_mentions(&status.message, &["scheduler.v is \"8\"", "after 3 repairs in a day"]);
-    cluster.annotate("retry", "1");
-    cluster.wait_until("Ready", "");
-    assert!(plane.runs("kube-scheduler", "--v=2"));
 }

@@ -1,9 +1,15 @@
 //! The files in `config/examples`, each checked by its real effect.
 
 use kubeturn_e2e::{Cluster, Node, assert_mentions, eventually, until, with};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::workload;
+
+const METRICS: [(&str, &str); 3] = [
+    ("https://10.77.0.11:10257", "workqueue_depth"),
+    ("https://10.77.0.11:10259", "scheduler_"),
+    ("http://10.77.0.11:2381", "etcd_server_has_leader"),
+];
 
 macro_rules! example {
     ($name:literal) => {
@@ -11,9 +17,13 @@ macro_rules! example {
     };
 }
 
-fn roll(cluster: &Cluster, example: &str) {
-    cluster.kubectl_patiently(&["apply", "-f", "-"], example);
-    cluster.wait_ready();
+/// The specs of several examples as one, since each rollout takes minutes.
+fn merged(cluster: &Cluster, examples: &[&str]) -> Value {
+    let read = |example: &&str| {
+        let stored = cluster.kubectl_patiently(&["apply", "--dry-run=server", "-o", "json", "-f", "-"], example);
+        serde_json::from_str::<Value>(&stored).expect("no JSON")["spec"].take()
+    };
+    examples.iter().map(read).fold(json!({}), with)
 }
 
 /// An OpenID Connect provider of two static files. Returns its certificate and a token from it.
@@ -32,42 +42,76 @@ fn start_issuer(node: &Node) -> (String, String) {
     (node.sh("cat /srv/issuer/crt"), token)
 }
 
-pub fn api_server_examples_have_their_effect(cluster: &Cluster) {
+pub fn each_example_has_its_effect(cluster: &Cluster) {
     let node = cluster.node("cp1");
     cluster.install();
-
-    roll(cluster, example!("audit-logging"));
-    cluster.kubectl(&["create", "configmap", "audited"]);
-    until("the audit event", || node.try_sh("grep -q '\"name\":\"audited\"' /var/log/kubernetes/audit.log").is_ok());
-
+    cluster.label(&["cp1"], "size", "large");
     let (certificate, token) = start_issuer(&node);
     let issuer = format!("url: https://127.0.0.1:8443\n            certificateAuthority: {}", json!(certificate));
-    roll(cluster, &example!("oidc-authentication").replace("url: https://id.example.com", &issuer));
-    let whoami = [
-        "--kubeconfig=/dev/null",
-        "--server=https://10.77.0.1:6443",
-        "--insecure-skip-tls-verify",
-        "--token",
-        &token,
-        "auth",
-        "whoami",
-    ];
-    // The server fetches the issuer's keys in the background.
-    assert_mentions(
-        &eventually("the login", || cluster.try_kubectl(&whoami, "").ok()),
-        &["oidc:tester", "oidc:admins"],
-    );
-    assert_eq!(node.sh("ls -A /etc/kubernetes/kubeturn/kube-apiserver"), "authentication.yaml\n");
+    let oidc = example!("oidc-authentication").replace("url: https://id.example.com", &issuer);
+    let lasting = merged(cluster, &[example!("scheduler-profile"), example!("kubelet-pools"), example!("addons")]);
+    // The audit example and the benchmark set the same flags.
+    let first = merged(cluster, &[example!("audit-logging"), &oidc]);
+    let second =
+        merged(cluster, &[example!("pod-security"), example!("cis-benchmark"), example!("prometheus-metrics")]);
+
+    cluster.roll(&with(lasting.clone(), first));
+    assert_audited(cluster);
+    assert_logs_in(cluster, &token);
+    assert_schedules_by_profile(cluster);
+    assert_eq!(cluster.kubelet_config("cp1")["maxPods"], 250);
+    let lookup = "nft list table ip kube-proxy; busybox nslookup -type=a registry.corp.example. 10.96.0.10";
+    assert_mentions(&node.sh(lookup), &["192.0.2.10"]);
 
     let privileged = ["run", "root", "--image=none", "--privileged", "--dry-run=server"];
-    cluster.kubectl(&privileged);
-    roll(cluster, example!("pod-security"));
-    assert_mentions(&cluster.try_kubectl(&privileged, "").unwrap_err(), &["violates PodSecurity \"baseline"]);
-
     let profile = ["get", "--raw", "/debug/pprof/goroutine?debug=1"];
+    let bearer = scraper(cluster);
+    let scrape = |url: &str| cluster.try_lab(&["run", "curl", "-fsSk", "-H", &bearer, &format!("{url}/metrics")], "");
+    cluster.kubectl(&privileged);
     cluster.kubectl(&profile);
-    roll(cluster, example!("cis-benchmark"));
+    assert!(METRICS.iter().all(|(url, _)| scrape(url).is_err()));
+
+    cluster.roll(&with(lasting, second));
+    assert_eq!(node.sh("ls -A /etc/kubernetes/kubeturn/kube-apiserver"), "admission.yaml\naudit-policy.yaml\n");
+    assert_mentions(&cluster.try_kubectl(&privileged, "").unwrap_err(), &["violates PodSecurity \"baseline"]);
     assert_mentions(&cluster.try_kubectl(&profile, "").unwrap_err(), &["NotFound"]);
+    assert_hardened(cluster);
+    for (url, metric) in METRICS {
+        assert!(scrape(url).unwrap().contains(metric), "{url}");
+    }
+}
+
+fn assert_audited(cluster: &Cluster) {
+    cluster.kubectl(&["create", "configmap", "audited"]);
+    let search = "grep -q '\"name\":\"audited\"' /var/log/kubernetes/audit.log";
+    until("the audit event", || cluster.node("cp1").try_sh(search).is_ok());
+}
+
+fn assert_logs_in(cluster: &Cluster, token: &str) {
+    let server = ["--kubeconfig=/dev/null", "--server=https://10.77.0.1:6443", "--insecure-skip-tls-verify"];
+    let whoami = [&server[..], &["--token", token, "auth", "whoami"]].concat();
+    // The server fetches the issuer's keys in the background.
+    let user = eventually("the login", || cluster.try_kubectl(&whoami, "").ok());
+    assert_mentions(&user, &["oidc:tester", "oidc:admins"]);
+}
+
+fn assert_schedules_by_profile(cluster: &Cluster) {
+    let pod = with(workload::pod(), json!({"schedulerName": "bin-packing"}));
+    cluster.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "packed"}, "spec": pod}));
+    cluster.kubectl(&["wait", "--for=condition=PodScheduled", "pod/packed", "--timeout=5m"]);
+    // It has no controller, so it would block a drain.
+    cluster.kubectl(&["delete", "pod", "packed", "--now"]);
+}
+
+/// The header of an account that may read metrics.
+fn scraper(cluster: &Cluster) -> String {
+    let role = ["--clusterrole=system:monitoring", "--serviceaccount=default:default"];
+    cluster.kubectl(&[&["create", "clusterrolebinding", "scrape"], &role[..]].concat());
+    format!("Authorization: Bearer {}", cluster.kubectl(&["create", "token", "default"]).trim())
+}
+
+fn assert_hardened(cluster: &Cluster) {
+    let node = cluster.node("cp1");
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}, "spec": {"ports": [{"port": 80}], "externalIPs": ["192.0.2.1"]}});
     assert_mentions(
         &cluster.try_kubectl(&["create", "-f", "-"], &service.to_string()).unwrap_err(),
@@ -79,42 +123,4 @@ pub fn api_server_examples_have_their_effect(cluster: &Cluster) {
     assert!(
         node.runs("kube-scheduler", "--profiling=false") && node.runs("kube-controller-manager", "--profiling=false")
     );
-}
-
-pub fn other_examples_have_their_effect(cluster: &Cluster) {
-    cluster.install();
-
-    roll(cluster, example!("scheduler-profile"));
-    let pod = with(workload::pod(), json!({"schedulerName": "bin-packing"}));
-    cluster.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "packed"}, "spec": pod}));
-    cluster.kubectl(&["wait", "--for=condition=PodScheduled", "pod/packed", "--timeout=5m"]);
-
-    cluster.label(&["cp1"], "size", "large");
-    roll(cluster, example!("kubelet-pools"));
-    assert_eq!(cluster.kubelet_config("cp1")["maxPods"], 250);
-
-    roll(cluster, example!("addons"));
-    let lookup = "nft list table ip kube-proxy; busybox nslookup -type=a registry.corp.example. 10.96.0.10";
-    assert_mentions(&cluster.node("cp1").sh(lookup), &["192.0.2.10"]);
-
-    cluster.kubectl(&[
-        "create",
-        "clusterrolebinding",
-        "scrape",
-        "--clusterrole=system:monitoring",
-        "--serviceaccount=default:default",
-    ]);
-    cluster.afterwards("delete clusterrolebinding scrape");
-    let bearer = format!("Authorization: Bearer {}", cluster.kubectl(&["create", "token", "default"]).trim());
-    let scrape = |url: &str| cluster.try_lab(&["run", "curl", "-fsSk", "-H", &bearer, &format!("{url}/metrics")], "");
-    let targets = [
-        ("https://10.77.0.11:10257", "workqueue_depth"),
-        ("https://10.77.0.11:10259", "scheduler_"),
-        ("http://10.77.0.11:2381", "etcd_server_has_leader"),
-    ];
-    assert!(targets.iter().all(|(url, _)| scrape(url).is_err()));
-    roll(cluster, example!("prometheus-metrics"));
-    for (url, metric) in targets {
-        assert!(scrape(url).unwrap().contains(metric), "{url}");
-    }
 }

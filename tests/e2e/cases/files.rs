@@ -1,7 +1,8 @@
-use kubeturn_e2e::{Cluster, assert_mentions, until, with};
+use kubeturn_e2e::{Cluster, assert_mentions, until};
 use serde_json::{Value, json};
 
 const FOLDER: &str = "/etc/kubernetes/kubeturn/kube-apiserver";
+const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 const SECRET: &str = "hunter2swordfish";
 
 fn store(cluster: &Cluster, kind: &str, key: &str, content: &str) {
@@ -17,17 +18,24 @@ fn policy(level: &str) -> String {
 }
 
 fn spec() -> Value {
-    json!({"apiServer": {
-        "extraArgs": [{"name": "audit-log-path", "value": "-"}],
-        "files": [{"name": "policy.yaml", "flag": "audit-policy-file", "secretKeyRef": {"name": "source", "key": "policy"}}],
-    }})
+    let trusted =
+        json!({"name": "clients.crt", "flag": "trusted-ca-file", "configMapKeyRef": {"name": "source", "key": "ca"}});
+    json!({
+        "apiServer": {
+            "certSANs": ["api.example.com"],
+            "extraArgs": [{"name": "audit-log-path", "value": "-"}],
+            "files": [{"name": "policy.yaml", "flag": "audit-policy-file", "secretKeyRef": {"name": "source", "key": "policy"}}],
+        },
+        "etcd": {"local": {"files": [trusted]}},
+    })
 }
 
-pub fn referenced_files_roll_when_they_change_and_secrets_stay_secret(cluster: &Cluster) {
+pub fn referenced_files_roll_stay_secret_and_reach_a_prepared_node(cluster: &Cluster) {
     let node = cluster.node("cp1");
     cluster.install();
     cluster.wait_healthy();
-    let (manifests, pids) = (node.manifests(), node.pids());
+    let (manifest, pids) = (node.sh(&format!("cat {MANIFEST}")), node.pids());
+    store(cluster, "ConfigMap", "ca", &node.sh("cat /etc/kubernetes/pki/etcd/ca.crt"));
     let stalls = |reason: &str, words: &str| {
         until(words, || {
             cluster.status().is_some_and(|s| s.state == "Stalled" && s.reason == reason && s.message.contains(words))
@@ -78,28 +86,18 @@ pub fn referenced_files_roll_when_they_change_and_secrets_stay_secret(cluster: &
     ];
     assert!(visible.iter().all(|text| text.contains("policy") && !text.contains(SECRET)));
 
-    // A flag that crashes the server takes the new file back with it.
-    let extra = json!({"apiServer": {"extraArgs": [{"name": "etcd-servers", "value": "https://127.0.0.1:1"}], "files": [{"name": "new", "content": "x"}]}});
-    assert_eq!(cluster.stall(&with(spec(), extra)).reason, "RolledBack");
-    assert_eq!(node.sh(&format!("ls -A {FOLDER}")), "policy.yaml\n");
-
-    cluster.roll(&json!({}));
-    assert_eq!((node.sh(&format!("ls -A {FOLDER}")), node.manifests()), (String::new(), manifests));
+    join_a_prepared_node(cluster);
+    // It took over the cluster's record, so it can give back what it never set itself.
+    cluster.roll(&json!({"etcd": spec()["etcd"]}));
+    let second = cluster.node("cp2");
+    assert!(!second.manifests().contains("audit"));
+    assert!(!second.api_certificate().contains("api.example.com"));
+    assert_eq!((node.sh(&format!("ls -A {FOLDER}")), node.sh(&format!("cat {MANIFEST}"))), (String::new(), manifest));
 }
 
-pub fn a_prepared_node_joins_with_the_files(cluster: &Cluster) {
-    let (first, second) = (cluster.node("cp1"), cluster.node("cp2"));
-    cluster.install();
-    store(cluster, "Secret", "policy", &policy("Metadata"));
-    store(cluster, "ConfigMap", "ca", &first.sh("cat /etc/kubernetes/pki/etcd/ca.crt"));
-    let trusted =
-        json!({"name": "clients.crt", "flag": "trusted-ca-file", "configMapKeyRef": {"name": "source", "key": "ca"}});
-    let spec =
-        with(spec(), json!({"etcd": {"local": {"files": [trusted]}}, "apiServer": {"certSANs": ["api.example.com"]}}));
-    cluster.roll(&spec);
-
+fn join_a_prepared_node(cluster: &Cluster) {
     assert_mentions(&cluster.prepare("cp2"), &["policy.yaml", "etcd/kubeturn/clients.crt"]);
-    cluster.join("cp2");
+    let second = cluster.join("cp2");
 
     let pid = second.pid("kube-apiserver");
     until("the new node", || {
@@ -107,9 +105,4 @@ pub fn a_prepared_node_joins_with_the_files(cluster: &Cluster) {
     });
     assert_eq!(second.pid("kube-apiserver"), pid);
     assert!(second.runs("etcd", "--trusted-ca-file=/etc/kubernetes/pki/etcd/kubeturn/clients.crt"));
-
-    // It took over the cluster's record, so it can give back what it never set itself.
-    cluster.roll(&json!({"etcd": spec["etcd"]}));
-    assert!(!second.manifests().contains("audit"));
-    assert!(!second.api_certificate().contains("api.example.com"));
 }

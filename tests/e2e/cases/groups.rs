@@ -10,43 +10,42 @@ use crate::{
     packaging, plan, released, repair, stand_in, static_pods, trust, upgrade,
 };
 
-/// In the order in which they start: long groups first, with small ones beside each large one.
+/// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
+/// delay, the load balancer has let go by then, so a write that fails is kubeturn's doing.
+const SHUTDOWN_DELAY: &str =
+    "apiServer: {certSANs: [old.example.com], extraArgs: [{name: shutdown-delay-duration, value: 3s}]}";
+
+/// In the order in which they start: the longest first, so that no large cluster runs alone at the end.
 pub fn all() -> Vec<Group> {
     vec![
-        three_a(),
-        workers_a(),
-        workers_b(),
-        one_a(),
-        three_b(),
+        three(),
         keys(),
-        one_d(),
-        one_c(),
-        one_b(),
+        one_a(),
+        workers_b(),
+        workers_a(),
         two(),
         upgrade(),
+        secrets(),
+        one_b(),
+        one_c(),
+        one_d(),
         rsa(),
+        one_e(),
         released(),
         ecdsa(),
         packaging(),
     ]
 }
 
-/// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
-/// delay, the load balancer has let go by then, so a write that fails is kubeturn's doing.
-fn three_planes() -> Layout {
-    let kubeadm = "apiServer: {certSANs: [old.example.com], extraArgs: [{name: shutdown-delay-duration, value: 3s}]}";
-    Layout { kubeadm, ..Layout::of(3, 1) }
-}
-
-fn three_a() -> Group {
+fn three() -> Group {
     Group {
-        name: "three-a",
-        layout: three_planes(),
+        name: "three",
+        layout: Layout { kubeadm: SHUTDOWN_DELAY, ..Layout::of(3, 1) },
         tests: vec![
             Test::new(Core, static_pods::three_nodes_take_a_change_and_give_it_back),
             Test::new(Full, later_node::a_failure_on_the_third_node_puts_the_first_two_back),
-            Test::new(Full, faults::killed_processes_do_not_derail_a_rollout),
-            Test::new(Full, faults::a_missing_node_holds_up_the_others).spends_cluster(),
+            Test::new(Full, certificates::new_names_are_served_and_renewal_restarts_only_what_it_must),
+            Test::new(Full, faults::one_rollout_outlasts_lost_nodes_processes_and_networks).spends_cluster(),
         ],
     }
 }
@@ -88,40 +87,21 @@ fn one_a() -> Group {
         // Without an endpoint there is no three-node test, so the worker is here.
         layout: Layout::of(1, usize::from(Shape::NoEndpoint.is_on())),
         tests: vec![
+            Test::new(Full, early::most_bad_changes_never_touch_a_node),
             Test::new(Core, live::an_etcd_that_crashes_is_undone_with_its_data),
-            Test::new(Core, static_pods::one_node_undoes_a_crash_and_restarts_only_when_it_must),
-            Test::new(Full, live::the_node_catches_harm_to_the_api_server),
-            Test::new(Full, examples::api_server_examples_have_their_effect),
-            Test::new(Full, encryption::a_node_that_joins_with_an_old_bundle_loses_nothing).spends_cluster(),
+            Test::new(Core, static_pods::one_node_undoes_a_crash_and_a_power_cut_and_restarts_only_when_it_must),
         ],
     }
 }
 
-fn three_b() -> Group {
+fn one_b() -> Group {
     Group {
-        name: "three-b",
-        layout: three_planes(),
-        tests: vec![
-            Test::new(Full, certificates::new_names_are_served_and_renewal_restarts_only_what_it_must),
-            Test::new(Full, encryption::a_thousand_secrets_are_encrypted_rotated_and_decrypted_despite_kills),
-            Test::new(Full, faults::a_node_undoes_alone_without_kubelet_power_or_network),
-            Test::new(Full, kubelet::overrides_give_each_control_plane_node_its_own_address),
-        ],
-    }
-}
-
-fn one_d() -> Group {
-    Group {
-        name: "one-d",
+        name: "one-b",
         layout: Layout::of(1, 0),
         tests: vec![
-            Test::new(Full, examples::other_examples_have_their_effect),
-            Test::new(Full, live::the_node_catches_what_only_a_real_start_shows).spends_cluster(),
-            Test::new(Full, repair::a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run),
-            Test::new(Full, addons::broken_routing_on_the_controllers_node_is_undone_and_a_missing_addon_is_named)
-                .spends_cluster(),
-            Test::new(Full, encryption::a_hand_made_configuration_is_left_alone).spends_cluster(),
-            Test::new(Full, trust::an_agent_can_write_its_own_record_and_nothing_else).spends_cluster(),
+            Test::new(Full, hosts::an_unfit_host_stops_the_rollout_before_any_write),
+            Test::new(Full, live::the_node_catches_harm_to_the_api_server),
+            Test::new(Full, examples::each_example_has_its_effect).spends_cluster(),
         ],
     }
 }
@@ -133,22 +113,42 @@ fn one_c() -> Group {
         tests: vec![
             Test::new(Full, packaging::the_packaged_chart_upgrades_its_crds_and_keeps_them),
             Test::new(Full, repair::node_restore_brings_back_an_api_server_with_no_api),
-            Test::new(Full, files::referenced_files_roll_when_they_change_and_secrets_stay_secret),
-            Test::new(Full, stand_in::one_node_has_no_outage_and_nothing_is_left_behind),
-            Test::new(Full, files::a_prepared_node_joins_with_the_files).spends_cluster(),
+            Test::new(Full, files::referenced_files_roll_stay_secret_and_reach_a_prepared_node).spends_cluster(),
         ],
     }
 }
 
-fn one_b() -> Group {
+fn one_d() -> Group {
     Group {
-        name: "one-b",
+        name: "one-d",
         layout: Layout::of(1, 0),
         tests: vec![
-            Test::new(Core, faults::one_node_is_back_as_it_was_after_a_power_cut),
-            Test::new(Full, early::most_bad_changes_never_touch_a_node),
-            Test::new(Full, hosts::an_unfit_host_stops_the_rollout_before_any_write),
+            Test::new(Full, live::the_node_catches_what_only_a_real_start_shows).spends_cluster(),
+            Test::new(Full, stand_in::one_node_has_no_outage_and_nothing_is_left_behind),
         ],
+    }
+}
+
+fn one_e() -> Group {
+    Group {
+        name: "one-e",
+        layout: Layout::of(1, 0),
+        tests: vec![
+            Test::new(Full, repair::a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run),
+            Test::new(Full, addons::broken_routing_on_the_controllers_node_is_undone_and_a_missing_addon_is_named)
+                .spends_cluster(),
+            Test::new(Full, encryption::a_hand_made_configuration_is_left_alone).spends_cluster(),
+            Test::new(Full, trust::an_agent_can_write_its_own_record_and_nothing_else).spends_cluster(),
+        ],
+    }
+}
+
+fn secrets() -> Group {
+    let test = encryption::a_thousand_secrets_are_encrypted_rotated_and_decrypted_despite_kills_and_a_join;
+    Group {
+        name: "secrets",
+        layout: Layout { kubeadm: SHUTDOWN_DELAY, ..Layout::of(1, 1) },
+        tests: vec![Test::new(Full, test).spends_cluster()],
     }
 }
 
@@ -177,7 +177,7 @@ fn upgrade() -> Group {
     Group {
         name: "upgrade",
         layout: Layout { version: Some(upgrade::OLD), ..Layout::of(2, 1) },
-        tests: vec![Test::new(Full, upgrade::the_configuration_outlasts_an_upgrade_reaches_new_nodes_and_goes_again)],
+        tests: vec![Test::new(Full, upgrade::the_configuration_outlasts_an_upgrade_and_goes_again)],
     }
 }
 

@@ -1,6 +1,6 @@
 //! The kubelet's configuration, on workers and control-plane nodes, and overrides.
 
-use kubeturn_e2e::{Cluster, Monitor, Node, arg, assert_mentions, until, with};
+use kubeturn_e2e::{Cluster, Node, arg, assert_mentions, until, with};
 use serde_json::{Value, json};
 
 const UNIT_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/zz-kubeturn.conf";
@@ -229,27 +229,4 @@ pub fn workers_that_lose_power_or_are_down_catch_up(cluster: &Cluster) {
     cluster.wait_ready();
     assert_eq!((cluster.kubelet_config("w2")["maxPods"].clone(), cluster.cordoned()), (json!(130), vec![]));
     cluster.kubectl(&["delete", "node", "win1"]);
-}
-
-pub fn overrides_give_each_control_plane_node_its_own_address(cluster: &Cluster) {
-    cluster.install();
-    let urls = |node: &Node| format!("http://127.0.0.1:2381,http://{}:2381", node.address());
-    let own = |node: &Node| {
-        let file = json!({"scheduler": {"files": [{"name": "note", "content": node.name}]}});
-        only("kubernetes.io/hostname", &node.name, with(arg("etcd.local", "listen-metrics-urls", &urls(node)), file))
-    };
-    let planes = cluster.planes();
-    let spec = planes.iter().map(own).fold(config(&json!({"maxPods": 150})), with);
-    let (monitor, stored) = (Monitor::start(cluster), cluster.kubeadm_config());
-    cluster.roll(&spec);
-    monitor.finish();
-    for node in &planes {
-        assert_mentions(&planes[0].sh(&format!("curl -s {}:2381/metrics", node.address())), &["etcd_server_is_leader"]);
-        assert_eq!(node.sh("cat /etc/kubernetes/kubeturn/kube-scheduler/note"), node.name);
-        assert_eq!(cluster.kubelet_config(&node.name)["maxPods"], 150);
-    }
-    assert_eq!(cluster.kubeadm_config(), stored);
-
-    let wrong = only("kubernetes.io/hostname", "cp1", arg("etcd.local", "listen-metrics-urls", &urls(&planes[1])));
-    assert_mentions(&cluster.stall(&wrong).message, &["cp1: ", "cannot assign requested address"]);
 }

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 const AGENT: &str = "/opt/kubeturn/bin/kubeturn";
 const JOURNAL: &str = "/var/lib/kubeturn/journal.json";
 
-fn spec(verbosity: &str, min_ready: &str) -> Value {
-    let rollout = json!({"minReady": min_ready});
-    with(arg("scheduler", "v", verbosity), json!({"kubelet": {"config": {"maxPods": 150}}, "rollout": rollout}))
+/// Keeps a node's change open until the test has stepped in.
+fn slowly(spec: Value) -> Value {
+    with(spec, json!({"rollout": {"minReady": "15s"}}))
 }
 
 fn uninstall(cluster: &Cluster) {
@@ -38,7 +38,7 @@ pub fn kubeturn_can_go_at_any_time_come_back_and_leave_no_trace(cluster: &Cluste
     };
     cluster.install();
 
-    cluster.apply(&spec("2", "20s"));
+    cluster.apply(&slowly(with(arg("scheduler", "v", "2"), json!({"kubelet": {"config": {"maxPods": 150}}}))));
     cluster.wait_for("a restart", |status| status.message.contains("restarting"));
     uninstall(cluster);
     assert_eq!(having(cluster, "--v=2"), 1);
@@ -48,13 +48,7 @@ pub fn kubeturn_can_go_at_any_time_come_back_and_leave_no_trace(cluster: &Cluste
     cluster.install();
     cluster.wait_until("Ready", "2/2");
     assert_eq!(cluster.pids().iter().filter(|now| pids.contains(now)).count(), 1);
-
-    cluster.apply(&spec("3", "10s"));
-    cluster.wait_for("a restart", |status| status.message.contains("restarting"));
-    cluster.kubectl(&["delete", "clusterconfig", "cluster", "--timeout=10s"]);
-    until("the node to finish", || cluster.cordoned().is_empty());
-    assert_eq!(having(cluster, "--v=3"), 1);
-    let history = cluster.roll(&spec("3", "1s")).whole["history"].take();
+    let history = cluster.wait_ready().whole["history"].take();
 
     // Another binary: the same program with a byte added.
     let pids = cluster.pids();
@@ -85,7 +79,7 @@ pub fn kubeturn_can_go_at_any_time_come_back_and_leave_no_trace(cluster: &Cluste
     cluster.wait_until("Stalled", "it has format 2 and this kubeturn reads format 1");
     set_ledger_format(cluster, 2, 1);
     node.sh(&format!("cp {JOURNAL} /root; sed -i '0,/\"format\": 1/s//\"format\": 2/' {JOURNAL}"));
-    cluster.apply(&json!({}));
+    cluster.apply(&slowly(json!({})));
     cluster.wait_until("Stalled", "journal.json: it has format 2");
     assert_eq!(cluster.pids(), pids);
     node.sh(&format!("cp /root/journal.json {JOURNAL}"));
@@ -95,7 +89,11 @@ pub fn kubeturn_can_go_at_any_time_come_back_and_leave_no_trace(cluster: &Cluste
         &["kube-scheduler, kubelet", "empty spec"],
     );
     cluster.annotate("retry", "again");
-    cluster.wait_until("Ready", "");
+    cluster.wait_until("Reconciling", "restarting");
+    cluster.kubectl(&["delete", "clusterconfig", "cluster", "--timeout=10s"]);
+    until("the node to finish", || cluster.cordoned().is_empty());
+    assert_eq!(having(cluster, "--v=2"), 1);
+    cluster.roll(&json!({}));
     uninstall(cluster);
     assert_mentions(&cluster.kubectl(&["get", "clusterconfig"]), &["True"]);
     assert_mentions(&node.sh(&format!("{AGENT} node remove")), &["kubeturn-boot.service", AGENT]);

@@ -3,6 +3,8 @@
 use kubeturn_e2e::{Cluster, Node, Writer, arg, assert_mentions, until, with};
 use serde_json::{Value, json};
 
+use crate::bad_changes::live;
+
 fn spec(hours: u32) -> Value {
     let rollout = json!({"rollout": {"minReady": "3s", "controlPlane": {"standIn": true}}});
     with(arg("apiServer", "event-ttl", &format!("{hours}h")), rollout)
@@ -16,7 +18,7 @@ fn assert_nothing_is_left(node: &Node) {
 /// Runs the command on the node as soon as the API server's manifest is parked.
 fn strike_while_parked(node: &Node, command: &str) {
     node.sh(&format!(
-        "timeout 300 sh -c 'while [ -e /etc/kubernetes/manifests/kube-apiserver.yaml ]; do sleep 0.05; done'; {command}"
+        "timeout 300 sh -c 'while [ -e /etc/kubernetes/manifests/kube-apiserver.yaml ]; do sleep 0.2; done'; {command}"
     ));
 }
 
@@ -37,14 +39,16 @@ pub fn one_node_has_no_outage_and_nothing_is_left_behind(cluster: &Cluster) {
     assert!(node.runs("kube-apiserver", "--event-ttl=3h"));
     assert_nothing_is_left(&node);
 
-    let container = json!({"name": "kube-apiserver", "resources": {"limits": {"memory": "80Mi"}}});
-    let crash = json!({"apiServer": {"patches": [{"patch": {"spec": {"containers": [container]}}}]}});
-    assert_eq!(cluster.stall(&with(spec(3), crash)).reason, "RolledBack");
+    live::undone(
+        cluster,
+        live::out_of_memory().into_iter().map(|(crash, cause)| (with(spec(3), crash), cause)).collect(),
+    );
     assert_nothing_is_left(&node);
 
     cluster.apply(&spec(4));
     strike_while_parked(&node, "systemctl kill --signal=KILL kubeturn-change");
-    cluster.wait_for("the undo", |status| status.reason == "Interrupted");
+    let status = cluster.wait_for("the undo", |status| status.reason == "Interrupted");
+    assert_mentions(&status.message, &["the host unit was stopped in mid-change"]);
     assert!(node.runs("kube-apiserver", "--event-ttl=3h"));
     assert_nothing_is_left(&node);
     let writes = client.finish();

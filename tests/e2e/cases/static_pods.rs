@@ -5,7 +5,7 @@
 use kubeturn_e2e::{Cluster, Monitor, Node, Shape, arg, assert_mentions, until, with};
 use serde_json::{Value, json};
 
-use crate::workload;
+use crate::{faults, workload};
 
 const FLAGS: [(&str, &str, &str, &str); 4] = [
     ("etcd.local", "etcd", "snapshot-count", "9000"),
@@ -26,6 +26,30 @@ fn flags() -> impl Iterator<Item = (&'static str, &'static str, &'static str, &'
 
 fn every_component() -> Value {
     flags().fold(json!({}), |spec, (section, _, name, value)| with(spec, arg(section, name, value)))
+}
+
+/// An etcd flag and a file that differ from node to node.
+fn overrides(cluster: &Cluster) -> Value {
+    let own = |node: &Node| {
+        let selector = json!({"matchLabels": {"kubernetes.io/hostname": node.name}});
+        let file = json!({"files": [{"name": "note", "content": node.name}]});
+        let own = json!({"name": node.name, "nodeSelector": selector, "scheduler": file});
+        let urls = format!("http://127.0.0.1:2381,http://{}:2381", node.address());
+        if Shape::ExternalEtcd.is_on() { own } else { with(own, arg("etcd.local", "listen-metrics-urls", &urls)) }
+    };
+    json!({"overrides": cluster.planes().iter().map(own).collect::<Vec<_>>()})
+}
+
+fn assert_overridden(cluster: &Cluster) {
+    for node in cluster.planes() {
+        assert_eq!(node.sh("cat /etc/kubernetes/kubeturn/kube-scheduler/note"), node.name);
+        if !Shape::ExternalEtcd.is_on() {
+            let metrics = cluster.node("cp1").sh(&format!("curl -s {}:2381/metrics", node.address()));
+            assert_mentions(&metrics, &["etcd_server_is_leader"]);
+        }
+    }
+    let stored = cluster.kubeadm_config();
+    assert!(!stored.contains("listen-metrics-urls") && !stored.contains("kubeturn"), "an override is in {stored}");
 }
 
 /// Returns the order of the nodes, and who led etcd when the first was chosen, unless etcd is external.
@@ -65,13 +89,14 @@ pub fn three_nodes_take_a_change_and_give_it_back(cluster: &Cluster) {
         nodes
     };
 
-    let (order, leader) = roll_watched(cluster, &every_component());
+    let (order, leader) = roll_watched(cluster, &with(every_component(), overrides(cluster)));
     assert_eq!(order, expected(leader.as_ref()), "the controller is on {own}");
     for node in cluster.planes() {
         for (_, component, name, value) in flags() {
             assert!(node.runs(component, &format!("--{name}={value}")), "{component} on {}", node.name);
         }
     }
+    assert_overridden(cluster);
     if let Some(leader) = leader {
         for node in cluster.planes() {
             node.etcdctl("snapshot status /var/lib/kubeturn/snapshots/etcd-*.db");
@@ -105,11 +130,12 @@ pub fn three_nodes_take_a_change_and_give_it_back(cluster: &Cluster) {
     assert_eq!(cluster.cordoned(), [cp2]);
 }
 
-pub fn one_node_undoes_a_crash_and_restarts_only_when_it_must(cluster: &Cluster) {
+pub fn one_node_undoes_a_crash_and_a_power_cut_and_restarts_only_when_it_must(cluster: &Cluster) {
     cluster.use_real_defaults();
     let node = cluster.node("cp1");
     let name = node.registered_name();
     assert_eq!(cluster.kubeadm_config().contains("controlPlaneEndpoint"), !Shape::NoEndpoint.is_on());
+    cluster.kubectl(&["create", "configmap", "precious"]);
     cluster.wait_healthy();
     let (pids, manifests, stored) = (cluster.pids(), cluster.manifests(), cluster.kubeadm_config());
     cluster.install();
@@ -128,7 +154,7 @@ pub fn one_node_undoes_a_crash_and_restarts_only_when_it_must(cluster: &Cluster)
         &status.message,
         &[&name, "kube-apiserver exited", "context deadline exceeded", "apiServer.etcd-servers"],
     );
-    assert_eq!((cluster.manifests(), cluster.kubeadm_config()), (manifests, stored));
+    assert_eq!((cluster.manifests(), cluster.kubeadm_config()), (manifests.clone(), stored));
     assert!(cluster.cordoned().is_empty());
     assert!(node.try_sh(&format!("test -e {NOTE}")).is_err(), "the new file was not taken back");
     assert_eq!(node.api_certificate(), certificate);
@@ -141,11 +167,12 @@ pub fn one_node_undoes_a_crash_and_restarts_only_when_it_must(cluster: &Cluster)
     }});
     let spec = with(spec, a_file_and_a_name());
     cluster.apply(&spec);
+    faults::cut_power_in_mid_change(cluster, &manifests);
     // kubectl gives up if the API goes away under it.
     until("kubectl wait", || {
         cluster.try_kubectl(&["wait", "--for=condition=Ready", "clusterconfig/cluster", "--timeout=10s"], "").is_ok()
     });
-    assert!(node.runs("kube-apiserver", "--event-ttl=2h"));
+    faults::assert_converged(cluster);
     assert!(node.environment("kube-apiserver").contains(&"GOMEMLIMIT=6GiB".into()));
     node.sh(&format!("touch /var/log/k8s/marker; ls {}", node.inside("kube-apiserver", "/logs/marker")));
     assert_eq!(node.sh(&format!("cat {}", node.inside("kube-apiserver", NOTE))), "hello");

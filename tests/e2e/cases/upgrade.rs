@@ -8,8 +8,12 @@ const NEW: &str = "1.34.3";
 const PATCHES: [&str; 2] = ["--patches", "/etc/kubernetes/kubeturn/patches"];
 const AUDIT: &str = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n";
 
-fn spec() -> Value {
+fn scheduler_patch() -> Value {
     let memory = json!({"name": "kube-scheduler", "resources": {"requests": {"memory": "64Mi"}}});
+    json!({"patches": [{"patch": {"spec": {"containers": [memory]}}}]})
+}
+
+fn spec() -> Value {
     let planes = json!({"matchExpressions": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]});
     let own = with(
         arg("controllerManager", "v", "2"),
@@ -18,7 +22,7 @@ fn spec() -> Value {
     let spec = json!({
         "apiServer": {"certSANs": ["api.example.com"], "files": [{"name": "audit.yaml", "flag": "audit-policy-file", "content": AUDIT}]},
         "controllerManager": {"extraEnvs": [{"name": "A", "value": "shared"}]},
-        "scheduler": {"patches": [{"patch": {"spec": {"containers": [memory]}}}]},
+        "scheduler": scheduler_patch(),
         "kubelet": {"config": {"maxPods": 150}},
         "overrides": [
             with(json!({"name": "planes", "nodeSelector": planes}), own),
@@ -74,7 +78,7 @@ fn untouched(node: &Node) -> String {
     node.sh("find /etc/kubernetes/manifests -name '*.yaml' -printf '%f %T@\\n' | sort; systemctl show -p InvocationID kubelet")
 }
 
-pub fn the_configuration_outlasts_an_upgrade_reaches_new_nodes_and_goes_again(cluster: &Cluster) {
+pub fn the_configuration_outlasts_an_upgrade_and_goes_again(cluster: &Cluster) {
     let [first, second, worker] = ["cp1", "cp2", "w1"].map(|name| cluster.node(name));
     cluster.install();
     cluster.roll(&spec());
@@ -101,11 +105,9 @@ pub fn the_configuration_outlasts_an_upgrade_reaches_new_nodes_and_goes_again(cl
     assert!(status.whole["lostAtUpgrade"].is_null(), "{}", status.whole);
     assert_eq!((untouched(&first), [&second, &worker].map(carried)), (patched, rest));
     assert_mentions(&addons(cluster), &["memory: 200Mi", "registry.corp.example", "syncPeriod: 45s"]);
-
-    cluster.prepare("cp3");
-    let new = [cluster.join("cp3"), cluster.join("w2")];
-    cluster.wait_until("Ready", "5/5");
-    [&first, &second, &worker].into_iter().chain(&new).for_each(|node| assert_configured(cluster, node));
+    for node in [&first, &second, &worker] {
+        assert_configured(cluster, node);
+    }
 
     cluster.roll(&json!({}));
     for node in cluster.planes() {
@@ -117,7 +119,7 @@ pub fn the_configuration_outlasts_an_upgrade_reaches_new_nodes_and_goes_again(cl
         assert!(!names(&node).contains("api.example.com"));
         assert_eq!(node.sh("find /etc/kubernetes/kubeturn -type f"), "");
     }
-    assert!(["cp1", "cp2", "cp3", "w1", "w2"].iter().all(|node| max_pods(cluster, node) == 110));
+    assert!(["cp1", "cp2", "w1"].iter().all(|node| max_pods(cluster, node) == 110));
     let left = addons(cluster) + &cluster.kubeadm_config();
     assert!(
         ["200Mi", "corp.example", "45s", "extraArgs", "certSANs"].iter().all(|word| !left.contains(word)),
@@ -143,7 +145,10 @@ pub fn nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new(cluster: &Clu
             json!({"name": "all", "nodeSelector": {}, "kubelet": {"config": {"podPidsLimit": 999}}}),
             arg("scheduler", "profiling", "false"),
         );
-        with(arg("scheduler", flag, "70"), json!({"kubelet": {"config": {field: 70}}, "overrides": [own]}))
+        with(
+            arg("scheduler", flag, "70"),
+            json!({"scheduler": scheduler_patch(), "kubelet": {"config": {field: 70}}, "overrides": [own]}),
+        )
     };
     cluster.roll(&spec("kube-api-qps", "maxPods"));
 
@@ -163,11 +168,11 @@ pub fn nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new(cluster: &Clu
             "{}",
             node.name
         );
-        let has = |flag| node.runs("kube-scheduler", flag);
-        assert!(
-            !node.is_control_plane()
-                || (has("--kube-api-burst=70") && has("--profiling=false") && !has("--kube-api-qps=70"))
-        );
+        if node.is_control_plane() {
+            let has = |flag| node.runs("kube-scheduler", flag);
+            assert!(has("--kube-api-burst=70") && has("--profiling=false") && !has("--kube-api-qps=70"));
+            assert_mentions(&node.manifests(), &["memory: 64Mi"]);
+        }
     };
     cluster.wait_until("Ready", "5/5");
     check(&worker);

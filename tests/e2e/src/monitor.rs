@@ -44,7 +44,7 @@ impl<'a> Monitor<'a> {
             let mut record = Record::default();
             while !stopped.load(Ordering::Relaxed) {
                 sample(&api, &planes, &mut record);
-                std::thread::sleep(Duration::from_millis(500));
+                std::thread::sleep(Duration::from_secs(1));
             }
             record
         });

@@ -114,7 +114,7 @@ impl Node<'_> {
 
     /// Every file in the folder, hidden ones too.
     pub fn manifests(&self) -> String {
-        self.sh("cd /etc/kubernetes/manifests; ls -A; cat ./* 2>/dev/null || true")
+        self.sh("cd /etc/kubernetes/manifests; ls -A; cat ./*")
     }
 
     /// As an administrator would, with a comment.

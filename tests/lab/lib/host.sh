@@ -4,8 +4,9 @@
 need_root() { ((EUID == 0)) || die "this needs root: run it with sudo"; }
 
 need_lab_folder() {
-  [[ $(uname -sm) == 'Linux x86_64' ]] || die "only Linux on x86_64 is supported"
-  mkdir -p "$LAB"
+  # Tests poll through here, so it starts no program that it can do without.
+  [[ $OSTYPE == linux* && $HOSTTYPE == x86_64 ]] || die "only Linux on x86_64 is supported"
+  [[ -d $LAB ]] || mkdir -p "$LAB"
   # The default lies where anyone can create it, and programs are run from it.
   [[ -O $LAB ]] || die "$LAB belongs to another user: set LAB_DIR"
 }

@@ -60,7 +60,7 @@ watch_over() {
     elif [[ -z $2 && -e $STATE/ready ]]; then
       return
     else
-      sleep 0.5
+      sleep 2
     fi
   done
 }

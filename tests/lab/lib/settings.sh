@@ -20,7 +20,8 @@ use_version() {
   K8S=$1
   TOOLS=$LAB/k8s-$K8S
 }
-use_version "${LAB_K8S:-$(cat "$STATE/version" 2>/dev/null || echo 1.34.3)}"
+{ read -r K8S <"$STATE/version"; } 2>/dev/null || K8S=1.34.3
+use_version "${LAB_K8S:-$K8S}"
 
 HELM_VERSION=4.2.0
 ACTIONLINT_VERSION=1.7.12

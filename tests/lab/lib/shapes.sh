@@ -2,7 +2,7 @@
 # The ways in which a cluster can differ from kubeadm's usual one: the words of LAB_SHAPE.
 
 ETCD_ADDRESS=$NET.5
-SHAPE=$(cat "$STATE/shape" 2>/dev/null || echo "${LAB_SHAPE:-}")
+{ read -r SHAPE <"$STATE/shape"; } 2>/dev/null || SHAPE=${LAB_SHAPE:-}
 
 is_shaped() { [[ ,$SHAPE, == *",$1,"* ]]; }
 

@@ -1,6 +1,7 @@
 //! Good on two nodes and bad on the third.
 
-use kubeturn_e2e::{Cluster, Monitor, Node, arg, assert_mentions, eventually};
+use kubeturn_e2e::{Cluster, Monitor, Node, arg, assert_mentions, eventually, with};
+use serde_json::json;
 
 use super::Case;
 
@@ -21,7 +22,8 @@ pub fn a_failure_on_the_third_node_puts_the_first_two_back(cluster: &Cluster) {
         let monitor = Monitor::start(cluster);
         cluster.apply(&spec);
         // Whichever is left once two have the change, which is before kubeturn turns to it.
-        let is_changed = |node: &Node| node.manifests().contains(&format!(":{PORT}"));
+        let is_changed =
+            |node: &Node| node.try_sh(&format!("grep -q :{PORT} /etc/kubernetes/manifests/etcd.yaml")).is_ok();
         let last = eventually("two changed nodes", || {
             assert!(cluster.status().is_none_or(|status| status.state == "Reconciling"));
             let mut unchanged: Vec<_> = cluster.planes().into_iter().filter(|node| !is_changed(node)).collect();
@@ -39,4 +41,9 @@ pub fn a_failure_on_the_third_node_puts_the_first_two_back(cluster: &Cluster) {
         assert_eq!(record.kubeadm_configs, [stored.clone()].into());
         cluster.wait_healthy();
     }
+
+    let anothers_address = arg("etcd.local", "listen-metrics-urls", "http://127.0.0.1:2381,http://10.77.0.12:2381");
+    let first = json!({"name": "first", "nodeSelector": {"matchLabels": {"kubernetes.io/hostname": "cp1"}}});
+    let status = cluster.stall(&json!({"overrides": [with(first, anothers_address)]}));
+    assert_mentions(&status.message, &["cp1: ", "cannot assign requested address"]);
 }

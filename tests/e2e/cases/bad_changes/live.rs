@@ -37,12 +37,14 @@ pub fn api_server() -> Vec<Case> {
     ]
 }
 
+/// The stand-in's test runs this one.
+pub fn out_of_memory() -> Vec<Case> {
+    let limit = json!({"resources": {"limits": {"memory": "80Mi"}}});
+    vec![(container("apiServer", "kube-apiserver", limit), &["kube-apiserver", "memory limit"])]
+}
+
 pub fn others() -> Vec<Case> {
     vec![
-        (
-            container("apiServer", "kube-apiserver", json!({"resources": {"limits": {"memory": "80Mi"}}})),
-            &["kube-apiserver", "memory limit"],
-        ),
         (
             with(forced("scheduler", "secure-port", "10300", "Unreachable"), json!({"rollout": {"nodeTimeout": "1m"}})),
             &["kube-scheduler", "Connection refused", "time ran out"],
@@ -74,7 +76,7 @@ fn encrypt_with(key: &str) -> Value {
     )
 }
 
-fn undone(cluster: &Cluster, cases: Vec<Case>) {
+pub fn undone(cluster: &Cluster, cases: Vec<Case>) {
     let (manifests, stored) = (cluster.manifests(), cluster.kubeadm_config());
     for (spec, cause) in cases {
         let status = cluster.stall(&with(spec, json!({"rollout": {"minReady": "3s"}})));

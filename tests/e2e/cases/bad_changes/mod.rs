@@ -47,7 +47,9 @@ fn the_manual_gives_the_count_at_each_stage() {
         ("Rehearsal", early::rehearsal().len()),
         (
             "The first node",
-            live::api_server().len() + live::others().len() + live::etcd().len() + live::encryption().len(),
+            [live::api_server(), live::out_of_memory(), live::others(), live::etcd(), live::encryption()]
+                .concat()
+                .len(),
         ),
         ("A later node", later_node::cases().len()),
     ];

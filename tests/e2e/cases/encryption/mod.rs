@@ -11,6 +11,7 @@ use secrets::{CONTENT, Client};
 
 const FILE: &str = "/etc/kubernetes/pki/kubeturn/encryption.yaml";
 const FLAG: &str = "encryption-provider-config";
+const COUNT: usize = 1000;
 
 fn on(version: u32) -> Value {
     json!({"secretsEncryption": {"enabled": true, "keyVersion": version}})
@@ -64,33 +65,54 @@ fn kill_the_controller(cluster: &Cluster) {
     cluster.kubectl_patiently(&pods, "");
 }
 
-pub fn a_thousand_secrets_are_encrypted_rotated_and_decrypted_despite_kills(cluster: &Cluster) {
-    const COUNT: usize = 1000;
+/// Kills the controller once in each of these passes, and checks how the last one ends.
+fn kill_in_each(cluster: &Cluster, passes: &[&str], version: Option<u32>) {
+    for wanted in passes {
+        let is_in_hand = |status: &Status| ["Applying", "Rewriting"].contains(&status.reason.as_str());
+        cluster.wait_for(wanted, |status| status.pass() == *wanted && (*wanted == "Generate" || is_in_hand(status)));
+        kill_the_controller(cluster);
+    }
+    let status = cluster.wait_ready().whole;
+    assert!(status["secretsEncryption"]["rewritten"].as_u64() >= Some(COUNT as u64), "{status}");
+    assert_stored(cluster, version, COUNT);
+}
+
+/// Begins a rotation, and pauses it while `cp2` joins with the bundle from before.
+fn join_with_an_old_bundle(cluster: &Cluster) {
+    let bundle = cluster.node("cp1").sh("/opt/kubeturn/bin/kubeturn node bundle");
+    cluster.apply(&on(2));
+    cluster.wait_for("the new key", |status| status.pass() == "Read");
+    cluster.annotate("paused", "true");
+    cluster.wait_for("the pause", |status| status.reason == "Paused");
+
+    let second = cluster.boot("cp2");
+    let copy = "tests/lab/lab exec cp2 install /dev/stdin /root/kubeturn <target/dist/kubeturn";
+    cluster.lab(&["run", "sh", "-ec", copy]);
+    second.write("/root/bundle", &bundle);
+    assert_mentions(&second.sh("/root/kubeturn node prepare --from /root/bundle"), &[FILE]);
+    cluster.join("cp2");
+    cluster.wait_healthy();
+}
+
+pub fn a_thousand_secrets_are_encrypted_rotated_and_decrypted_despite_kills_and_a_join(cluster: &Cluster) {
+    let first = cluster.node("cp1");
     cluster.install();
     secrets::create(cluster, COUNT);
-    let (manifests, stored) = (cluster.manifests(), cluster.kubeadm_config());
+    let (manifests, stored) = (first.manifests(), cluster.kubeadm_config());
+    cluster.apply(&on(1));
+    kill_in_each(cluster, &["Generate", "Read", "Write", "Rewrite"], Some(1));
+
+    join_with_an_old_bundle(cluster);
     let (client, monitor) = (Client::start(cluster, COUNT), Monitor::start(cluster));
-    for (version, passes) in [
-        (Some(1), &["Generate", "Read", "Write", "Rewrite"][..]),
-        (Some(2), &["Generate", "Read", "Write", "Rewrite", "Drop"]),
-        (None, &["Write", "Rewrite", "Drop"]),
-    ] {
-        cluster.apply(&version.map_or_else(off, on));
-        for wanted in passes {
-            let is_in_hand = |status: &Status| ["Applying", "Rewriting"].contains(&status.reason.as_str());
-            cluster
-                .wait_for(wanted, |status| status.pass() == *wanted && (*wanted == "Generate" || is_in_hand(status)));
-            kill_the_controller(cluster);
-        }
-        let status = cluster.wait_ready().whole;
-        assert!(status["secretsEncryption"]["rewritten"].as_u64() >= Some(1000), "{status}");
-        assert_stored(cluster, version, COUNT);
-    }
+    cluster.annotate("paused", "false");
+    kill_in_each(cluster, &["Read", "Write", "Rewrite", "Drop"], Some(2));
+    cluster.apply(&off());
+    kill_in_each(cluster, &["Write", "Rewrite", "Drop"], None);
     let tally = client.finish();
     monitor.finish();
     cluster.say(&format!("{tally:?}"));
     assert!(tally.errors.is_empty() && tally.served > tally.unanswered.max(COUNT));
-    assert_eq!((cluster.manifests(), cluster.kubeadm_config()), (manifests, stored));
+    assert_eq!((first.manifests(), cluster.kubeadm_config()), (manifests, stored));
     let listed = cluster.get("/api/v1/namespaces/default/secrets").to_string();
     assert_eq!(listed.matches(CONTENT).count(), COUNT + 1);
     assert_keys_stay_home(cluster);
@@ -171,30 +193,6 @@ pub fn neither_an_undo_nor_a_deletion_takes_a_key_away(cluster: &Cluster) {
     until("the file", || node.try_sh(&format!("test -e {FILE}")).is_ok());
     cluster.wait_until("Ready", "UpToDate");
     assert_eq!(assert_stored(cluster, Some(1), 20), key);
-}
-
-pub fn a_node_that_joins_with_an_old_bundle_loses_nothing(cluster: &Cluster) {
-    let first = cluster.node("cp1");
-    cluster.install();
-    secrets::create(cluster, 20);
-    cluster.roll(&on(1));
-    let bundle = first.sh("/opt/kubeturn/bin/kubeturn node bundle");
-    cluster.apply(&on(2));
-    cluster.wait_for("the new key", |status| status.pass() == "Read");
-    cluster.annotate("paused", "true");
-    cluster.wait_for("the pause", |status| status.reason == "Paused");
-
-    let second = cluster.boot("cp2");
-    let copy = "tests/lab/lab exec cp2 install /dev/stdin /root/kubeturn <target/dist/kubeturn";
-    cluster.lab(&["run", "sh", "-ec", copy]);
-    second.write("/root/bundle", &bundle);
-    assert_mentions(&second.sh("/root/kubeturn node prepare --from /root/bundle"), &[FILE]);
-    cluster.join("cp2");
-    let client = Client::start(cluster, 20);
-    cluster.annotate("paused", "false");
-    assert_stored(cluster, Some(2), 20);
-    let tally = client.finish();
-    assert!(tally.errors.is_empty() && tally.served > 0, "{tally:?}");
 }
 
 pub fn a_hand_made_configuration_is_left_alone(cluster: &Cluster) {

@@ -51,14 +51,30 @@ fn an_edit_that_is_taken_back_clears_the_condition() -> Outcome {
     Ok(())
 }
 
-#[test]
-fn a_field_is_repaired_three_times_a_day() -> Outcome {
+fn edited_four_times() -> Result<Simulation, Violation> {
     let mut sim = settled(DriftPolicy::Correct)?;
     for _ in 0..4 {
         assert_ready(&sim);
         edit(&mut sim, 0);
         sim.run_for(600)?;
     }
+    Ok(sim)
+}
+
+#[test]
+fn a_retry_repairs_a_field_that_was_given_up() -> Outcome {
+    let mut sim = edited_four_times()?;
+    assert_says(&sim, "Stalled", "DriftPersists", "apiServer.v is unset and should be good");
+    sim.cluster.act(Action::Retry);
+    sim.run_for(600)?;
+    assert_ready(&sim);
+    assert_eq!(repaired(&sim), ["cp0"; 4]);
+    Ok(())
+}
+
+#[test]
+fn a_field_is_repaired_three_times_a_day() -> Outcome {
+    let mut sim = edited_four_times()?;
     assert_says(&sim, "Stalled", "DriftPersists", "given up after 3 repairs in a day");
     assert!(sim.cluster.api.is("Drifted"));
     edit(&mut sim, 2);
