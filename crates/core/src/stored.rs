@@ -14,13 +14,16 @@ pub enum Error {
     UnknownFormat { found: u32, known: u32 },
     #[error("it has fields that this kubeturn does not know and would lose ({}); {FIX}", list_first(FIELDS_SHOWN, .0))]
     UnknownFields(Vec<String>),
+    /// A new enum value, or a new field where the type is told by its fields.
+    #[error("it has a value that this kubeturn cannot read ({0}); unless it was edited, {FIX}")]
+    UnknownValue(serde_json::Error),
     #[error("it is damaged: {0}")]
     Damaged(#[from] serde_json::Error),
 }
 
 impl Error {
     pub fn is_from_another_version(&self) -> bool {
-        matches!(self, Self::UnknownFormat { .. } | Self::UnknownFields(_))
+        !matches!(self, Self::Damaged(_))
     }
 }
 
@@ -39,6 +42,7 @@ pub fn decode<T: DeserializeOwned>(json: &[u8], known: u32) -> Result<T, Error> 
     let record = serde_ignored::deserialize(&mut serde_json::Deserializer::from_slice(json), |path| {
         // A `?` stands for an `Option`, which has no name in the JSON.
         unknown.push(path.to_string().replace(".?", ""));
-    })?;
+    });
+    let record = record.map_err(Error::UnknownValue)?;
     if unknown.is_empty() { Ok(record) } else { Err(Error::UnknownFields(unknown)) }
 }

@@ -201,14 +201,21 @@ mod tests {
         assert!(text.contains("{outcome=\"Applied\"} 0\n") && text.contains("{outcome=\"RolledBack\"} 1\n"), "{text}");
     }
 
+    /// Labels whose values are always all there. They are the names of enum variants, so a rename would change them.
+    const CLOSED: [&str; 3] = ["phase", "outcome", "result"];
+
     /// Each metric's type, and each series as its name and the names of its labels.
     fn offered(text: &str) -> BTreeSet<String> {
         let mut offered: BTreeSet<_> =
             text.lines().filter(|line| line.starts_with("# TYPE")).map(String::from).collect();
         for sample in text.lines().filter(|line| !line.starts_with('#')) {
             let (name, labels) = sample.split_once(['{', ' ']).unwrap();
-            let labels = labels.split(',').filter_map(|pair| pair.split_once('='));
-            offered.extend(labels.map(|(label, _)| format!("{name} by {label}")));
+            for (label, value) in labels.split(',').filter_map(|pair| pair.split_once('=')) {
+                offered.insert(format!("{name} by {label}"));
+                if CLOSED.contains(&label) {
+                    offered.insert(format!("{name} with {label} {}", value.split('"').nth(1).unwrap()));
+                }
+            }
             offered.insert(name.into());
         }
         offered
@@ -240,6 +247,13 @@ mod tests {
         metrics.observe(&seen, ledger, &Progress::ready("done"));
         metrics.passed(true, at(0));
         metrics.encode()
+    }
+
+    #[test]
+    fn the_states_keep_the_names_that_the_alerts_use() {
+        use kubeturn_core::rollout::State;
+        let names = [State::Ready, State::Reconciling, State::Stalled].map(|state| format!("{state:?}"));
+        assert_eq!(names, ["Ready", "Reconciling", "Stalled"]);
     }
 
     #[test]

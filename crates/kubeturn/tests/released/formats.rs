@@ -127,3 +127,9 @@ fn a_new_stored_field_or_value_needs_a_new_format_number() {
     let departures: Vec<_> = departures.into_iter().flatten().collect();
     assert!(departures.is_empty(), "{}", departures.join("\n\n"));
 }
+
+/// After a rollback, only the ledger's number stops a controller of format 1 from replacing a later node's agent.
+#[test]
+fn a_new_journal_format_needs_a_new_ledger_format() {
+    assert_ne!((JOURNAL_FORMAT.min(2), LEDGER_FORMAT), (2, 1), "raise LEDGER_FORMAT too");
+}

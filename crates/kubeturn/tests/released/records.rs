@@ -60,10 +60,13 @@ fn a_field_added_at_any_depth_is_kept_or_refused() {
                 }
                 let mut later = record.clone();
                 later.pointer_mut(&pointer).unwrap()["addedLater"] = json!({});
-                // Free-form values, such as a patch, take any field.
-                if let Ok(written) = rewrite(&later, format) {
-                    let is_kept = written.pointer(&format!("{pointer}/addedLater")).is_some();
-                    assert!(is_kept, "{file}: a new field in '{pointer}' is dropped");
+                match rewrite(&later, format) {
+                    // Free-form values, such as a patch, take any field.
+                    Ok(written) => {
+                        let is_kept = written.pointer(&format!("{pointer}/addedLater")).is_some();
+                        assert!(is_kept, "{file}: a new field in '{pointer}' is dropped");
+                    }
+                    Err(error) => assert!(error.is_from_another_version(), "{file}: '{pointer}': {error}"),
                 }
             }
         }

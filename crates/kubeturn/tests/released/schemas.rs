@@ -120,8 +120,9 @@ fn the_chart_takes_every_released_value() {
         assert_eq!(narrowings(&old, &new, "values"), [""; 0], "{}", release.display());
 
         let values = release.join("values.yaml");
-        for (pointer, _) in parts(&yaml::parse(&fs::read_to_string(&values).unwrap()).unwrap()) {
+        for (pointer, default) in parts(&yaml::parse(&fs::read_to_string(&values).unwrap()).unwrap()) {
             assert!(defaults.pointer(&pointer).is_some(), "values.yaml has lost {pointer}");
+            assert!(default.is_object() || defaults.pointer(&pointer) == Some(default), "{pointer} has a new default");
         }
         let mut helm = Command::new(root().join("tests/lab/lab"));
         helm.args(["tool", "helm", "template", "--set", "image.repository=r"]).arg(&chart).arg("-f").arg(&values);
