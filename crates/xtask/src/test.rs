@@ -1,6 +1,6 @@
 //! The stages of `cargo xtask test`, cheapest first.
 
-use std::{process::Command, time::Instant};
+use std::{panic::resume_unwind, process::Command, thread, time::Instant};
 
 use anyhow::{Context, Result};
 
@@ -16,13 +16,12 @@ pub type Stage<'a> = (&'a str, &'a dyn Fn() -> Result<()>);
 /// Every check that needs no cluster, and then the end-to-end tests that `selection` asks for.
 pub fn suite(selection: &[&str]) -> Result<()> {
     run(&[
-        ("lab prepare", &prepare),
         ("rustfmt", &lint::rustfmt),
         ("shellcheck", &lint::shellcheck),
         ("ruff", &lint::ruff),
         ("mypy", &lint::mypy),
         ("actionlint", &|| command(LAB, &["tool", "actionlint", ".github/workflows/release.yaml"]).run()),
-        ("clippy", &lint::clippy),
+        ("clippy, lab prepare", &|| side_by_side(lint::clippy, prepare)),
         ("unit tests", &|| cargo(&["test", "--locked", "--workspace"]).run()),
         ("build", &|| build_for(selection)),
         ("generated files", &|| generate::check(Profile::Release)),
@@ -66,13 +65,20 @@ pub fn run(stages: &[Stage]) -> Result<()> {
         let start = Instant::now();
         let result = stage();
         let outcome = if result.is_ok() { "ok" } else { "FAILED" };
-        let line = format!("{name:<18}{:>7.1} s  {outcome}", start.elapsed().as_secs_f64());
+        let line = format!("{name:<20}{:>7.1} s  {outcome}", start.elapsed().as_secs_f64());
         println!("<== {line}");
         summary.push(line);
         result.context(name.to_owned())
     });
-    println!("\n{}\n{:<18}{:>7.1} s", summary.join("\n"), "total", begin.elapsed().as_secs_f64());
+    println!("\n{}\n{:<20}{:>7.1} s", summary.join("\n"), "total", begin.elapsed().as_secs_f64());
     result
+}
+
+/// For two stages of which one mostly waits for the network.
+fn side_by_side(first: fn() -> Result<()>, second: fn() -> Result<()>) -> Result<()> {
+    let second = thread::spawn(second);
+    let first = first();
+    first.and(second.join().unwrap_or_else(|panic| resume_unwind(panic)))
 }
 
 fn prepare() -> Result<()> {

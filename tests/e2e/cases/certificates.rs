@@ -102,33 +102,32 @@ pub fn new_names_are_served_and_renewal_restarts_only_what_it_must(cluster: &Clu
     assert_eq!((cluster.pids(), cluster.kubeadm_config()), (pids.clone(), stored));
 
     cluster.borrow_renewed_manifests();
-    let third = cluster.node("cp3");
-    third.borrow(&format!("{PKI}/etcd/ca.key"));
-    third.sh(&format!("rm {PKI}/etcd/ca.key"));
+    let first = cluster.node("cp1");
+    first.borrow(&format!("{PKI}/etcd/ca.key"));
+    first.sh(&format!("rm {PKI}/etcd/ca.key"));
     let before: Vec<_> = cluster.planes().iter().map(|node| (identities(node), serials(node))).collect();
     let monitor = Monitor::start(cluster);
     cluster.kubeturn("renew").says(0, &["renewal"]);
     cluster.wait_past("Ready");
     cluster.wait_ready();
-    assert_eq!(monitor.finish().order.len(), 3);
+    assert_eq!(monitor.finish().order.len(), 2);
     for ((node, (identity, old)), pids) in cluster.planes().iter().zip(before).zip(pids) {
         assert_eq!(identities(node), identity);
         let kept = serials(node).iter().filter(|serial| old.contains(serial)).count();
-        assert_eq!(kept, if node.name == "cp3" { 4 } else { 0 });
+        assert_eq!(kept, if node.name == "cp1" { 4 } else { 0 });
         let same: Vec<_> = node.pids().lines().zip(pids.lines()).map(|(now, then)| now == then).collect();
         assert_eq!(same, [true, true, false, false], "etcd and the API server reload");
     }
     assert_mentions(
-        &warning(cluster, "cp3: the last renewal left out"),
+        &warning(cluster, "cp1: the last renewal left out"),
         &["etcd-server", "apiserver-etcd-client", "ca.key is absent"],
     );
     let refused = cluster.stall(&json!({"etcd": {"local": {"serverCertSANs": ["etcd.example.com"]}}}));
-    assert_mentions(&refused.message, &["cp3", "etcd.local.serverCertSANs", "its CA is external"]);
+    assert_mentions(&refused.message, &["cp1", "etcd.local.serverCertSANs", "its CA is external"]);
 }
 
 fn outlives_its_certificates(cluster: &Cluster, minutes: u32) {
     let node = cluster.node("cp1");
-    cluster.install();
     node.sh(&format!("cp {PKI}/apiserver-kubelet-client.crt /root/old.crt"));
     let (identity, old) = (identities(&node), serials(&node));
 
@@ -176,6 +175,7 @@ fn outlives_its_certificates(cluster: &Cluster, minutes: u32) {
 pub const RSA: &str = "encryptionAlgorithm: RSA-2048\ncertificateValidityPeriod: 13m";
 
 pub fn an_rsa_cluster_outlives_its_certificates(cluster: &Cluster) {
+    cluster.install();
     outlives_its_certificates(cluster, 13);
 }
 
@@ -183,5 +183,7 @@ pub fn an_rsa_cluster_outlives_its_certificates(cluster: &Cluster) {
 pub const ECDSA: &str = "encryptionAlgorithm: ECDSA-P256\ncertificateValidityPeriod: 6m";
 
 pub fn an_ecdsa_cluster_outlives_its_certificates(cluster: &Cluster) {
+    // So that one real change is made with the kustomize base.
+    cluster.install_with_kustomize();
     outlives_its_certificates(cluster, 6);
 }

@@ -68,7 +68,7 @@ fn processes(cluster: &Cluster) -> Vec<String> {
 }
 
 /// What the cluster is made with.
-pub const KUBEADM: &str = "apiServer: {extraArgs: [{name: event-ttl, value: 2h}], certSANs: [api.test]}";
+pub const KUBEADM: &str = "apiServer: {extraArgs: [{name: event-ttl, value: 2h}], certSANs: [old.example.com]}";
 
 pub fn applying_an_export_restarts_nothing(cluster: &Cluster) {
     cluster.join("w1");
@@ -81,7 +81,7 @@ pub fn applying_an_export_restarts_nothing(cluster: &Cluster) {
     let first = spec(cluster, &exported);
     assert_eq!(
         first["apiServer"],
-        with(arg("apiServer", "event-ttl", "2h")["apiServer"].take(), json!({"certSANs": ["api.test"]}))
+        with(arg("apiServer", "event-ttl", "2h")["apiServer"].take(), json!({"certSANs": ["old.example.com"]}))
     );
     let scheduler = &first["scheduler"];
     assert_eq!(scheduler["extraArgs"], json!([{"name": "bind-address", "value": "0.0.0.0"}]));

@@ -23,6 +23,7 @@ fn spec() -> Value {
     json!({
         "apiServer": {
             "certSANs": ["api.example.com"],
+            "extraEnvs": [{"name": "INHERITED", "value": "1"}],
             "extraArgs": [{"name": "audit-log-path", "value": "-"}],
             "files": [{"name": "policy.yaml", "flag": "audit-policy-file", "secretKeyRef": {"name": "source", "key": "policy"}}],
         },
@@ -90,7 +91,8 @@ pub fn referenced_files_roll_stay_secret_and_reach_a_prepared_node(cluster: &Clu
     // It took over the cluster's record, so it can give back what it never set itself.
     cluster.roll(&json!({"etcd": spec()["etcd"]}));
     let second = cluster.node("cp2");
-    assert!(!second.manifests().contains("audit"));
+    assert!(["audit", "INHERITED"].iter().all(|word| !second.manifests().contains(word)));
+    assert_eq!(second.sh(&format!("ls -A {FOLDER}")), "");
     assert!(!second.api_certificate().contains("api.example.com"));
     assert_eq!((node.sh(&format!("ls -A {FOLDER}")), node.sh(&format!("cat {MANIFEST}"))), (String::new(), manifest));
 }
@@ -104,5 +106,8 @@ fn join_a_prepared_node(cluster: &Cluster) {
         cluster.status().is_some_and(|s| s.state == "Ready" && s.whole["nodes"]["summary"] == "2/2")
     });
     assert_eq!(second.pid("kube-apiserver"), pid);
+    assert!(second.runs("kube-apiserver", &format!("--audit-policy-file={FOLDER}/policy.yaml")));
+    assert!(second.environment("kube-apiserver").contains(&"INHERITED=1".into()));
+    assert_mentions(&second.api_certificate(), &["api.example.com"]);
     assert!(second.runs("etcd", "--trusted-ca-file=/etc/kubernetes/pki/etcd/kubeturn/clients.crt"));
 }

@@ -12,29 +12,47 @@ use crate::{
 
 /// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
 /// delay, the load balancer has let go by then, so a write that fails is kubeturn's doing.
-const SHUTDOWN_DELAY: &str =
-    "apiServer: {certSANs: [old.example.com], extraArgs: [{name: shutdown-delay-duration, value: 3s}]}";
+const SHUTDOWN_DELAY: &str = "apiServer: {extraArgs: [{name: shutdown-delay-duration, value: 3s}]}";
 
-/// In the order in which they start: the longest first, so that no large cluster runs alone at the end.
+/// In the order in which they start: the core tests, then the long groups, and short ones to fill the end.
 pub fn all() -> Vec<Group> {
+    let one = Layout::of(1, 0);
+    let secrets = encryption::a_thousand_secrets_are_encrypted_rotated_and_decrypted_despite_kills_and_a_join;
+    let upgrade = upgrade::the_configuration_outlasts_an_upgrade_and_goes_again;
     vec![
         three(),
-        keys(),
+        // Each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
+        alone("keys", one, Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away)),
         one_a(),
-        workers_b(),
         workers_a(),
+        workers_b(),
         two(),
-        upgrade(),
-        secrets(),
+        alone("upgrade", Layout { version: Some(upgrade::OLD), ..Layout::of(2, 1) }, Test::new(Full, upgrade)),
+        alone("secrets", Layout { kubeadm: SHUTDOWN_DELAY, ..Layout::of(1, 1) }, Test::new(Full, secrets)),
         one_b(),
         one_c(),
+        releases(),
+        alone("joins", one, Test::new(Full, upgrade::nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new)),
+        alone(
+            "rsa",
+            Layout { kubeadm: certificates::RSA, ..one },
+            Test::new(Full, certificates::an_rsa_cluster_outlives_its_certificates),
+        ),
+        alone("starts", one, Test::new(Full, live::the_node_catches_what_only_a_real_start_shows)),
         one_d(),
-        rsa(),
+        alone(
+            "ecdsa",
+            Layout { kubeadm: certificates::ECDSA, ..one },
+            Test::new(Full, certificates::an_ecdsa_cluster_outlives_its_certificates),
+        ),
+        alone("stand-in", one, Test::new(Full, stand_in::one_node_has_no_outage_and_nothing_is_left_behind)),
         one_e(),
-        released(),
-        ecdsa(),
         packaging(),
     ]
+}
+
+fn alone(name: &'static str, layout: Layout, test: Test) -> Group {
+    Group { name, layout, tests: vec![test] }
 }
 
 fn three() -> Group {
@@ -44,8 +62,19 @@ fn three() -> Group {
         tests: vec![
             Test::new(Core, static_pods::three_nodes_take_a_change_and_give_it_back),
             Test::new(Full, later_node::a_failure_on_the_third_node_puts_the_first_two_back),
-            Test::new(Full, certificates::new_names_are_served_and_renewal_restarts_only_what_it_must),
             Test::new(Full, faults::one_rollout_outlasts_lost_nodes_processes_and_networks).spends_cluster(),
+        ],
+    }
+}
+
+fn two() -> Group {
+    Group {
+        name: "two",
+        layout: Layout { kubeadm: export::KUBEADM, ..Layout::of(2, 0) },
+        tests: vec![
+            Test::new(Full, control::a_rollout_waits_for_whatever_the_user_asks),
+            Test::new(Full, certificates::new_names_are_served_and_renewal_restarts_only_what_it_must),
+            Test::new(Full, export::applying_an_export_restarts_nothing).spends_cluster(),
         ],
     }
 }
@@ -55,11 +84,11 @@ fn workers_a() -> Group {
         name: "workers-a",
         layout: Layout::of(1, 2),
         tests: vec![
-            Test::new(Core, kubelet::a_kubelet_that_crashes_is_undone_and_a_good_change_reaches_every_node),
             Test::new(Core, addons::kube_proxy_changes_mode_and_undoes_a_bad_configuration),
+            Test::new(Core, kubelet::a_kubelet_that_crashes_is_undone_and_a_good_change_reaches_every_node),
             Test::new(Full, addons::a_kube_proxy_that_would_not_work_is_stopped_or_undone),
             Test::new(Full, kubelet::a_bad_kubelet_change_is_stopped),
-            Test::new(Full, kubelet::workers_that_lose_power_or_are_down_catch_up),
+            Test::new(Full, kubelet::a_worker_that_loses_power_catches_up),
             Test::new(Full, kubelet::two_pools_take_their_settings_and_give_them_back).spends_cluster(),
         ],
     }
@@ -76,18 +105,18 @@ fn workers_b() -> Group {
             Test::new(Full, plan::a_plan_shows_everything_and_changes_nothing),
             Test::new(Full, drain::a_blocked_drain_names_its_obstacle_and_tries_again),
             Test::new(Full, drift::what_the_spec_names_is_reported_and_corrected_and_the_rest_is_left),
-            Test::new(Full, upgrade::nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new).spends_cluster(),
         ],
     }
 }
 
 fn one_a() -> Group {
+    // Without an endpoint there is no three-node test, so the worker is here.
+    let workers = usize::from(Shape::NoEndpoint.is_on());
     Group {
         name: "one-a",
-        // Without an endpoint there is no three-node test, so the worker is here.
-        layout: Layout::of(1, usize::from(Shape::NoEndpoint.is_on())),
+        // One cluster keeps runc and real syncs, as most users have them.
+        layout: Layout { is_thrifty: false, ..Layout::of(1, workers) },
         tests: vec![
-            Test::new(Full, early::most_bad_changes_never_touch_a_node),
             Test::new(Core, live::an_etcd_that_crashes_is_undone_with_its_data),
             Test::new(Core, static_pods::one_node_undoes_a_crash_and_a_power_cut_and_restarts_only_when_it_must),
         ],
@@ -111,7 +140,7 @@ fn one_c() -> Group {
         name: "one-c",
         layout: Layout::of(1, 0),
         tests: vec![
-            Test::new(Full, packaging::the_packaged_chart_upgrades_its_crds_and_keeps_them),
+            Test::new(Full, early::most_bad_changes_never_touch_a_node),
             Test::new(Full, repair::node_restore_brings_back_an_api_server_with_no_api),
             Test::new(Full, files::referenced_files_roll_stay_secret_and_reach_a_prepared_node).spends_cluster(),
         ],
@@ -123,8 +152,9 @@ fn one_d() -> Group {
         name: "one-d",
         layout: Layout::of(1, 0),
         tests: vec![
-            Test::new(Full, live::the_node_catches_what_only_a_real_start_shows).spends_cluster(),
-            Test::new(Full, stand_in::one_node_has_no_outage_and_nothing_is_left_behind),
+            Test::new(Full, repair::a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run),
+            Test::new(Full, addons::broken_routing_on_the_controllers_node_is_undone_and_a_missing_addon_is_named)
+                .spends_cluster(),
         ],
     }
 }
@@ -134,77 +164,22 @@ fn one_e() -> Group {
         name: "one-e",
         layout: Layout::of(1, 0),
         tests: vec![
-            Test::new(Full, repair::a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run),
-            Test::new(Full, addons::broken_routing_on_the_controllers_node_is_undone_and_a_missing_addon_is_named)
-                .spends_cluster(),
+            Test::new(Full, packaging::the_packaged_chart_upgrades_its_crds_and_keeps_them),
+            Test::new(Full, trust::an_agent_can_write_its_own_record_and_nothing_else),
             Test::new(Full, encryption::a_hand_made_configuration_is_left_alone).spends_cluster(),
-            Test::new(Full, trust::an_agent_can_write_its_own_record_and_nothing_else).spends_cluster(),
         ],
     }
 }
 
-fn secrets() -> Group {
-    let test = encryption::a_thousand_secrets_are_encrypted_rotated_and_decrypted_despite_kills_and_a_join;
+fn releases() -> Group {
     Group {
-        name: "secrets",
-        layout: Layout { kubeadm: SHUTDOWN_DELAY, ..Layout::of(1, 1) },
-        tests: vec![Test::new(Full, test).spends_cluster()],
-    }
-}
-
-/// A cluster of its own, since each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
-fn keys() -> Group {
-    Group {
-        name: "keys",
-        layout: Layout::of(1, 0),
-        tests: vec![Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away)],
-    }
-}
-
-fn two() -> Group {
-    Group {
-        name: "two",
-        layout: Layout { kubeadm: export::KUBEADM, ..Layout::of(2, 0) },
-        tests: vec![
-            Test::new(Full, control::a_rollout_waits_for_whatever_the_user_asks),
-            Test::new(Full, leaving::kubeturn_can_go_at_any_time_come_back_and_leave_no_trace),
-            Test::new(Full, export::applying_an_export_restarts_nothing).spends_cluster(),
-        ],
-    }
-}
-
-fn upgrade() -> Group {
-    Group {
-        name: "upgrade",
-        layout: Layout { version: Some(upgrade::OLD), ..Layout::of(2, 1) },
-        tests: vec![Test::new(Full, upgrade::the_configuration_outlasts_an_upgrade_and_goes_again)],
-    }
-}
-
-fn rsa() -> Group {
-    Group {
-        name: "rsa",
-        layout: Layout { kubeadm: certificates::RSA, ..Layout::of(1, 0) },
-        tests: vec![Test::new(Full, certificates::an_rsa_cluster_outlives_its_certificates)],
-    }
-}
-
-fn released() -> Group {
-    Group {
-        name: "released",
+        name: "releases",
         layout: Layout::of(1, 1),
-        tests: vec![Test::new(
-            Full,
-            released::an_upgrade_in_mid_rollout_loses_nothing_and_later_records_are_left_alone,
-        )],
-    }
-}
-
-fn ecdsa() -> Group {
-    Group {
-        name: "ecdsa",
-        layout: Layout { kubeadm: certificates::ECDSA, ..Layout::of(1, 0) },
-        tests: vec![Test::new(Full, certificates::an_ecdsa_cluster_outlives_its_certificates)],
+        tests: vec![
+            Test::new(Full, leaving::kubeturn_can_go_at_any_time_come_back_and_leave_no_trace),
+            Test::new(Full, released::an_upgrade_in_mid_rollout_loses_nothing_and_later_records_are_left_alone)
+                .spends_cluster(),
+        ],
     }
 }
 

@@ -1,6 +1,9 @@
 //! Hosts that are in no state to be changed.
 
 use kubeturn_e2e::{Cluster, arg, assert_mentions};
+use serde_json::json;
+
+use crate::bad_changes::waive;
 
 pub fn an_unfit_host_stops_the_rollout_before_any_write(cluster: &Cluster) {
     let node = cluster.node("cp1");
@@ -52,4 +55,13 @@ pub fn an_unfit_host_stops_the_rollout_before_any_write(cluster: &Cluster) {
     node.sh("systemctl stop upgrade");
     cluster.wait_ready();
     assert!(node.runs("kube-scheduler", "--v=4"));
+
+    // Without `ip` there is no sandbox, and a rehearsal that cannot run does not pass.
+    node.sh("for ip in /usr/sbin/ip /usr/bin/ip; do mv $ip $ip.away; done");
+    let status = cluster.stall(&json!({}));
+    assert_eq!(status.reason, "RehearsalInconclusive");
+    assert_mentions(&status.message, &["cannot run ip", "{guard: RehearsalInconclusive, field: scheduler}"]);
+    cluster.roll(&waive("RehearsalInconclusive", "scheduler"));
+    assert!(!node.runs("kube-scheduler", "--v=4"));
+    node.sh("for ip in /usr/sbin/ip /usr/bin/ip; do mv $ip.away $ip; done");
 }

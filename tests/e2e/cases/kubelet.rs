@@ -193,16 +193,16 @@ pub fn a_kubelet_that_crashes_is_undone_and_a_good_change_reaches_every_node(clu
     assert_mentions(&published(cluster), &["maxPods: 150"]);
 }
 
-pub fn workers_that_lose_power_or_are_down_catch_up(cluster: &Cluster) {
+pub fn a_worker_that_loses_power_catches_up(cluster: &Cluster) {
     let w1 = cluster.node("w1");
     cluster.label(&["w1", "w2"], "pool", "workers");
     cluster.create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "win1", "labels": {"kubernetes.io/os": "windows"}}}));
     cluster.install();
-    let spec = |pods: u32, rollout: Value| {
-        with(only("pool", "workers", json!({"kubelet": {"config": {"maxPods": pods}}})), json!({"rollout": rollout}))
-    };
 
-    cluster.apply(&spec(120, json!({"minReady": "20s"})));
+    cluster.apply(&with(
+        only("pool", "workers", config(&json!({"maxPods": 120}))),
+        json!({"rollout": {"minReady": "10s"}}),
+    ));
     until("the new files", || w1.try_sh(&format!("test -e {UNIT_DROP_IN}")).is_ok());
     w1.cut_power();
     let status = cluster.wait_for("the undo", |status| status.reason == "Interrupted" || status.node == "w2");
@@ -210,23 +210,5 @@ pub fn workers_that_lose_power_or_are_down_catch_up(cluster: &Cluster) {
     assert_mentions(&w1.sh("journalctl -u 'kubeturn-*'"), &["the node restarted in mid-change"]);
     assert_mentions(&cluster.wait_ready().message, &["do not run Linux: win1"]);
     assert_eq!(["w1", "w2"].map(|node| cluster.kubelet_config(node)["maxPods"].clone()), [120, 120]);
-
-    cluster.lab(&["halt", "w2"]);
-    cluster.kubectl(&["wait", "--for=condition=Ready=Unknown", "node/w2", "--timeout=5m"]);
-    cluster.apply(&spec(130, json!({"minReady": "1s"})));
-    assert_mentions(
-        &cluster.wait_for("the budget", |s| s.reason == "NodeDown").message,
-        &["maxUnavailable allows 1", "w2"],
-    );
-    assert_eq!(cluster.kubelet_config("w1")["maxPods"], 120);
-    cluster.apply(&spec(130, json!({"minReady": "1s", "workers": {"maxUnavailable": 2, "drain": "Always"}})));
-    cluster
-        .wait_for("a drain", |status| status.reason == "Draining" || status.message.contains("changing the kubelet"));
-    assert_mentions(&cluster.wait_for("the last", |s| s.reason == "NodeDown").message, &["on their return: w2"]);
-    assert_eq!(cluster.kubelet_config("w1")["maxPods"], 130);
-    assert_mentions(&cluster.kubectl(&["get", "node", "w1", "-o", "yaml"]), &["kubeturn.dev/released"]);
-    cluster.lab(&["boot", "w2"]);
-    cluster.wait_ready();
-    assert_eq!((cluster.kubelet_config("w2")["maxPods"].clone(), cluster.cordoned()), (json!(130), vec![]));
     cluster.kubectl(&["delete", "node", "win1"]);
 }

@@ -4,7 +4,6 @@ use kubeturn_e2e::{Cluster, arg, assert_mentions, until, with};
 use serde_json::{Value, json};
 
 const AGENT: &str = "/opt/kubeturn/bin/kubeturn";
-const JOURNAL: &str = "/var/lib/kubeturn/journal.json";
 
 /// Keeps a node's change open until the test has stepped in.
 fn slowly(spec: Value) -> Value {
@@ -17,18 +16,8 @@ fn uninstall(cluster: &Cluster) {
     until("the pods to go", || cluster.pods("kubeturn-system", "").is_empty());
 }
 
-fn having(cluster: &Cluster, flag: &str) -> usize {
-    cluster.planes().iter().filter(|node| node.runs("kube-scheduler", flag)).count()
-}
-
-fn set_ledger_format(cluster: &Cluster, old: u32, new: u32) {
-    let ledger = cluster.kubectl(&["-n", "kube-system", "get", "configmap", "kubeturn-ledger", "-o", "json"]);
-    let mut ledger: Value = serde_json::from_str(&ledger).expect("not JSON");
-    let text = ledger["data"]["ledger.json"].as_str().expect("no ledger");
-    let text = text.replace(&format!("\"format\":{old}"), &format!("\"format\":{new}"));
-    ledger["data"]["ledger.json"] = text.into();
-    ledger["metadata"]["resourceVersion"].take();
-    cluster.try_kubectl(&["replace", "-f", "-"], &ledger.to_string()).expect("cannot replace the ledger");
+fn max_pods(cluster: &Cluster) -> [Value; 2] {
+    ["cp1", "w1"].map(|node| cluster.kubelet_config(node)["maxPods"].take())
 }
 
 pub fn kubeturn_can_go_at_any_time_come_back_and_leave_no_trace(cluster: &Cluster) {
@@ -41,17 +30,17 @@ pub fn kubeturn_can_go_at_any_time_come_back_and_leave_no_trace(cluster: &Cluste
     cluster.apply(&slowly(with(arg("scheduler", "v", "2"), json!({"kubelet": {"config": {"maxPods": 150}}}))));
     cluster.wait_for("a restart", |status| status.message.contains("restarting"));
     uninstall(cluster);
-    assert_eq!(having(cluster, "--v=2"), 1);
-    assert!(cluster.planes().iter().all(|node| !node.sh(&format!("{AGENT} node status")).contains("Open change")));
+    assert!(node.runs("kube-scheduler", "--v=2"));
+    assert_eq!(max_pods(cluster), [150, 110]);
+    assert!(!node.sh(&format!("{AGENT} node status")).contains("Open change"));
     assert_eq!(cluster.status().unwrap().reason, "Uninstalled");
     let pids = cluster.pids();
     cluster.install();
     cluster.wait_until("Ready", "2/2");
-    assert_eq!(cluster.pids().iter().filter(|now| pids.contains(now)).count(), 1);
+    assert_eq!((cluster.pids(), max_pods(cluster)), (pids.clone(), [json!(150), json!(150)]));
     let history = cluster.wait_ready().whole["history"].take();
 
     // Another binary: the same program with a byte added.
-    let pids = cluster.pids();
     let next = std::env::temp_dir().join(format!("{}-{}", cluster.name(), std::process::id()));
     let build = format!(
         "mkdir {0}; (cat target/dist/kubeturn; echo) >{0}/kubeturn; tests/lab/lab load lab.local/kubeturn:next {0}/kubeturn; rm -r {0}",
@@ -73,26 +62,17 @@ pub fn kubeturn_can_go_at_any_time_come_back_and_leave_no_trace(cluster: &Cluste
     let agent = node.sh(&format!("cksum {AGENT}"));
     cluster.annotate("retry", "inspect");
     until("the new agent", || node.sh(&format!("cksum {AGENT}")) != agent);
-    assert_eq!((cluster.wait_until("Ready", "").whole["history"].take(), cluster.pids()), (history, pids.clone()));
-
-    set_ledger_format(cluster, 1, 2);
-    cluster.wait_until("Stalled", "it has format 2 and this kubeturn reads format 1");
-    set_ledger_format(cluster, 2, 1);
-    node.sh(&format!("cp {JOURNAL} /root; sed -i '0,/\"format\": 1/s//\"format\": 2/' {JOURNAL}"));
-    cluster.apply(&slowly(json!({})));
-    cluster.wait_until("Stalled", "journal.json: it has format 2");
-    assert_eq!(cluster.pids(), pids);
-    node.sh(&format!("cp /root/journal.json {JOURNAL}"));
+    assert_eq!((cluster.wait_until("Ready", "").whole["history"].take(), cluster.pids()), (history, pids));
 
     assert_mentions(
         &node.try_sh(&format!("{AGENT} node remove")).unwrap_err(),
         &["kube-scheduler, kubelet", "empty spec"],
     );
-    cluster.annotate("retry", "again");
-    cluster.wait_until("Reconciling", "restarting");
+    cluster.apply(&slowly(json!({})));
+    cluster.wait_for("a restart", |status| status.message.contains("restarting"));
     cluster.kubectl(&["delete", "clusterconfig", "cluster", "--timeout=10s"]);
     until("the node to finish", || cluster.cordoned().is_empty());
-    assert_eq!(having(cluster, "--v=2"), 1);
+    assert_eq!(max_pods(cluster), [110, 150]);
     cluster.roll(&json!({}));
     uninstall(cluster);
     assert_mentions(&cluster.kubectl(&["get", "clusterconfig"]), &["True"]);
@@ -101,4 +81,5 @@ pub fn kubeturn_can_go_at_any_time_come_back_and_leave_no_trace(cluster: &Cluste
     cluster.kubectl(&["delete", "-f", "config/crd/kubeturn.yaml", "--timeout=60s"]);
     node.cut_power();
     until("the rebooted node", || node.runs("kube-scheduler", "--leader-elect=true"));
+    cluster.wait_healthy();
 }

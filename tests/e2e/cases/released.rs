@@ -20,14 +20,14 @@ pub fn an_upgrade_in_mid_rollout_loses_nothing_and_later_records_are_left_alone(
     cluster.roll(&json!({"secretsEncryption": {"enabled": true, "keyVersion": 1}}));
     assert_secret_is_encrypted(cluster);
 
-    let (bystanders, max_pods) = (bystanders_of(cluster), max_pods_of(cluster));
+    let (bystanders, originals) = (bystanders_of(cluster), originals_of(cluster));
     upgrade_in_mid_rollout(cluster);
     assert_eq!(bystanders_of(cluster), bystanders);
     assert_secret_is_encrypted(cluster);
 
     cluster.roll(&json!({}));
     assert!(plane.runs("kube-scheduler", "--v=1") && !plane.runs("kube-scheduler", "--v=3"));
-    assert_eq!(max_pods_of(cluster), max_pods);
+    assert_eq!(originals_of(cluster), originals);
     assert_eq!(bystanders_of(cluster), bystanders);
     assert_secret_is_encrypted(cluster);
 
@@ -58,9 +58,18 @@ fn wait_for_controller(cluster: &Cluster, tag: &str) {
     });
 }
 
-/// The PIDs of the components that the spec does not name.
+/// The PIDs of what the spec does not name.
 fn bystanders_of(cluster: &Cluster) -> [String; 3] {
-    ["etcd", "kube-apiserver", "kube-controller-manager"].map(|component| cluster.node("cp1").pid(component))
+    let [plane, worker] = ["cp1", "w1"].map(|name| cluster.node(name));
+    let addons = "pgrep -x 'kube-proxy|coredns'";
+    let components = ["etcd", "kube-apiserver", "kube-controller-manager"].map(|component| plane.pid(component));
+    [components.join(" "), plane.sh(addons), worker.sh(addons)]
+}
+
+/// What the rollout changes, apart from the scheduler.
+fn originals_of(cluster: &Cluster) -> (Value, Value, String, Value) {
+    let published = cluster.get("/api/v1/namespaces/kube-system/configmaps/kubelet-config")["data"].take();
+    (cluster.kubelet_config("cp1"), cluster.kubelet_config("w1"), cluster.kubeadm_config(), published)
 }
 
 fn max_pods_of(cluster: &Cluster) -> Value {
@@ -74,20 +83,25 @@ fn assert_secret_is_encrypted(cluster: &Cluster) {
 
 fn upgrade_in_mid_rollout(cluster: &Cluster) {
     let plane = cluster.node("cp1");
+    let spec = with(arg("scheduler", "v", "3"), json!({"kubelet": {"config": {"maxPods": 120}}}));
     // A long `minReady` keeps the release's change open while Helm works.
-    let slow = json!({"kubelet": {"config": {"maxPods": 120}}, "rollout": {"minReady": "15s"}});
-    cluster.apply(&with(arg("scheduler", "v", "3"), slow));
+    cluster.apply(&with(spec.clone(), json!({"rollout": {"minReady": "60s"}})));
     until("the release to restart the scheduler", || plane.runs("kube-scheduler", "--v=3"));
     let scheduler = plane.pid("kube-scheduler");
     // The pause holds the worker back for the present code, however long the upgrade takes.
     cluster.annotate("paused", "true");
     helm(cluster, &["upgrade", "kubeturn", "charts/kubeturn", "--reset-then-reuse-values", "--set", "image.tag=e2e"]);
     wait_for_controller(cluster, "e2e");
+    assert!(plane.journal()["open"].is_object(), "the release's change was closed before the upgrade");
+    until("the release's change to close", || plane.journal()["open"].is_null());
+    let kubelet = plane.sh("systemctl show -p InvocationID kubelet");
     assert_ne!(max_pods_of(cluster), 120, "the rollout ended before the upgrade");
+    cluster.apply(&spec);
     cluster.annotate("paused", "false");
     cluster.wait_ready();
     assert_eq!(max_pods_of(cluster), 120);
     assert_eq!(plane.pid("kube-scheduler"), scheduler, "the scheduler restarted a second time");
+    assert_eq!(plane.sh("systemctl show -p InvocationID kubelet"), kubelet, "the kubelet restarted a second time");
     assert_eq!(cluster.cordoned(), [""; 0]);
 }
 
@@ -145,4 +159,12 @@ fn controllers_leave_a_later_ledger_alone(cluster: &Cluster) {
     helm(cluster, &["rollback", "kubeturn", "1"]);
     wait_for_controller(cluster, "released");
     assert_refused(cluster, &of_a_later_format, "it has format 99 and this kubeturn reads format 1", "6");
+
+    // What the present code really wrote, the release can use.
+    cluster.apply(&json!({}));
+    set_in_ledger(cluster, &original, json!({}));
+    cluster.wait_until("Ready", "2/2");
+    let copy = format!("tests/lab/lab exec cp1 install /dev/stdin /root/released <{RELEASE}/kubeturn");
+    cluster.lab(&["run", "sh", "-ec", &copy]);
+    assert_mentions(&cluster.node("cp1").sh("/root/released node status"), &["No change is open"]);
 }

@@ -12,13 +12,14 @@ pub fn a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run(clus
     until("the crash", || {
         cluster.kubectl(&["-n", "kube-system", "get", "pod", "kube-scheduler-cp1"]).contains("CrashLoopBackOff")
     });
-    let repair = json!({"scheduler": {"removeArgs": ["no-such-flag"]}});
+    let repair = json!({"scheduler": {"removeArgs": ["no-such-flag"], "files": [{"name": "kept", "content": "x"}]}});
     cluster.roll(&repair);
     assert!(node.runs("kube-scheduler", "--leader-elect=true"));
     assert!(!node.manifests().contains("no-such-flag"));
 
     // The scheduler cannot come back on either configuration once its kubeconfig is ruined.
-    let slow = json!({"rollout": {"minReady": "30s", "nodeTimeout": "45s"}});
+    let new_file = json!({"scheduler": {"files": [{"name": "new", "content": "x"}]}});
+    let slow = with(new_file, json!({"rollout": {"minReady": "30s", "nodeTimeout": "45s"}}));
     let manifests = node.manifests();
     cluster.apply(&with(with(repair.clone(), arg("scheduler", "v", "1")), slow));
     until("the new scheduler", || node.runs("kube-scheduler", "--v=1"));
@@ -42,6 +43,7 @@ pub fn a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run(clus
     assert_mentions(&node.sh("/opt/kubeturn/bin/kubeturn node restore"), &["No change is open"]);
     until("the release", || cluster.status().is_some_and(|status| status.reason == "RolledBack"));
     assert_eq!(node.manifests(), manifests);
+    assert_eq!(node.sh("ls -A /etc/kubernetes/kubeturn/kube-scheduler"), "kept\n");
     assert!(cluster.cordoned().is_empty());
 }
 

@@ -39,10 +39,7 @@ pub fn one_node_has_no_outage_and_nothing_is_left_behind(cluster: &Cluster) {
     assert!(node.runs("kube-apiserver", "--event-ttl=3h"));
     assert_nothing_is_left(&node);
 
-    live::undone(
-        cluster,
-        live::out_of_memory().into_iter().map(|(crash, cause)| (with(spec(3), crash), cause)).collect(),
-    );
+    live::undone(cluster, live::each_with(live::out_of_memory(), &spec(3)));
     assert_nothing_is_left(&node);
 
     cluster.apply(&spec(4));

@@ -1,11 +1,13 @@
-use kubeturn_e2e::{Cluster, arg, assert_mentions, with};
+use kubeturn_e2e::{Cluster, assert_mentions, with};
 use serde_json::json;
 
 use crate::workload;
 
 pub fn an_agent_can_write_its_own_record_and_nothing_else(cluster: &Cluster) {
     cluster.install_with_kustomize();
-    cluster.roll(&arg("scheduler", "v", "1"));
+    cluster.roll(&json!({}));
+    let ledger = "/api/v1/namespaces/kube-system/configmaps/kubeturn-ledger";
+    cluster.get(ledger);
     cluster.kubectl(&["-n", "kubeturn-system", "create", "secret", "generic", "private"]);
 
     // The token that the kubelet gives an agent pod on cp1.
@@ -42,7 +44,6 @@ pub fn an_agent_can_write_its_own_record_and_nothing_else(cluster: &Cluster) {
 
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "agent"}}).to_string();
     let node = with(cluster.get("/api/v1/nodes/cp1"), json!({"spec": {"unschedulable": true}})).to_string();
-    let ledger = "/api/v1/namespaces/kube-system/configmaps/kubeturn-ledger";
     let forbidden: [(&[&str], &str); 7] = [
         (&["get", "--raw", "/api/v1/namespaces/kubeturn-system/secrets/private"], ""),
         (&["get", "--raw", "/api/v1/secrets"], ""),
@@ -61,4 +62,5 @@ pub fn an_agent_can_write_its_own_record_and_nothing_else(cluster: &Cluster) {
         &cluster.try_kubectl(&["auth", "can-i", "get", "secrets", "-n", "kube-system", controller], "").unwrap_err(),
         &["no"],
     );
+    cluster.kubectl(&["delete", "--ignore-not-found", "-k", "config/default"]);
 }

@@ -105,7 +105,9 @@ pub fn the_configuration_outlasts_an_upgrade_and_goes_again(cluster: &Cluster) {
     assert!(status.whole["lostAtUpgrade"].is_null(), "{}", status.whole);
     assert_eq!((untouched(&first), [&second, &worker].map(carried)), (patched, rest));
     assert_mentions(&addons(cluster), &["memory: 200Mi", "registry.corp.example", "syncPeriod: 45s"]);
-    for node in [&first, &second, &worker] {
+    let joined = cluster.join("w2");
+    cluster.wait_until("Ready", "4/4");
+    for node in [&first, &second, &worker, &joined] {
         assert_configured(cluster, node);
     }
 
@@ -119,7 +121,7 @@ pub fn the_configuration_outlasts_an_upgrade_and_goes_again(cluster: &Cluster) {
         assert!(!names(&node).contains("api.example.com"));
         assert_eq!(node.sh("find /etc/kubernetes/kubeturn -type f"), "");
     }
-    assert!(["cp1", "cp2", "w1"].iter().all(|node| max_pods(cluster, node) == 110));
+    assert!(["cp1", "cp2", "w1", "w2"].iter().all(|node| max_pods(cluster, node) == 110));
     let left = addons(cluster) + &cluster.kubeadm_config();
     assert!(
         ["200Mi", "corp.example", "45s", "extraArgs", "certSANs"].iter().all(|word| !left.contains(word)),
@@ -146,18 +148,18 @@ pub fn nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new(cluster: &Clu
             arg("scheduler", "profiling", "false"),
         );
         with(
-            arg("scheduler", flag, "70"),
-            json!({"scheduler": scheduler_patch(), "kubelet": {"config": {field: 70}}, "overrides": [own]}),
+            args("scheduler", &[(flag, "70"), ("profiling", "true")]),
+            json!({"scheduler": scheduler_patch(), "kubelet": {"config": {field: 70, "podPidsLimit": 500}}, "overrides": [own]}),
         )
     };
     cluster.roll(&spec("kube-api-qps", "maxPods"));
 
     // The first node takes long enough for both joins to read the old ConfigMaps.
     cluster.boot("cp2");
-    cluster.boot("w3");
+    cluster.boot("w1");
     cluster.apply(&with(spec("kube-api-burst", "registryBurst"), json!({"rollout": {"minReady": "45s"}})));
     cluster.wait_for("the first node", |status| status.reason == "Applying");
-    let (worker, plane) = (cluster.join("w3"), cluster.join("cp2"));
+    let (worker, plane) = (cluster.join("w1"), cluster.join("cp2"));
     assert!(plane.runs("kube-scheduler", "--kube-api-qps=70"));
     cluster.apply(&spec("kube-api-burst", "registryBurst"));
     let check = |node: &Node| {
@@ -170,24 +172,25 @@ pub fn nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new(cluster: &Clu
         );
         if node.is_control_plane() {
             let has = |flag| node.runs("kube-scheduler", flag);
-            assert!(has("--kube-api-burst=70") && has("--profiling=false") && !has("--kube-api-qps=70"));
+            assert!(has("--kube-api-burst=70") && !has("--kube-api-qps=70"));
+            assert!(has("--profiling=false") && !has("--profiling=true"));
             assert_mentions(&node.manifests(), &["memory: 64Mi"]);
         }
     };
-    cluster.wait_until("Ready", "5/5");
+    cluster.wait_until("Ready", "3/3");
     check(&worker);
     check(&plane);
 
     // Neither Node is deleted. One gets a new machine, and the other's host is reset and keeps its journal.
-    cluster.wipe("w3");
+    cluster.wipe("w1");
     plane.sh("kubeadm reset --force");
-    for name in ["w3", "cp2"] {
+    for name in ["w1", "cp2"] {
         until("the Node to go down", || cluster.kubectl_patiently(&["get", "node", name], "").contains("NotReady"));
     }
-    cluster.join("w3");
+    cluster.join("w1");
     cluster.join("cp2");
     until("the override", || plane.runs("kube-scheduler", "--profiling=false"));
-    cluster.wait_until("Ready", "5/5");
+    cluster.wait_until("Ready", "3/3");
     check(&worker);
     check(&plane);
 }

@@ -16,7 +16,7 @@ use crate::{Node, shape};
 const IMAGE: &str = "lab.local/kubeturn";
 
 /// What a cluster is booted with.
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Layout {
     pub planes: usize,
     pub workers: usize,
@@ -24,11 +24,13 @@ pub struct Layout {
     pub version: Option<&'static str>,
     /// YAML for kubeadm's `ClusterConfiguration`.
     pub kubeadm: &'static str,
+    /// Whether the nodes save CPU, as `LAB_THRIFTY` in `docs/testing.md` says.
+    pub is_thrifty: bool,
 }
 
 impl Layout {
     pub fn of(planes: usize, workers: usize) -> Self {
-        Self { planes, workers, ..Self::default() }
+        Self { planes, workers, is_thrifty: true, ..Self::default() }
     }
 }
 
@@ -72,11 +74,11 @@ pub(crate) fn run(command: &mut Command, input: &str) -> Result<String, String> 
 impl Cluster {
     /// Boots a cluster and imports kubeturn's image.
     pub fn up(name: &str, planes: usize, workers: usize) -> Self {
-        Self::start(name, &Layout::of(planes, workers))
+        Self::start(name, &Layout { is_thrifty: false, ..Layout::of(planes, workers) })
     }
 
     pub(crate) fn start(name: &str, layout: &Layout) -> Self {
-        let Layout { planes, workers, version, kubeadm } = *layout;
+        let Layout { planes, workers, version, kubeadm, is_thrifty } = *layout;
         let binary = root().join("target/dist/kubeturn");
         assert!(binary.is_file(), "run `cargo xtask build` first");
         // So that runs on several versions can share a machine.
@@ -99,6 +101,7 @@ impl Cluster {
         if let Some(version) = version {
             up.env("LAB_K8S", version);
         }
+        up.env("LAB_THRIFTY", if is_thrifty { "1" } else { "" });
         up.env("LAB_KUBEADM_EXTRA", kubeadm).args(["up", &planes.to_string(), &workers.to_string()]);
         run(&mut up, "").unwrap_or_else(|error| panic!("the lab did not boot: {error}"));
         cluster.lab(&["load", &format!("{IMAGE}:e2e"), &binary.display().to_string()]);

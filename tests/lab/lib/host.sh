@@ -30,7 +30,7 @@ prepare() {
   locked prepare need_packages python3=python3 ip=iproute2 pgrep=procps jq=jq mmdebstrap=mmdebstrap \
     /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
   need_tools kubeadm kubelet kubectl kube-apiserver kube-controller-manager kube-scheduler kube-proxy helm coredns
-  build_once "$LAB/base" build_node_root
+  build_once "$LAB/node-root" build_node_root
   build_once "$LAB/haproxy" build_haproxy_root
   build_once "$TOOLS/images" build_images
 }

@@ -9,7 +9,7 @@ build_images() {
     pack "$1/$component.tar" --tag "registry.k8s.io/$component:v$K8S" "$TOOLS/bin/$component"
   done
   pack "$1/kube-proxy.tar" --tag "registry.k8s.io/kube-proxy:v$K8S" --net-tools "$TOOLS/bin/kube-proxy"
-  pack "$1/etcd.tar" --tag "registry.k8s.io/etcd:$ETCD_TAG" "$LAB/base/usr/bin/etcd" "$LAB/base/usr/bin/etcdctl"
+  pack "$1/etcd.tar" --tag "registry.k8s.io/etcd:$ETCD_TAG" "$LAB/node-root/usr/bin/etcd" "$LAB/node-root/usr/bin/etcdctl"
   pack "$1/coredns.tar" --tag "registry.k8s.io/coredns/coredns:v$COREDNS_VERSION" "$TOOLS/bin/coredns"
   pause=$("$TOOLS/bin/kubeadm" config images list --kubernetes-version "v$K8S" | grep /pause:)
   # kubeadm upgrade's health check runs the pause image with -v and expects it to exit.
@@ -18,7 +18,7 @@ build_images() {
     --entrypoint '[ "$0" != -v ] || exit 0; trap "exit 0" TERM INT; sleep 2147483647 & wait'
 }
 
-pack() { python3 "$HERE/image.py" --root "$LAB/base" --out "$@"; }
+pack() { python3 "$HERE/image.py" --root "$LAB/node-root" --out "$@"; }
 
 # The archive is kept, so that a node which is off or does not exist yet gets it when it boots.
 load() {

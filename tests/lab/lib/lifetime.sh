@@ -29,6 +29,7 @@ up() {
   LAB_DIR=$LAB detach "$STATE/watcher.log" "$HERE/lab" watch_over "$(identity $$)" "$owner"
   echo "$K8S" >"$STATE/version"
   echo "$SHAPE" >"$STATE/shape"
+  [[ -z ${LAB_THRIFTY:-} ]] || touch "$STATE/thrifty"
 
   # In a process group of its own, so that `down` can stop all of it before removing what it makes.
   set -m

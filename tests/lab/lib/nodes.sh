@@ -40,8 +40,15 @@ create_node() {
   echo "$K8S" >"$dir/version"
   mkdir -p "$dir/upper/usr/bin"
   ln -s /opt/k8s/{kubeadm,kubelet,kubectl} "$dir/upper/usr/bin/"
+  if [[ -e $STATE/thrifty ]]; then make_thrifty "$dir"; fi
   connect "$1" "$2"
   seed_store "$1"
+}
+
+# `boot-node` does the rest. crun starts a container with far less CPU than runc.
+make_thrifty() {
+  touch "$1/thrifty"
+  cat "$HERE/crun.toml" >>"$1/upper/etc/containerd/config.toml"
 }
 
 boot() {
@@ -56,7 +63,7 @@ boot() {
     rm -f "$dir/init"
     remove_cgroups "$node"
     create_cgroups "$node"
-    detach "$dir/boot.log" "$HERE/boot-node" "$NAME-$node" "$node" "$dir" "$LAB/base" "$TOOLS"
+    detach "$dir/boot.log" "$HERE/boot-node" "$NAME-$node" "$node" "$dir" "$LAB/node-root" "$TOOLS"
     echo $! >"$dir/pid"
     wait_for 120 boot_is_over "$node" $!
     running "$node" || die "$node did not boot: $(tail -n 1 "$dir/boot.log")"

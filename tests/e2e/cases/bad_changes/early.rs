@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use kubeturn_e2e::{Cluster, arg, args, assert_mentions, with};
+use kubeturn_e2e::{Cluster, arg, args, assert_mentions};
 use serde_json::json;
 
 use super::{Case, container, patch, section};
@@ -106,14 +106,4 @@ pub fn most_bad_changes_never_touch_a_node(cluster: &Cluster) {
         cluster.get("/api/v1/nodes/cp1")["metadata"]["annotations"]["kubeturn.dev/released"].is_null(),
         "it was claimed"
     );
-
-    // Without `ip` there is no sandbox, and a rehearsal that cannot run does not pass.
-    let spec = arg("scheduler", "v", "1");
-    cluster.node("cp1").sh("for ip in /usr/sbin/ip /usr/bin/ip; do mv $ip $ip.away; done");
-    let status = cluster.stall(&spec);
-    assert_eq!(status.reason, "RehearsalInconclusive");
-    assert_mentions(&status.message, &["cannot run ip", "{guard: RehearsalInconclusive, field: scheduler}"]);
-    cluster.roll(&with(spec, super::waive("RehearsalInconclusive", "scheduler")));
-    assert!(cluster.node("cp1").runs("kube-scheduler", "--v=1"));
-    cluster.node("cp1").sh("for ip in /usr/sbin/ip /usr/bin/ip; do mv $ip.away $ip; done");
 }

@@ -3,15 +3,14 @@
 use kubeturn_e2e::{Cluster, Monitor, Node, arg, assert_mentions, eventually, with};
 use serde_json::json;
 
-use super::Case;
+use super::{Case, container};
 
 const PORT: u16 = 9100;
 
 pub fn cases() -> Vec<Case> {
-    vec![(
-        arg("etcd.local", "listen-metrics-urls", &format!("http://127.0.0.1:2381,http://127.0.0.1:{PORT}")),
-        &["etcd exited", "address already in use"],
-    )]
+    let flag = arg("etcd.local", "listen-metrics-urls", &format!("http://127.0.0.1:2381,http://127.0.0.1:{PORT}"));
+    let patch = container("etcd.local", "etcd", json!({"resources": {"requests": {"memory": "101Mi"}}}));
+    vec![(with(flag, patch), &["etcd exited", "address already in use"])]
 }
 
 pub fn a_failure_on_the_third_node_puts_the_first_two_back(cluster: &Cluster) {

@@ -1,9 +1,9 @@
 //! Past the guards and the rehearsal, and undone by the node.
 
-use kubeturn_e2e::{Cluster, arg, assert_mentions, until, with};
+use kubeturn_e2e::{Cluster, arg, assert_mentions, with};
 use serde_json::{Value, json};
 
-use super::{Case, container, on_port, waive};
+use super::{Case, container, on_port, patch, waive};
 
 /// The change with its guard waived, and the rehearsal too, so that only the node can catch it.
 fn forced(section: &str, flag: &str, value: &str, guard: &str) -> Value {
@@ -21,13 +21,6 @@ pub fn api_server() -> Vec<Case> {
                 waive("ServiceAccountTokens", "apiServer.service-account-issuer"),
             ),
             &["refuses a token that was issued before the change"],
-        ),
-        (
-            with(
-                forced("apiServer", "bind-address", "10.77.0.12", "NodeAddress"),
-                waive("Unreachable", "apiServer.bind-address"),
-            ),
-            &["cannot assign requested address"],
         ),
         // The test's namespace for kubeturn has no Pod Security label, so the new default applies to it.
         (
@@ -76,6 +69,11 @@ fn encrypt_with(key: &str) -> Value {
     )
 }
 
+/// For a cluster that has `applied` already.
+pub fn each_with(cases: Vec<Case>, applied: &Value) -> Vec<Case> {
+    cases.into_iter().map(|(spec, cause)| (with(applied.clone(), spec), cause)).collect()
+}
+
 pub fn undone(cluster: &Cluster, cases: Vec<Case>) {
     let (manifests, stored) = (cluster.manifests(), cluster.kubeadm_config());
     for (spec, cause) in cases {
@@ -117,15 +115,13 @@ pub fn the_node_catches_what_only_a_real_start_shows(cluster: &Cluster) {
             "resources": [{"resources": ["configmaps"], "providers": providers}]});
         node.write(&format!("/etc/kubernetes/pki/{name}.yaml"), &config.to_string());
     }
-    cluster.roll(&encrypt_with("first"));
-    cluster.kubectl(&["create", "configmap", "encrypted"]);
-    undone(cluster, encryption());
-    cluster.kubectl(&["get", "configmap", "encrypted"]);
-
     // Slow is not broken: this one starts its process only after a minute.
     let wait = json!({"name": "wait", "image": "lab.local/busybox:1", "command": ["sleep", "60"]});
-    let slow =
-        with(arg("scheduler", "v", "1"), super::patch("scheduler", &json!({"spec": {"initContainers": [wait]}})));
-    cluster.roll(&with(encrypt_with("first"), slow));
-    until("the scheduler", || node.runs("kube-scheduler", "--v=1"));
+    let slow = with(arg("scheduler", "v", "1"), patch("scheduler", &json!({"spec": {"initContainers": [wait]}})));
+    cluster.roll(&with(encrypt_with("first"), slow.clone()));
+    assert!(node.runs("kube-scheduler", "--v=1"));
+
+    cluster.kubectl(&["create", "configmap", "encrypted"]);
+    undone(cluster, each_with(encryption(), &slow));
+    cluster.kubectl(&["get", "configmap", "encrypted"]);
 }

@@ -23,7 +23,7 @@ fn container(name: &str, component: &str, mut fields: Value) -> Value {
     patch(name, &json!({"spec": {"containers": [fields]}}))
 }
 
-fn waive(guard: &str, field: &str) -> Value {
+pub fn waive(guard: &str, field: &str) -> Value {
     json!({"acceptRisks": [{"guard": guard, "field": field}]})
 }
 

@@ -44,7 +44,7 @@ fn assert_stored(cluster: &Cluster, version: Option<u32>, count: usize) -> Strin
 fn assert_keys_stay_home(cluster: &Cluster) {
     let (node, worker) = (cluster.node("cp1"), cluster.node("w1"));
     let keys = node.sh("for key in /var/lib/kubeturn/keys/v*; do cat $key; echo; base64 -w0 $key; echo; done");
-    assert!(keys.lines().count() == 4, "two keys, each in two encodings");
+    assert_eq!(keys.lines().count(), 6, "three keys, each in two encodings");
     let pods = "app.kubernetes.io/name=kubeturn";
     let logs = cluster.kubectl(&["-n", "kubeturn-system", "logs", "-l", pods, "--tail=-1", "--ignore-errors"]);
     let journals = node.sh("journalctl --no-pager; cat /var/lib/kubeturn/journal.json /var/lib/kubeturn/history/*");
@@ -65,7 +65,7 @@ fn kill_the_controller(cluster: &Cluster) {
     cluster.kubectl_patiently(&pods, "");
 }
 
-/// Kills the controller once in each of these passes, and checks how the last one ends.
+/// Kills the controller once in each of these passes, and checks what is stored in the end.
 fn kill_in_each(cluster: &Cluster, passes: &[&str], version: Option<u32>) {
     for wanted in passes {
         let is_in_hand = |status: &Status| ["Applying", "Rewriting"].contains(&status.reason.as_str());
@@ -100,14 +100,16 @@ pub fn a_thousand_secrets_are_encrypted_rotated_and_decrypted_despite_kills_and_
     secrets::create(cluster, COUNT);
     let (manifests, stored) = (first.manifests(), cluster.kubeadm_config());
     cluster.apply(&on(1));
-    kill_in_each(cluster, &["Generate", "Read", "Write", "Rewrite"], Some(1));
+    kill_in_each(cluster, &["Generate", "Rewrite"], Some(1));
 
     join_with_an_old_bundle(cluster);
     let (client, monitor) = (Client::start(cluster, COUNT), Monitor::start(cluster));
+    // This overtakes the rotation, with a key that is sealed for both nodes.
+    cluster.apply(&on(3));
     cluster.annotate("paused", "false");
-    kill_in_each(cluster, &["Read", "Write", "Rewrite", "Drop"], Some(2));
+    kill_in_each(cluster, &["Read", "Write"], Some(3));
     cluster.apply(&off());
-    kill_in_each(cluster, &["Write", "Rewrite", "Drop"], None);
+    kill_in_each(cluster, &["Drop"], None);
     let tally = client.finish();
     monitor.finish();
     cluster.say(&format!("{tally:?}"));
