@@ -201,8 +201,8 @@ mod tests {
         assert!(text.contains("{outcome=\"Applied\"} 0\n") && text.contains("{outcome=\"RolledBack\"} 1\n"), "{text}");
     }
 
-    /// Labels whose values are always all there. They are the names of enum variants, so a rename would change them.
-    const CLOSED: [&str; 3] = ["phase", "outcome", "result"];
+    /// Labels whose values come from the code and from no stored record, so a rename would change them unnoticed.
+    const CLOSED: [&str; 2] = ["phase", "result"];
 
     /// Each metric's type, and each series as its name and the names of its labels.
     fn offered(text: &str) -> BTreeSet<String> {
@@ -246,6 +246,7 @@ mod tests {
         metrics.observe(&seen, ledger, &Progress::working("Applying", "a step"));
         metrics.observe(&seen, ledger, &Progress::ready("done"));
         metrics.passed(true, at(0));
+        metrics.passed(false, at(0));
         metrics.encode()
     }
 
