@@ -21,9 +21,9 @@ pub fn suite(selection: &[&str]) -> Result<()> {
         ("ruff", &lint::ruff),
         ("mypy", &lint::mypy),
         ("actionlint", &|| command(LAB, &["tool", "actionlint", ".github/workflows/release.yaml"]).run()),
-        ("clippy, lab prepare", &|| side_by_side(lint::clippy, prepare)),
-        ("unit tests", &|| cargo(&["test", "--locked", "--workspace"]).run()),
-        ("build", &|| build_for(selection)),
+        // Each of these alone would leave a core idle for part of its time.
+        ("clippy, tests, build", &|| side_by_side(&[prepare, clippy_and_unit_tests, || build(Profile::Release)])),
+        ("last release", &|| build_last_release(selection)),
         ("generated files", &|| generate::check(Profile::Release)),
         ("end-to-end tests", &|| end_to_end(selection).run()),
     ])
@@ -31,16 +31,22 @@ pub fn suite(selection: &[&str]) -> Result<()> {
 
 pub fn only_end_to_end(selection: &[&str]) -> Result<()> {
     run(&[
-        ("build", &|| build_for(selection)),
+        // First, since it fails at once if `selection` matches no test.
+        ("last release", &|| build_last_release(selection)),
+        ("build", &|| build(Profile::Release)),
         ("lab prepare", &prepare),
         ("end-to-end tests", &|| end_to_end(selection).run()),
     ])
 }
 
-/// Fails before the long build if `selection` matches no test.
-fn build_for(selection: &[&str]) -> Result<()> {
+fn clippy_and_unit_tests() -> Result<()> {
+    lint::clippy()?;
+    cargo(&["test", "--locked", "--workspace"]).run()
+}
+
+/// Builds the last release if a selected test upgrades from it.
+fn build_last_release(selection: &[&str]) -> Result<()> {
     let names = end_to_end(selection).arg("--list").read()?;
-    build(Profile::Release)?;
     if names.lines().any(|name| name.starts_with("released::")) {
         released::build()?;
     }
@@ -74,11 +80,12 @@ pub fn run(stages: &[Stage]) -> Result<()> {
     result
 }
 
-/// For two stages of which one mostly waits for the network.
-fn side_by_side(first: fn() -> Result<()>, second: fn() -> Result<()>) -> Result<()> {
-    let second = thread::spawn(second);
-    let first = first();
-    first.and(second.join().unwrap_or_else(|panic| resume_unwind(panic)))
+/// Waits for all of them, and returns the first failure.
+fn side_by_side(jobs: &[fn() -> Result<()>]) -> Result<()> {
+    thread::scope(|scope| {
+        let running: Vec<_> = jobs.iter().map(|job| scope.spawn(job)).collect();
+        running.into_iter().try_for_each(|job| job.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }
 
 fn prepare() -> Result<()> {
