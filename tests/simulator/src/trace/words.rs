@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use kubeturn_api::{ClusterConfigStatus, Order};
 use kubeturn_core::addons::objects::{Kind, Request};
+use kubeturn_core::revision::short_hash;
 use kubeturn_core::rollout::job_name;
 use kubeturn_core::text;
 use serde_json::{Value, json};
@@ -58,14 +59,16 @@ pub(super) fn fields(object: &Value, names: &[&str]) -> String {
     words
 }
 
+/// The hash stands for the whole order, which is too long to show.
 fn job(order: &Order) -> String {
     let stored = json!(order);
     format!(
-        "create the Job {} on {}:{}{}",
+        "create the Job {} on {}:{}{} hash={:.6}",
         job_name(order.task, order.attempt),
         order.node,
         fields(&stored, &["revision", "restarts", "sparePods"]),
         fields(&stored["keys"], &["keyring", "drops", "chore"]),
+        short_hash(stored.to_string().as_bytes()),
     )
 }
 
