@@ -1,6 +1,7 @@
 //! Reads and writes kube-proxy's and CoreDNS's objects. An addon that kubeturn has nothing to do with is not read.
 
 mod dns;
+mod log;
 mod pods;
 
 use std::collections::BTreeMap;

@@ -1,11 +1,12 @@
 //! Sums up an addon's pods, with the log of any that has exited.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ListParams, LogParams};
+use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use kubeturn_api::names;
 use kubeturn_core::addons::view::{self, PodState};
 
+use super::log;
 use crate::Error;
 use crate::error::Action;
 
@@ -51,15 +52,7 @@ async fn with_log(api: &Api<Pod>, pod: &Pod, mut described: view::Pod) -> view::
     if !matches!(described.state, PodState::Crashed | PodState::Succeeded) || described.words == "OOMKilled" {
         return described;
     }
-    let container = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()?.first());
-    let params = LogParams {
-        container: container.map(|container| container.name.clone()),
-        previous: container.and_then(|container| container.state.as_ref()).is_some_and(|state| state.running.is_some()),
-        tail_lines: Some(200),
-        limit_bytes: Some(64 << 10),
-        ..LogParams::default()
-    };
-    match api.logs(&described.name, &params).await {
+    match log::of_last_exit(api, pod).await {
         Ok(log) => described.words = log,
         Err(error) => {
             described.words = format!("its log cannot be read: {error}");
