@@ -35,7 +35,10 @@ impl Pass<'_> {
             };
             match next {
                 Next::Go(step) => self.ledger.claim = Some(Claim { step, since: self.seen.now, ..claim }),
-                Next::Done => self.ledger.claim = None,
+                Next::Done => {
+                    self.ledger.claim = None;
+                    self.restart_delay(&claim.node);
+                }
                 Next::Stay(mut decision) => {
                     decision.progress.node = Some(claim.node);
                     return Some(match &self.ledger.rollout.failure {

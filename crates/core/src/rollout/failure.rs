@@ -30,6 +30,14 @@ impl Pass<'_> {
         self.ledger.rollout.delay = Some(Delay { node: node.into(), reason: reason.into(), message, until });
     }
 
+    /// The wait counts from the node's release. A node that was slow to settle would get no rest, and status would
+    /// never say why it is changed again.
+    pub(super) fn restart_delay(&mut self, node: &str) {
+        if let Some(delay) = self.ledger.rollout.delay.as_mut().filter(|delay| delay.node == node) {
+            delay.until = self.seen.now + RETRY_AFTER;
+        }
+    }
+
     pub(super) fn setback(&mut self, node: &str, reason: &str, why: &str) {
         let why = why.trim_end_matches('.');
         // Nodes that rehearse together also time out together, which is one setback.

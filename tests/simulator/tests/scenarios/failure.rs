@@ -1,4 +1,4 @@
-use kubeturn_api::{AcceptedRisk, Guard, OnFailure, Task};
+use kubeturn_api::{AcceptedRisk, Component, Guard, OnFailure, Task};
 use kubeturn_simulator::{Action, Event, Flaw, specs};
 
 use crate::{Outcome, applying, assert_ready, assert_says, cordoned, count, edit, failing_on, jobs, restarted};
@@ -73,6 +73,22 @@ fn a_change_that_keeps_being_interrupted_is_given_up() -> Outcome {
     }
     sim.settle()?;
     assert_says(&sim, "Stalled", "Interrupted", "kubeturn.dev/retry");
+    Ok(())
+}
+
+#[test]
+fn a_node_that_is_slow_to_settle_still_rests_after_an_interruption() -> Outcome {
+    let mut sim = applying(3, specs::good());
+    sim.run_until(|cluster| cluster.hosts[0].is_in_mid_change())?;
+    sim.cluster.act(Action::KillUnit(0));
+    sim.cluster.hosts[0].broken.insert(Component::Scheduler);
+    sim.run_until(|cluster| cluster.api.reason() == "Settling")?;
+    sim.run_for(60)?;
+    sim.cluster.hosts[0].broken.clear();
+    sim.run_for(20)?;
+    assert_says(&sim, "Reconciling", "Interrupted", "cp0: the host unit was stopped in mid-change");
+    sim.settle()?;
+    assert_ready(&sim);
     Ok(())
 }
 
