@@ -16,6 +16,8 @@ use serde_json::Value;
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The API server waits far longer for a node that is down.
 const NODE_TIMEOUT: Duration = Duration::from_secs(10);
+/// An API server that notices a renewed client certificate drops its calls to kubelets, and each does so once.
+const NODE_TRIES: usize = 3;
 const NODES_AT_ONCE: usize = 32;
 const CORE: &str = "/api/v1/namespaces/kube-system";
 const APPS: &str = "/apis/apps/v1/namespaces/kube-system";
@@ -81,7 +83,13 @@ async fn kubelet(client: &Client, node: &str) -> Result<Kubelet, String> {
 
 /// The error does not name the node, so that nodes with one fault share a note.
 async fn ask(client: &Client, node: &str, path: &str) -> Result<String, String> {
-    let answer = get(client, &format!("/api/v1/nodes/{node}/proxy/{path}"), NODE_TIMEOUT).await;
+    let url = format!("/api/v1/nodes/{node}/proxy/{path}");
+    let mut answer = get(client, &url, NODE_TIMEOUT).await;
+    for _ in 1..NODE_TRIES {
+        if matches!(answer, Err(Fault::Refused(500.., _))) {
+            answer = get(client, &url, NODE_TIMEOUT).await;
+        }
+    }
     answer.map_err(|fault| match fault {
         Fault::Refused(401 | 403, _) => "access to nodes/proxy is denied".into(),
         Fault::Refused(404 | 405, _) => format!("the kubelet does not serve /{path}"),
@@ -112,5 +120,28 @@ async fn get(client: &Client, path: &str, timeout: Duration) -> Result<String, F
         Ok(Err(kube::Error::Api(status))) => Err(Fault::Refused(status.code, status.message)),
         Ok(Err(error)) => Err(Fault::Silent(format!("no API server answers: {}", anyhow!(error).root_cause()))),
         Err(_) => Err(Fault::Silent(format!("no API server answers within {timeout:?}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use super::*;
+
+    async fn ask_after(statuses: Vec<u16>) -> Result<String, String> {
+        let mut statuses = statuses.into_iter();
+        let server = tower::service_fn(move |_| {
+            let answer = http::Response::builder().status(statuses.next().unwrap_or(200));
+            async { Ok::<_, Infallible>(answer.body(kube::client::Body::from(b"shown".to_vec())).unwrap()) }
+        });
+        ask(&Client::new(server, "default"), "cp1", "configz").await
+    }
+
+    #[tokio::test]
+    async fn a_dropped_call_to_a_kubelet_is_made_again() {
+        assert_eq!(ask_after(vec![503, 500]).await, Ok("shown".into()));
+        assert_eq!(ask_after(vec![503; 3]).await, Err("the kubelet does not answer through the API server".into()));
+        assert_eq!(ask_after(vec![403]).await, Err("access to nodes/proxy is denied".into()));
     }
 }
