@@ -26,6 +26,8 @@ pub fn one_node_has_no_outage_and_nothing_is_left_behind(cluster: &Cluster) {
     let node = cluster.node("cp1");
     cluster.install();
     cluster.wait_healthy();
+    // A stand-in gets only the CPU that its node has to spare.
+    cluster.lab(&["favour", "cp1"]);
 
     node.sh("mv /usr/sbin/nft /usr/sbin/nft.away");
     assert_mentions(&cluster.stall(&spec(2)).message, &["standIn", "nft is not installed"]);

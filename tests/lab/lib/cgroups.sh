@@ -45,6 +45,15 @@ create_v2_cgroup() {
   mkdir -p "$V2_PARENT/$NAME-$1"
 }
 
+# Sixteen times the weight of any other node, until it is halted.
+favour() {
+  local cgroup
+  while read -r cgroup; do
+    [[ ! -e $cgroup/cpu.shares ]] || echo 16384 >"$cgroup/cpu.shares"
+    [[ ! -e $cgroup/cpu.weight ]] || echo 1600 >"$cgroup/cpu.weight"
+  done <"$STATE/nodes/$1/cgroups"
+}
+
 remove_cgroups() {
   local cgroup
   [[ -e $STATE/nodes/$1/cgroups ]] || return 0
