@@ -82,7 +82,7 @@ pub fn referenced_files_roll_stay_secret_and_reach_a_prepared_node(cluster: &Clu
 
     let visible = [
         cluster.kubectl(&["get", "-A", "-o", "yaml", "clusterconfigs,nodestates,events,configmaps,jobs,pods"]),
-        cluster.kubectl(&["-n", "kubeturn-system", "logs", "-l", "app.kubernetes.io/name=kubeturn", "--tail=-1"]),
+        cluster.kubeturn_logs(),
         node.sh("journalctl --no-pager; /opt/kubeturn/bin/kubeturn node status; find /var/lib/kubeturn /run/kubeturn -name '*.json' -exec cat {} +"),
     ];
     assert!(visible.iter().all(|text| text.contains("policy") && !text.contains(SECRET)));

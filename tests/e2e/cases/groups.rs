@@ -14,39 +14,43 @@ use crate::{
 /// delay, the load balancer has let go by then, so a write that fails is kubeturn's doing.
 const SHUTDOWN_DELAY: &str = "apiServer: {extraArgs: [{name: shutdown-delay-duration, value: 3s}]}";
 
-/// In the order in which they start: the core tests, then the long groups, and short ones to fill the end.
+/// In the order in which they start: the longest first, so that short ones fill the end.
 pub fn all() -> Vec<Group> {
     let one = Layout::of(1, 0);
     let secrets = encryption::a_thousand_secrets_are_encrypted_rotated_and_decrypted_despite_kills_and_a_join;
     let upgrade = upgrade::the_configuration_outlasts_an_upgrade_and_goes_again;
+    let repair = repair::a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run;
+    let routing = addons::broken_routing_on_the_controllers_node_is_undone_and_a_missing_addon_is_named;
     vec![
         three(),
-        // Each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
-        alone("keys", one, Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away)),
-        one_a(),
+        alone("secrets", Layout { kubeadm: SHUTDOWN_DELAY, ..Layout::of(1, 1) }, Test::new(Full, secrets)),
         workers_a(),
         workers_b(),
-        two(),
-        alone("upgrade", Layout { version: Some(upgrade::OLD), ..Layout::of(2, 1) }, Test::new(Full, upgrade)),
-        alone("secrets", Layout { kubeadm: SHUTDOWN_DELAY, ..Layout::of(1, 1) }, Test::new(Full, secrets)),
         one_b(),
-        one_c(),
+        alone("upgrade", Layout { version: Some(upgrade::OLD), ..Layout::of(2, 1) }, Test::new(Full, upgrade)),
         releases(),
-        alone("joins", one, Test::new(Full, upgrade::nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new)),
+        one_c(),
+        two(),
         alone(
             "rsa",
             Layout { kubeadm: certificates::RSA, ..one },
             Test::new(Full, certificates::an_rsa_cluster_outlives_its_certificates),
         ),
         alone("starts", one, Test::new(Full, live::the_node_catches_what_only_a_real_start_shows)),
-        one_d(),
+        alone("joins", one, Test::new(Full, upgrade::nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new)),
+        // Each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
+        alone("keys", one, Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away)),
+        one_a(),
         alone(
             "ecdsa",
             Layout { kubeadm: certificates::ECDSA, ..one },
             Test::new(Full, certificates::an_ecdsa_cluster_outlives_its_certificates),
         ),
+        one_d(),
+        // An empty spec would bring back the flag that broke the scheduler, so this cluster cannot be restored.
+        alone("repair", one, Test::new(Full, repair)),
         alone("stand-in", one, Test::new(Full, stand_in::one_node_has_no_outage_and_nothing_is_left_behind)),
-        one_e(),
+        alone("routing", one, Test::new(Full, routing)),
         packaging(),
     ]
 }
@@ -150,18 +154,6 @@ fn one_c() -> Group {
 fn one_d() -> Group {
     Group {
         name: "one-d",
-        layout: Layout::of(1, 0),
-        tests: vec![
-            Test::new(Full, repair::a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run),
-            Test::new(Full, addons::broken_routing_on_the_controllers_node_is_undone_and_a_missing_addon_is_named)
-                .spends_cluster(),
-        ],
-    }
-}
-
-fn one_e() -> Group {
-    Group {
-        name: "one-e",
         layout: Layout::of(1, 0),
         tests: vec![
             Test::new(Full, packaging::the_packaged_chart_upgrades_its_crds_and_keeps_them),

@@ -234,6 +234,12 @@ impl Cluster {
         items(&self.get(&format!("/api/v1/namespaces/{namespace}/pods?labelSelector={labels}"))).to_vec()
     }
 
+    /// Of the controller and of the agents. An agent's pod may go between the list and the read.
+    pub fn kubeturn_logs(&self) -> String {
+        let pods = "app.kubernetes.io/name=kubeturn";
+        self.kubectl_patiently(&["-n", "kubeturn-system", "logs", "-l", pods, "--tail=-1"], "")
+    }
+
     pub fn controller_node(&self) -> String {
         text(&self.pods("kubeturn-system", "app.kubernetes.io/component=controller")[0]["spec"]["nodeName"])
     }

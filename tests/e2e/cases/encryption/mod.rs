@@ -45,8 +45,7 @@ fn assert_keys_stay_home(cluster: &Cluster) {
     let (node, worker) = (cluster.node("cp1"), cluster.node("w1"));
     let keys = node.sh("for key in /var/lib/kubeturn/keys/v*; do cat $key; echo; base64 -w0 $key; echo; done");
     assert_eq!(keys.lines().count(), 6, "three keys, each in two encodings");
-    let pods = "app.kubernetes.io/name=kubeturn";
-    let logs = cluster.kubectl(&["-n", "kubeturn-system", "logs", "-l", pods, "--tail=-1", "--ignore-errors"]);
+    let logs = cluster.kubeturn_logs();
     let journals = node.sh("journalctl --no-pager; cat /var/lib/kubeturn/journal.json /var/lib/kubeturn/history/*");
     // The word shows that the text is the right one.
     for (text, word) in [(node.etcdctl("get / --prefix"), "kubeturn-ledger"), (logs, "reason"), (journals, "attempt")] {

@@ -8,6 +8,7 @@ mod memory;
 mod schedule;
 mod summary;
 
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -26,9 +27,9 @@ struct Options {
     /// Forget what has passed
     #[arg(long)]
     fresh: bool,
-    /// How many control-plane nodes run at once. Two cores carry five
-    #[arg(long, env = "LAB_PLANES", default_value_t = 5)]
-    planes: usize,
+    /// How many clusters run at once. Five keep two cores busy
+    #[arg(long, env = "LAB_CLUSTERS", default_value = "5")]
+    clusters: NonZeroUsize,
     /// Only print the tests' names
     #[arg(long)]
     list: bool,
@@ -81,7 +82,7 @@ pub fn main(mut groups: Vec<Group>) -> ExitCode {
 
     let started = Instant::now();
     save_idle_cpu();
-    rows.extend(schedule::run(groups, options.planes, &memory));
+    rows.extend(schedule::run(groups, options.clusters, |group| group.run(&memory)).into_iter().flatten());
     rows.sort_by_key(|row| row.name);
     print!("{}", summary::table(&rows, started.elapsed()));
     if rows.iter().any(|row| row.outcome == Outcome::Failed) { ExitCode::FAILURE } else { ExitCode::SUCCESS }

@@ -1,48 +1,36 @@
-//! Runs as many groups side by side as the machine can carry.
-//!
-//! Even an idle control-plane node takes a tenth of a core, so they are what is counted.
+//! Runs a few groups side by side, and starts the next whenever one ends.
 
-use std::sync::mpsc;
+use std::num::NonZeroUsize;
+use std::sync::Mutex;
 use std::thread;
 
-use super::group::Group;
-use super::memory::Memory;
-use super::summary::Row;
-
-pub(super) fn run(mut waiting: Vec<Group>, most_planes: usize, memory: &Memory) -> Vec<Row> {
-    let (sender, ended) = mpsc::channel();
-    let (mut rows, mut running) = (Vec::new(), 0);
+/// Groups start in the order given. The results are in no order.
+pub(super) fn run<G: Send, R: Send>(groups: Vec<G>, at_once: NonZeroUsize, run_one: impl Fn(G) -> R + Sync) -> Vec<R> {
+    let waiting = Mutex::new(groups.into_iter());
+    let next = || waiting.lock().expect("another thread failed").next();
+    let take_turns = || std::iter::from_fn(next).map(&run_one).collect::<Vec<_>>();
     thread::scope(|scope| {
-        while running > 0 || !waiting.is_empty() {
-            let sizes: Vec<_> = waiting.iter().map(|group| group.layout.planes).collect();
-            if let Some(index) = first_that_fits(&sizes, running, most_planes) {
-                let (group, sender) = (waiting.remove(index), sender.clone());
-                running += group.layout.planes;
-                scope.spawn(move || sender.send((group.layout.planes, group.run(memory))));
-            } else {
-                let (planes, results) = ended.recv().expect("no group is running");
-                running -= planes;
-                rows.extend(results);
-            }
-        }
-    });
-    rows
-}
-
-/// A group that is too large for the limit runs alone.
-fn first_that_fits(sizes: &[usize], running: usize, most: usize) -> Option<usize> {
-    sizes.iter().position(|size| running == 0 || running + size <= most)
+        let threads: Vec<_> = (0..at_once.get()).map(|_| scope.spawn(take_turns)).collect();
+        threads.into_iter().flat_map(|thread| thread.join().expect("a group failed")).collect()
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::first_that_fits;
+    use std::collections::HashSet;
+    use std::sync::Barrier;
+
+    use super::*;
 
     #[test]
-    fn small_groups_fill_the_room_that_a_large_one_leaves() {
-        assert_eq!(first_that_fits(&[3, 1], 0, 5), Some(0));
-        assert_eq!(first_that_fits(&[3, 1], 3, 5), Some(1));
-        assert_eq!(first_that_fits(&[3, 1], 5, 5), None);
-        assert_eq!(first_that_fits(&[3], 0, 1), Some(0));
+    fn every_group_runs_once_and_two_run_at_a_time() {
+        let both = Barrier::new(2);
+        let results = run(vec![1, 2, 3, 4], NonZeroUsize::new(2).unwrap(), |group| {
+            both.wait();
+            (group, thread::current().id())
+        });
+        let (mut groups, threads): (Vec<_>, HashSet<_>) = results.into_iter().unzip();
+        groups.sort_unstable();
+        assert_eq!((groups, threads.len()), (vec![1, 2, 3, 4], 2));
     }
 }
