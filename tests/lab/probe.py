@@ -49,8 +49,8 @@ def write(host: str, context: ssl.SSLContext, number: int) -> str | None:
     connection = http.client.HTTPSConnection(host, context=context, timeout=5)
     try:
         connection.request("PATCH", PATH, json.dumps(body), {"Content-Type": "application/apply-patch+yaml"})
-        status = connection.getresponse().status
-        return None if status < 300 else f"HTTP {status}"
+        response = connection.getresponse()
+        return None if response.status < 300 else f"HTTP {response.status}: {response.read(300).decode().strip()}"
     except (OSError, http.client.HTTPException) as error:
         return type(error).__name__
     finally:
