@@ -28,6 +28,8 @@ pub const RELEASED: &str = "kubeturn.dev/released";
 pub const PUBLISHED: &str = "kubeturn.dev/published";
 /// On a Job: the attempt that it carries.
 pub const ATTEMPT: &str = "kubeturn.dev/attempt";
+/// On a Job: the format of the ledger that its agent can read.
+pub const FORMAT: &str = "kubeturn.dev/format";
 /// On a Job: its node is a worker.
 pub const WORKER: &str = "kubeturn.dev/worker";
 /// On an addon's pods, a canary or a probe: the attempt that started them.

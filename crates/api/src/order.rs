@@ -10,8 +10,8 @@ use crate::{
     KubeletSpec, NameChanges, PublishedField, SecretsEncryption, ServingCertificate, is_default,
 };
 
-/// An agent refuses an order in any other format.
-pub const ORDER_FORMAT: u32 = 1;
+/// An agent refuses an order of a later format.
+pub const ORDER_FORMAT: u32 = 2;
 
 /// What the user set for nodes and addons, in one spelling and with defaults left out. Its hash names a revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

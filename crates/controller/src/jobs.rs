@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use kubeturn_api::{Order, names};
-use kubeturn_core::rollout::{self, JobState};
+use kubeturn_core::rollout::{self, JobState, LEDGER_FORMAT};
 use serde_json::{Value, json};
 
 use crate::Error;
@@ -37,6 +37,7 @@ impl AgentTemplate {
             "app.kubernetes.io/name": "kubeturn",
             "app.kubernetes.io/component": "agent",
             names::ATTEMPT: order.attempt.to_string(),
+            names::FORMAT: LEDGER_FORMAT.to_string(),
         });
         let mut container = json!({
             "name": "agent",
@@ -141,7 +142,9 @@ pub(crate) fn describe(job: &Job) -> Option<rollout::Job> {
     let ending = conditions.find(|c| c.status == "True" && ["Complete", "Failed"].contains(&c.type_.as_str()));
     let trouble =
         ending.filter(|c| c.type_ == "Failed").map(|c| c.message.clone().unwrap_or_else(|| "it failed".into()));
-    let state = match (&job.metadata.deletion_timestamp, ending.is_some()) {
+    // Another version's agent may be unable to read the ledger, and would wait for ever. Its successor carries on.
+    let is_outdated = job.labels().get(names::FORMAT) != Some(&LEDGER_FORMAT.to_string());
+    let state = match (&job.metadata.deletion_timestamp, ending.is_some() || is_outdated) {
         (Some(_), _) => JobState::Deleting,
         (None, true) => JobState::Ended,
         (None, false) => JobState::Active,
@@ -167,4 +170,19 @@ pub(crate) async fn trouble(client: &Client, uid: &str) -> Result<Option<String>
         let last_words = container.last_state.as_ref().and_then(|state| state.terminated.as_ref()?.message.as_ref());
         Some(format!("{}: {}", waiting.reason.as_ref()?, last_words.or(waiting.message.as_ref())?))
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_job_of_another_version_is_made_again() {
+        let state = |labels: Value| {
+            let job = serde_json::from_value(json!({"metadata": {"name": "it", "labels": labels}})).unwrap();
+            describe(&job).unwrap().state
+        };
+        assert_eq!(state(json!({names::ATTEMPT: "7", names::FORMAT: LEDGER_FORMAT.to_string()})), JobState::Active);
+        assert_eq!(state(json!({names::ATTEMPT: "7"})), JobState::Ended);
+    }
 }

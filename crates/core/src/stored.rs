@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::list_first;
 
@@ -28,6 +29,8 @@ impl Error {
 }
 
 /// Refuses a record that it cannot keep whole, since the next write would drop the rest.
+///
+/// Each format so far only adds to the one before. So an earlier record opens as it is, under today's number.
 pub fn decode<T: DeserializeOwned>(json: &[u8], known: u32) -> Result<T, Error> {
     #[derive(Deserialize)]
     struct Header {
@@ -35,11 +38,15 @@ pub fn decode<T: DeserializeOwned>(json: &[u8], known: u32) -> Result<T, Error> 
     }
     // First, since a record of another format may not parse at all.
     let found = serde_json::from_slice::<Header>(json)?.format;
-    if found != known {
+    if !(1..=known).contains(&found) {
         return Err(Error::UnknownFormat { found, known });
     }
+    let mut record: Value = serde_json::from_slice(json)?;
+    if let Some(format) = record.get_mut("format") {
+        *format = known.into();
+    }
     let mut unknown = Vec::new();
-    let record = serde_ignored::deserialize(&mut serde_json::Deserializer::from_slice(json), |path| {
+    let record = serde_ignored::deserialize(record, |path| {
         // A `?` stands for an `Option`, which has no name in the JSON.
         unknown.push(path.to_string().replace(".?", ""));
     });

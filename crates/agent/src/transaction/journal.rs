@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{Disk, RealDisk};
 use crate::{Content, kubelet};
 
-pub const JOURNAL_FORMAT: u32 = 1;
+pub const JOURNAL_FORMAT: u32 = 2;
 const FILE: &str = "journal.json";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -13,7 +13,7 @@ use crate::kubeadm::Entries;
 use crate::overrides::Matched;
 use crate::revision::Revision;
 
-pub const LEDGER_FORMAT: u32 = 1;
+pub const LEDGER_FORMAT: u32 = 2;
 const HISTORY_LENGTH: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
