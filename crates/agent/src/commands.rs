@@ -5,10 +5,12 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kubeturn_api::{Order, Outcome};
+use kubeturn_core::list;
 use kubeturn_core::rollout::HOST_BINARY;
 
+use crate::delivery::note::Note;
 use crate::delivery::parcel::Parcel;
 use crate::host::node::Node;
 use crate::kubelet::{self, Watch};
@@ -57,12 +59,14 @@ pub fn unpark() -> Result<()> {
     if lock.try_lock().is_err() {
         return Ok(());
     }
+    Note::withdraw();
     load()?.unpark()
 }
 
 /// Undoes whatever was left open, then takes the order in the inbox.
 pub async fn run() -> Result<()> {
     let _lock = lock()?;
+    Note::withdraw();
     let mut transaction = load()?;
     let cause = Setback::new(Outcome::Interrupted, "the host unit was stopped in mid-change");
     let newer =
@@ -155,7 +159,18 @@ pub fn status() -> Result<String> {
     let revision = Some(journal.committed.revision.as_str()).filter(|revision| !revision.is_empty());
     let mut text = format!("Revision:    {}\n", revision.unwrap_or("none"));
     writeln!(text, "Last order:  {}, {:?}: {}", report.attempt, report.outcome, report.message)?;
-    let Some(change) = &journal.open else { return Ok(text + "No change is open.\n") };
+    if journal.committed.is_taken_back {
+        writeln!(text, "The last change was taken back here, so the node does not run all of that revision.")?;
+    }
+    let Some(change) = &journal.open else {
+        writeln!(text, "No change is open.")?;
+        if let Some(last) = &journal.last {
+            let files = last.change.files.iter().filter(|file| file.kind != FileKind::Dormant);
+            writeln!(text, "The last one changed {}", list(files.map(|file| file.path.display())))?;
+            writeln!(text, "To take it back with no API, run: {HOST_BINARY} node restore --last")?;
+        }
+        return Ok(text);
+    };
     writeln!(text, "Open change: to revision {}", change.order.revision)?;
     for file in &change.files {
         let state = match RealDisk.read(&file.path).map(|now| now.map(Content)) {
@@ -177,7 +192,9 @@ pub fn status() -> Result<String> {
 /// Undoes the open change now, and waits for the node to be healthy.
 pub async fn restore() -> Result<String> {
     if load()?.journal.open.is_none() {
-        return Ok("No change is open, so there is nothing to restore. To take back a finished change, edit the ClusterConfig.\n".into());
+        return Ok("No change is open, so there is nothing to restore. To take back a finished change, edit the \
+                   ClusterConfig, or with no API run this again with --last.\n"
+            .into());
     }
     let cause = Setback::new(Outcome::RolledBack, "an administrator ran kubeturn node restore");
     // The unit holds the lock while it waits, and a courier may start it again at any moment.
@@ -186,7 +203,25 @@ pub async fn restore() -> Result<String> {
         host::systemctl(&["stop", layout::CHANGE_UNIT]).await?;
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
+    Note::withdraw();
+    undo_by_hand(load()?, cause).await
+}
+
+/// The same for the last committed change.
+pub async fn take_back() -> Result<String> {
+    let lock = lock_file()?;
+    ensure!(lock.try_lock().is_ok(), "kubeturn is changing this node now; undo that with node restore and no --last");
+    let cause = Setback::new(Outcome::RolledBack, "an administrator ran kubeturn node restore --last");
     let mut transaction = load()?;
+    transaction.reopen_last(cause.clone())?;
+    // If this command is cut short, as when an SSH session drops, the unit finishes the undo.
+    if let Err(error) = host::systemctl(&["start", "--no-block", layout::CHANGE_UNIT]).await {
+        tracing::warn!("{error:#}");
+    }
+    undo_by_hand(transaction, cause).await
+}
+
+async fn undo_by_hand(mut transaction: Transaction<'_, RealDisk>, cause: Setback) -> Result<String> {
     undo(&mut transaction, cause).await?;
     if transaction.journal.open.is_some() {
         bail!("the node is still not healthy\n{}", status()?);

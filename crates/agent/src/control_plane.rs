@@ -10,7 +10,8 @@ use kubeturn_core::rollout::etcd_objection;
 use crate::delivery::parcel::Parcel;
 use crate::host::node::Node;
 use crate::kubelet::Watch;
-use crate::prepare::{Prepared, prepare};
+use crate::prepare::prepare;
+use crate::proofs::live::Duties;
 use crate::transaction::{Change, Record, Setback};
 use crate::verify::Verifier;
 use crate::{encryption, host, layout, preflight};
@@ -35,9 +36,6 @@ pub async fn begin(parcel: &Parcel, committed: &Record) -> Result<(Verifier, Cha
         restarts.iter().any(|component| *component != Component::Kubelet && !healthy_before.contains(component));
     let spares_etcd = !restarts.contains(&Component::Etcd) || !healthy_before.contains(&Component::Etcd);
     let is_plain_change = order.task == Task::Apply && !restarts.is_empty() && !mends;
-    if node.etcd.is_some() && (is_plain_change || !spares_etcd) {
-        gate(order, &prepared)?;
-    }
     // The node could not confirm that such a component has the configuration. A repair may bring it back, though.
     let mut named = order.settings.control_plane.keys().filter(|_| order.task == Task::Apply && !mends);
     if let Some(down) = named.find(|component| !healthy_before.contains(component)) {
@@ -46,6 +44,10 @@ pub async fn begin(parcel: &Parcel, committed: &Record) -> Result<(Verifier, Cha
             format!("{down} is not healthy, and this change would not mend it"),
         ));
     }
+    let duties = Duties::learn(order, &prepared.files, Some(node.endpoint.to_string())).await?;
+    if node.etcd.is_some() && (is_plain_change || !spares_etcd) {
+        gate(&node, order).await?;
+    }
     let old_pods = node.pod_uids().await?;
     let mut verifier = Verifier::new(node, order, &prepared.files);
     if let Err(error) = verifier.take_baseline(order, &prepared).await
@@ -53,6 +55,7 @@ pub async fn begin(parcel: &Parcel, committed: &Record) -> Result<(Verifier, Cha
     {
         return Err(Setback::new(Outcome::Deferred, format!("the change could not be verified: {error:#}")));
     }
+    verifier.duties = duties;
     verifier.kubelet = Watch::before(order, &prepared.files).await?;
     if !spares_etcd {
         ready_etcd(verifier.node(), order).await?;
@@ -74,8 +77,8 @@ pub async fn begin(parcel: &Parcel, committed: &Record) -> Result<(Verifier, Cha
 }
 
 /// The controller's view of etcd is from before the drain.
-fn gate(order: &Order, prepared: &Prepared) -> Result<(), Setback> {
-    let objection = match &prepared.etcd {
+async fn gate(node: &Node, order: &Order) -> Result<(), Setback> {
+    let objection = match node.etcd_cluster().await {
         Some(cluster) => etcd_objection(&cluster.view, cluster.own, order.task),
         None => Some("the local etcd member does not answer".into()),
     };

@@ -21,6 +21,11 @@ use crate::{certificates, encryption, host, kubelet, layout, preflight};
 /// `stored` is what `kubelet-config` holds.
 pub async fn inspect(order: &Order, stored: &Tree, committed: &Record) -> Result<Findings, Setback> {
     let mut findings = Findings { is_new: committed.node_uid != order.node_uid, ..Findings::default() };
+    if committed.is_taken_back {
+        findings.is_taken_back = true;
+        // The change may have only removed things, and then nothing that the spec names differs.
+        findings.drift.push(Difference::new("the last change", "in effect", "taken back"));
+    }
     let was_upgrading = is_upgrading();
     let compared = Box::pin(compare(order, stored, committed, &mut findings)).await;
     if was_upgrading || is_upgrading() {

@@ -1,9 +1,14 @@
 //! An order on a node with no control plane, where only the kubelet changes.
 
-use kubeturn_api::{Component, Order, Outcome, Task};
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use kubeturn_api::{Component, Order, Outcome, Report, Task};
+use kubeturn_core::redact::Redactor;
 
 use crate::kubelet::{self, Owned, Plan, Watch};
-use crate::transaction::{Change, Record, Setback, restarted};
+use crate::proofs::live::Duties;
+use crate::transaction::{Change, Machine, Record, Setback, restarted};
 use crate::{layout, preflight, tenure};
 
 /// Plans and rehearses. Most workers were not asked beforehand, and each may differ from those that were.
@@ -22,14 +27,15 @@ pub async fn prepare(order: &Order, committed: &Record) -> Result<Option<Plan>, 
 }
 
 /// Everything that comes before the first write.
-pub async fn begin(order: &Order, committed: &Record) -> Result<(Watch, Change, Record), Setback> {
+pub async fn begin(order: &Order, committed: &Record) -> Result<(Worker, Change, Record), Setback> {
     let plan = prepare(order, committed).await?;
     let mut files = plan.as_ref().map(|plan| plan.files.clone()).unwrap_or_default();
     let disturbs_pods = plan.as_ref().is_some_and(|plan| plan.disturbs_pods);
     if order.spare_pods && (disturbs_pods || (!restarted(&files).is_empty() && order.restarts.is_empty())) {
         return Err(Setback::new(Outcome::NeedsDrain, "the node has to be drained first"));
     }
-    let watch = Watch::before(order, &files).await?;
+    let worker =
+        Worker { kubelet: Watch::before(order, &files).await?, duties: Duties::learn(order, &files, None).await? };
     let (restart, owned) = plan.map(|plan| (plan.restart, plan.owned)).unzip();
     let (mut record, marker) = tenure::begin(order)?;
     record.kubelet = Some(Owned { name: order.worker.clone().unwrap_or_default(), ..owned.unwrap_or_default() });
@@ -44,5 +50,35 @@ pub async fn begin(order: &Order, committed: &Record) -> Result<(Watch, Change, 
         stand_in: false,
         undo: None,
     };
-    Ok((watch, change, record))
+    Ok((worker, change, record))
+}
+
+pub struct Worker {
+    kubelet: Watch,
+    duties: Duties,
+}
+
+impl Machine for Worker {
+    async fn await_restart(
+        &mut self,
+        change: &Change,
+        components: &BTreeSet<Component>,
+        written: Timestamp,
+    ) -> Result<(), Setback> {
+        self.kubelet.await_restart(change, components, written).await
+    }
+
+    async fn confirm(&mut self, change: &Change) -> Result<(), Setback> {
+        // No secret reaches a worker.
+        let (duties, redactor) = (std::mem::take(&mut self.duties), Redactor::default());
+        tokio::try_join!(self.kubelet.confirm(change), duties.prove(change, &redactor)).map(drop)
+    }
+
+    async fn confirm_restored(&mut self, change: &Change, restored: Timestamp) -> Result<(), String> {
+        self.kubelet.confirm_restored(change, restored).await
+    }
+
+    async fn describe(&mut self, change: &Change, report: &mut Report) {
+        self.kubelet.describe(change, report).await;
+    }
 }

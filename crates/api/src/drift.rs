@@ -93,4 +93,7 @@ pub struct Findings {
     /// The host has taken no revision since it joined.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_new: bool,
+    /// Someone has run `kubeturn node restore --last` there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_taken_back: bool,
 }

@@ -12,10 +12,13 @@ pub enum Guard {
     Encryption,
     EtcdQuota,
     Eviction,
+    Heartbeat,
     LeaderElection,
     NeedsPatch,
     NextBoot,
     NodeAddress,
+    NoWorkers,
+    Proof,
     RehearsalFailed,
     RehearsalInconclusive,
     ServiceAccountTokens,
@@ -33,7 +36,7 @@ impl fmt::Display for Guard {
 pub struct AcceptedRisk {
     /// The guard to waive.
     pub guard: Guard,
-    /// The field as the refusal names it, for example `apiServer.enable-admission-plugins`.
+    /// The field as the refusal names it, for example `apiServer.enable-admission-plugins`; or the name of a proof.
     #[schemars(length(max = 256))]
     pub field: String,
 }

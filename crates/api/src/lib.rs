@@ -24,6 +24,7 @@ mod report;
 mod rollout;
 mod schema;
 mod status;
+mod witness;
 
 pub use addon::{CoreDnsSpec, Host, KubeProxySpec, Resources, StubZone};
 pub use certificate::{
@@ -51,6 +52,7 @@ pub use rollout::{
 };
 pub use schema::crds;
 pub use status::{ClusterConfigStatus, CurrentStep, HistoryEntry, NodeCounts};
+pub use witness::{Summons, Witness};
 
 /// Keeps defaults out of stored objects, and so out of the schema and the revision hash.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -34,6 +34,10 @@ pub const FORMAT: &str = "kubeturn.dev/format";
 pub const WORKER: &str = "kubeturn.dev/worker";
 /// On an addon's pods, a canary or a probe: the attempt that started them.
 pub const CHANGE: &str = "kubeturn.dev/change";
+/// On a witness's Job and pod: its name.
+pub const WITNESS: &str = "kubeturn.dev/witness";
+/// On a witness's pod on a worker: why the controller could not read a log from that node, or nothing if it could.
+pub const LOGS: &str = "kubeturn.dev/logs";
 /// On an agent pod: its order.
 pub const ORDER: &str = "kubeturn.dev/order";
 

@@ -71,6 +71,9 @@ pub struct Order {
     /// An agent Job without its order. The API must still admit it after the change.
     #[serde(default)]
     pub agent_job: Value,
+    /// Where its Job and its witnesses run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespace: String,
     /// For a node with no control plane: the name under which it is to confirm `settings`, which are only the kubelet's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worker: Option<String>,

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificate, Component, Confirmed, Difference, Findings, KeyReport, MOST_CHANGES, is_default};
+use crate::{Certificate, Component, Confirmed, Difference, Findings, KeyReport, MOST_CHANGES, Summons, is_default};
 
 /// The most characters in a message from a node.
 pub const MESSAGE_LIMIT: usize = 2000;
@@ -47,6 +47,10 @@ pub struct Report {
     /// The node's encryption keys, by name or sealed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keys: Option<KeyReport>,
+    /// The pods that the node needs now to prove its change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 2))]
+    pub summons: Vec<Summons>,
 }
 
 impl Report {
@@ -63,6 +67,7 @@ impl Report {
             certificates: Vec::new(),
             findings: None,
             keys: None,
+            summons: Vec::new(),
         }
     }
 }

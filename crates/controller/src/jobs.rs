@@ -1,9 +1,10 @@
 //! The agent Jobs: what they look like, and how they are doing.
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{DeleteParams, ListParams, PostParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use kubeturn_api::{Order, names};
 use kubeturn_core::rollout::{self, JobState, LEDGER_FORMAT};
 use serde_json::{Value, json};
@@ -13,6 +14,8 @@ use crate::error::Action;
 
 /// Time to read a finished Job's log.
 const KEEP_SECONDS: u32 = 600;
+/// Longer than a new leader of the controller managers waits for its lease.
+const POD_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 /// On a preview's Job and pod: its attempt.
 pub(crate) const PREVIEW: &str = "kubeturn.dev/preview";
 
@@ -106,8 +109,8 @@ impl AgentTemplate {
     ) -> Result<(), Error> {
         let endpoints: Vec<_> = order.peers.iter().chain(own_endpoint).cloned().collect();
         let mut job = self.job(order, client.default_namespace(), &endpoints);
-        let order =
-            Order { agent_job: if order.worker.is_some() { Value::Null } else { job.clone() }, ..order.clone() };
+        let agent_job = if order.worker.is_some() { Value::Null } else { job.clone() };
+        let order = Order { agent_job, namespace: client.default_namespace().into(), ..order.clone() };
         job["spec"]["template"]["metadata"]["annotations"] = json!({names::ORDER: json!(order).to_string()});
 
         let action = format!("start the agent on {}", order.node);
@@ -121,19 +124,37 @@ pub(crate) async fn delete(client: &Client, name: &str) -> Result<(), Error> {
     jobs.delete(name, &DeleteParams::background()).await.action_unless(404, format!("delete the Job {name}"))
 }
 
-/// Those for control-plane nodes.
-pub(crate) async fn read(client: &Client) -> Result<Vec<rollout::Job>, Error> {
+/// Those for control-plane nodes, and those of them that have waited too long for a pod.
+pub(crate) async fn read(client: &Client) -> Result<(Vec<rollout::Job>, Vec<Job>), Error> {
     let ours = ListParams::default().labels(&format!("{},!{}", names::ATTEMPT, names::WORKER));
     let jobs = Api::<Job>::default_namespaced(client.clone()).list(&ours).await.action("list the agent Jobs")?;
-    let mut all = Vec::new();
+    let (mut all, mut podless) = (Vec::new(), Vec::new());
     for job in jobs {
         let Some(mut described) = describe(&job) else { continue };
         if described.state == JobState::Active {
-            described.trouble = trouble(client, &job.uid().unwrap_or_default()).await?;
+            let uid = job.uid().unwrap_or_default();
+            let pod = newest_pod(client, &uid).await?;
+            described.trouble = trouble_of(client, &uid, pod.as_ref()).await?;
+            if pod.is_none() && job.creation_timestamp().is_some_and(|made| made.0 + POD_PATIENCE < Timestamp::now()) {
+                podless.push(job);
+            }
         }
         all.push(described);
     }
-    Ok(all)
+    Ok((all, podless))
+}
+
+/// Does the controller manager's work for one Job, since the change that has to be undone may have broken it.
+pub(crate) async fn start_pod(client: &Client, job: &Job) -> Result<(), Error> {
+    let template = job.spec.clone().unwrap_or_default().template;
+    let mut pod = Pod { metadata: template.metadata.unwrap_or_default(), spec: template.spec, status: None };
+    // With the UID, since the pod of an earlier Job of this name may still be waiting to be collected.
+    let name = format!("{}-{:.8}", job.name_any(), job.uid().unwrap_or_default());
+    tracing::warn!("the Job {} has no pod, so starting {name} for it", job.name_any());
+    pod.metadata.name = Some(name.clone());
+    pod.metadata.owner_references = Some(Vec::from_iter(job.controller_owner_ref(&())));
+    let created = Api::<Pod>::default_namespaced(client.clone()).create(&PostParams::default(), &pod).await;
+    created.action_unless(409, format!("start the pod {name}"))
 }
 
 pub(crate) fn describe(job: &Job) -> Option<rollout::Job> {
@@ -152,11 +173,19 @@ pub(crate) fn describe(job: &Job) -> Option<rollout::Job> {
     Some(rollout::Job { name: job.name_any(), attempt, state, trouble })
 }
 
-/// Kubernetes' own words for why the Job with this UID has no running pod.
-pub(crate) async fn trouble(client: &Client, uid: &str) -> Result<Option<String>, Error> {
+async fn newest_pod(client: &Client, uid: &str) -> Result<Option<Pod>, Error> {
     let its_pods = ListParams::default().labels(&format!("batch.kubernetes.io/controller-uid={uid}"));
     let pods = Api::<Pod>::default_namespaced(client.clone()).list(&its_pods).await.action("list the agent pods")?;
-    let Some(pod) = pods.iter().max_by_key(|pod| pod.creation_timestamp()) else {
+    Ok(pods.into_iter().max_by_key(ResourceExt::creation_timestamp))
+}
+
+/// Kubernetes' own words for why the Job with this UID has no running pod.
+pub(crate) async fn trouble(client: &Client, uid: &str) -> Result<Option<String>, Error> {
+    trouble_of(client, uid, newest_pod(client, uid).await?.as_ref()).await
+}
+
+async fn trouble_of(client: &Client, uid: &str, pod: Option<&Pod>) -> Result<Option<String>, Error> {
+    let Some(pod) = pod else {
         let warnings = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
         let events =
             Api::<Event>::default_namespaced(client.clone()).list(&warnings).await.action("list a Job's Events")?;

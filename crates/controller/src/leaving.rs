@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::error::Action;
 use crate::workers::Watches;
-use crate::{BUSY, Controller, Error, PASS_TIMEOUT, wake};
+use crate::{BUSY, Controller, Error, PASS_TIMEOUT, wake, witnesses};
 
 const CONTROLLER_PODS: &str = "app.kubernetes.io/name=kubeturn,app.kubernetes.io/component=controller";
 /// A pod on a node that is down never goes.
@@ -24,7 +24,7 @@ const TIDY_TIMEOUT: Duration = Duration::from_secs(30);
 const JOB_DEADLINE_SECONDS: u32 = 290;
 
 impl Controller {
-    /// Never fails, since that would fail the uninstall. A node that takes longer finishes by itself, and its claim
+    /// Never fails, since that would fail the uninstall. A node that takes longer undoes its change by itself, and its claim
     /// stays in the ledger for the next install.
     pub async fn leave(&self, deployment: &str, own_job: &str) {
         let client = self.connection.client();
@@ -65,7 +65,8 @@ impl Controller {
     /// Returns whether nothing was left. An agent without its rights would wait for ever, so its Job goes too.
     async fn tidy(&self, watches: &Watches) -> Result<bool, Error> {
         let observed = Box::pin(self.observe(watches)).await?;
-        let left = rollout::everything_left(&observed.snapshot);
+        let mut left = rollout::everything_left(&observed.snapshot);
+        left.extend(witnesses::list(&self.connection.client()).await?.into_iter().map(Effect::DeleteJob));
         let is_tidy = left.is_empty();
         self.perform(&Effect::Several(left), &observed).await.map(|()| is_tidy)
     }

@@ -24,6 +24,7 @@ mod resource;
 mod specs;
 mod status;
 mod wake;
+mod witnesses;
 mod workers;
 
 use std::time::Duration;
@@ -108,6 +109,15 @@ impl Controller {
         }
     }
 
+    /// Gives the orders that are out the pods that they need. A failure here must not hold up a decision, such as an undo.
+    async fn help_agents(&self, observed: &observe::Observed) {
+        let client = &self.connection.client();
+        let started = effects::side_by_side(observed.podless.iter().map(|job| jobs::start_pod(client, job))).await;
+        for error in [started, self.keep_witnesses(&observed.snapshot).await].into_iter().filter_map(Result::err) {
+            tracing::warn!("{error}");
+        }
+    }
+
     async fn pass(&self, watches: &Watches) -> Result<Pause, Error> {
         let observed = match Box::pin(self.observe(watches)).await {
             Ok(observed) => observed,
@@ -117,6 +127,7 @@ impl Controller {
             }
         };
         let seen = &observed.snapshot;
+        self.help_agents(&observed).await;
         let decision = rollout::decide(seen);
         let performed = match &decision.effect {
             Some(effect) => self.perform(effect, &observed).await,

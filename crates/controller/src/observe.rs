@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
 use kubeturn_api::{ClusterConfig, NodeState, NodeStateStatus, names};
@@ -28,6 +29,8 @@ pub(crate) struct Observed {
     /// Those of the control plane.
     pub node_states: BTreeMap<String, NodeStateStatus>,
     pub contents: files::Contents,
+    /// The control plane's agent Jobs that the controller manager has given no pod.
+    pub podless: Vec<Job>,
 }
 
 impl Observed {
@@ -60,7 +63,7 @@ impl Controller {
         let claim = ledger.claim.as_ref();
         let read =
             async |[name, _]: [&str; 2]| ledger::config_maps(client).get_opt(name).await.action(format!("read {name}"));
-        let (kubeadm, kubelet, nodes, jobs) = tokio::try_join!(
+        let (kubeadm, kubelet, nodes, (jobs, podless)) = tokio::try_join!(
             read(KUBEADM_CONFIG),
             read(KUBELET_CONFIG),
             nodes::read(&self.connection, claim.map(|claim| claim.node.as_str())),
@@ -114,7 +117,7 @@ impl Controller {
             addons: BTreeMap::new(),
         };
         snapshot.addons = addons::read(client, self.role, &snapshot).await?;
-        Ok(Observed { snapshot, config, ledger: None, kubeadm, kubelet, node_states, contents })
+        Ok(Observed { snapshot, config, ledger: None, kubeadm, kubelet, node_states, contents, podless })
     }
 }
 

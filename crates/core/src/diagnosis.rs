@@ -16,6 +16,11 @@ pub fn last_error(output: &str) -> Option<String> {
     Some(one_line(&line).chars().take(QUOTE_LIMIT).collect())
 }
 
+/// The same for a process that is still running, whose ordinary lines explain nothing.
+pub fn last_complaint(output: &str) -> Option<String> {
+    last_error(output).filter(|_| entries(output).iter().any(|entry| readable(entry).0 > Severity::Info))
+}
+
 /// The same for a container's log, where each line starts with a time, a stream and a tag.
 pub fn last_error_in_container_log(log: &str) -> Option<String> {
     last_error(&log.lines().filter_map(|line| line.splitn(4, ' ').nth(3)).collect::<Vec<_>>().join("\n"))

@@ -19,6 +19,7 @@ pub mod kubeadm;
 pub mod kubelet;
 pub mod manifest;
 pub mod overrides;
+pub mod proofs;
 pub mod redact;
 pub mod revision;
 pub mod rollout;

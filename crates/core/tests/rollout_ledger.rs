@@ -73,7 +73,9 @@ fn contains(whole: &Value, part: &Value) -> bool {
 fn a_ledger_of_format_1_decodes_and_loses_nothing() {
     let ledger: Ledger = stored::decode(FORMAT_1.as_bytes(), LEDGER_FORMAT).unwrap();
     assert!(ledger.wants("cp0", 1_700_000_042) && ledger.wants("cp2", 1_700_000_041));
-    assert!(contains(&json!(ledger), &serde_json::from_str(FORMAT_1).unwrap()), "{:#}", json!(ledger));
+    let mut pinned: Value = serde_json::from_str(FORMAT_1).unwrap();
+    pinned["format"] = LEDGER_FORMAT.into();
+    assert!(contains(&json!(ledger), &pinned), "{:#}", json!(ledger));
 }
 
 #[test]
@@ -82,6 +84,7 @@ fn so_does_one_with_workers_and_addons_in_hand() {
     json_patch::merge(&mut pinned, &serde_json::from_str(include_str!("fixtures/ledger-1-stages.json")).unwrap());
     let ledger: Ledger = stored::decode(pinned.to_string().as_bytes(), LEDGER_FORMAT).unwrap();
     assert!(ledger.wants("w1", 7));
+    pinned["format"] = LEDGER_FORMAT.into();
     assert!(contains(&json!(ledger), &pinned), "{:#}", json!(ledger));
 }
 

@@ -11,7 +11,11 @@ pub enum NodeCommand {
     /// Show the node's revision, its last order and any change that is open
     Status,
     /// Undo the open change now and wait until the node is healthy
-    Restore,
+    Restore {
+        /// Take back the last committed change instead; needs no API
+        #[arg(long)]
+        last: bool,
+    },
     /// Print this control-plane node's files and encryption keys for `node prepare`; keep the output secret
     Bundle,
     /// Give this host the files that it needs before `kubeadm join --control-plane`
@@ -57,7 +61,8 @@ impl NodeCommand {
     pub async fn run(self) -> Result<()> {
         match self {
             Self::Status => print!("{}", commands::status()?),
-            Self::Restore => print!("{}", commands::restore().await?),
+            Self::Restore { last: false } => print!("{}", commands::restore().await?),
+            Self::Restore { last: true } => print!("{}", commands::take_back().await?),
             Self::Bundle => println!("{}", joining::bundle()?),
             Self::Prepare { from } => {
                 let bundle = if from == Path::new("-") {

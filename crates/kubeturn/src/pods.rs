@@ -47,6 +47,15 @@ pub enum PodCommand {
         #[arg(long)]
         health_port: Option<u16>,
     },
+    /// What a witness's pod runs
+    #[command(hide = true)]
+    Witness {
+        #[arg(long)]
+        node: String,
+        /// Given to one that stands for an agent
+        #[arg(long, value_delimiter = ',')]
+        api_servers: Option<Vec<String>>,
+    },
     /// What an agent Job runs
     #[command(hide = true)]
     Courier {
@@ -93,7 +102,7 @@ impl PodCommand {
             Self::Controller { controller, .. } | Self::Preview(controller) | Self::Leave { controller, .. } => {
                 controller.log_format
             }
-            Self::Probe { .. } | Self::Courier { .. } => Format::Text,
+            Self::Probe { .. } | Self::Witness { .. } | Self::Courier { .. } => Format::Text,
         }
     }
 
@@ -114,6 +123,12 @@ impl PodCommand {
             }
             Self::Probe { service, node, health_port } => {
                 kubeturn_agent::probe_service(service, health_port.map(|port| SocketAddr::new(node, port))).await
+            }
+            Self::Witness { node, api_servers } => {
+                let is_agent = api_servers.is_some();
+                let mut api_servers = api_servers.unwrap_or_default();
+                api_servers.retain(|endpoint| !endpoint.is_empty());
+                kubeturn_agent::testify(Connection::in_cluster(&api_servers)?.client(), &node, is_agent).await
             }
             Self::Courier { order, files, mut api_servers } => {
                 api_servers.retain(|endpoint| !endpoint.is_empty());

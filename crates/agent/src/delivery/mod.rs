@@ -5,5 +5,6 @@
 
 pub mod courier;
 mod install;
+pub mod note;
 pub mod parcel;
 pub mod receive;

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use kubeturn_api::{Order, Outcome, Report};
+use kubeturn_api::{Order, Outcome, Report, one_line};
 use kubeturn_core::rollout::HOST_BINARY;
 use kubeturn_core::stored;
 
 use super::install;
+use super::note::Note;
 use super::parcel::Parcel;
 use crate::layout::Desk;
 use crate::transaction::{Disk, Journal, RealDisk, Setback};
@@ -54,23 +55,26 @@ async fn change(order: &Order, json: &[u8], program: std::fs::File) -> Result<Re
         install::units().await?;
     }
     let started = Instant::now();
-    let (mut said, mut nudged) = (None, None::<Instant>);
+    let (mut said, mut is_taken, mut nudged) = (None, false, None::<Instant>);
     loop {
         let journal = journal();
-        match journal.as_ref().ok().and_then(|journal| journal.report.as_ref()) {
-            Some(report) if report.attempt > order.attempt => {
-                let why = format!("the node has already taken the later attempt {}", report.attempt);
-                return Ok(Report::new(order.attempt, Outcome::Interrupted, &why));
-            }
-            Some(report) if report.attempt == order.attempt && report.outcome.is_final() => return Ok(report.clone()),
-            Some(report) if report.attempt == order.attempt && said.as_ref() != Some(report) => {
-                say(report)?;
-                said = Some(report.clone());
-            }
-            _ => {}
+        let recorded = journal.as_ref().ok().and_then(|journal| journal.report.as_ref());
+        if let Some(later) = recorded.filter(|report| report.attempt > order.attempt) {
+            let why = format!("the node has already taken the later attempt {}", later.attempt);
+            return Ok(Report::new(order.attempt, Outcome::Interrupted, &why));
+        }
+        let recorded = recorded.filter(|report| report.attempt == order.attempt);
+        if let Some(report) = recorded.filter(|report| report.outcome.is_final()) {
+            return Ok(report.clone());
+        }
+        is_taken |= recorded.is_some();
+        let news = Note::read(order.attempt).or(recorded.cloned()).map(with_disk_trouble);
+        if let Some(report) = news.filter(|report| said.as_ref() != Some(report)) {
+            say(&report)?;
+            said = Some(report);
         }
         if nudged.is_none_or(|nudged| nudged.elapsed() > NUDGE) {
-            if said.is_none()
+            if !is_taken
                 && journal.is_ok_and(|journal| journal.open.is_none())
                 && !host::is_active(layout::CHANGE_UNIT).await
             {
@@ -82,6 +86,14 @@ async fn change(order: &Order, json: &[u8], program: std::fs::File) -> Result<Re
             nudged = Some(Instant::now());
         }
         tokio::time::sleep(POLL).await;
+    }
+}
+
+/// A journal that cannot be written goes on naming the step at which that began.
+fn with_disk_trouble(report: Report) -> Report {
+    match preflight::has_room(Path::new(layout::STATE), 0) {
+        Ok(()) => report,
+        Err(error) => Report { message: one_line(&format!("{error:#}; last step: {}", report.message)), ..report },
     }
 }
 

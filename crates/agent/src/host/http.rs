@@ -18,6 +18,11 @@ const ADMISSION_TIMEOUT: Duration = Duration::from_secs(40);
 #[derive(Clone)]
 pub struct Http(Client);
 
+/// The server has understood, and says no.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Denied(String);
+
 pub struct Answer {
     pub status: u16,
     pub body: String,
@@ -34,6 +39,7 @@ impl Answer {
 
     /// Its JSON, or its complaint as an error.
     pub fn granted(&self) -> Result<Value> {
+        ensure!(!matches!(self.status, 401 | 403), Denied(self.complaint()));
         ensure!(self.is_ok(), "{}", self.complaint());
         Ok(self.json())
     }
@@ -98,6 +104,17 @@ impl Http {
         let request =
             Request::patch(path).header("content-type", "application/merge-patch+json").header("accept", accept);
         self.answer(request.body(merge_patch.as_bytes().to_vec().into())?, ADMISSION_TIMEOUT).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<Answer> {
+        self.answer(Request::delete(path).body(Body::from(Vec::new()))?, ANSWER_TIMEOUT).await
+    }
+
+    /// Asks to switch protocols, and hangs up whatever the answer.
+    pub async fn upgrade(&self, path: &str, protocol: &str, headers: &[(&str, &str)]) -> Result<Answer> {
+        let request = Request::post(path).header("connection", "Upgrade").header("upgrade", protocol);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        self.answer(request.body(Body::from(Vec::new()))?, ANSWER_TIMEOUT).await
     }
 
     /// For an answer that is too large to hold in memory.

@@ -102,6 +102,15 @@ pub fn memory(name: &str) -> Result<u64> {
     size_in("/proc/meminfo", name)
 }
 
+/// The last minute's load average for each core, or 0 if it cannot be learnt.
+pub fn load_per_core() -> f64 {
+    let read = || {
+        let load: f64 = fs::read_to_string("/proc/loadavg").ok()?.split(' ').next()?.parse().ok()?;
+        Some(load / f64::from(u32::try_from(std::thread::available_parallelism().ok()?.get()).ok()?))
+    };
+    read().unwrap_or(0.0)
+}
+
 pub fn resident(pid: u32) -> Result<u64> {
     size_in(&format!("/proc/{pid}/status"), "VmRSS")
 }

@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 pub use inspect::inspect;
 pub use plan::{FOLDER, Plan, plan};
 pub use rehearsal::rehearse;
-pub use service::reset;
+pub use service::{last_error_about, reset};
+pub use setup::{Setup, room_for_pods};
 pub use verify::Watch;
 
 /// The kubelet's part of the node's record.

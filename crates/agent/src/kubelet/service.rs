@@ -61,3 +61,10 @@ pub async fn last_words(run: &Run) -> String {
     let log = host::output(host::command("journalctl").args(["--output=cat", "--lines=2000", &of_run])).await;
     log.ok().and_then(|log| diagnosis::last_error(&log)).unwrap_or_else(|| "see journalctl -u kubelet".into())
 }
+
+/// From the lines of its present run that name this pod.
+pub async fn last_error_about(pod: &str) -> Option<String> {
+    let of_run = format!("_SYSTEMD_INVOCATION_ID={}", current().await.ok()?.invocation);
+    let log = host::output(host::command("journalctl").args(["--output=cat", "--lines=2000", &of_run])).await.ok()?;
+    diagnosis::last_complaint(&log.lines().filter(|line| line.contains(pod)).collect::<Vec<_>>().join("\n"))
+}

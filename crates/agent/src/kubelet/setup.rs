@@ -53,6 +53,17 @@ fn read_drop_ins(folder: &Path, found: &mut BTreeMap<PathBuf, Tree>) -> Result<(
     Ok(())
 }
 
+/// How many pods the kubelet would admit.
+pub async fn room_for_pods() -> Result<u64> {
+    const DEFAULT: u64 = 110;
+    let config = Setup::read().await?.layers.effective();
+    let limit = |field: &str| config.get(field).and_then(Value::as_u64).filter(|limit| *limit > 0);
+    let cores = u64::try_from(std::thread::available_parallelism()?.get())?;
+    Ok(limit("maxPods")
+        .unwrap_or(DEFAULT)
+        .min(limit("podsPerCore").map_or(u64::MAX, |pods| pods.saturating_mul(cores))))
+}
+
 impl Setup {
     pub async fn read() -> Result<Self> {
         let unit = Unit::parse(&service::files().await?, |path| fs::read_to_string(path).ok());

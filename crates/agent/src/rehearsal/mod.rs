@@ -2,6 +2,7 @@
 //!
 //! This half runs on the host: it finds the images and starts the [`stage`] in empty namespaces under a memory cap.
 
+mod casting;
 mod image;
 mod process;
 mod root;
@@ -15,9 +16,9 @@ use kubeturn_api::{AcceptedRisk, Component, Guard, Order, Outcome};
 use kubeturn_core::guards::Finding;
 use kubeturn_core::manifest::{Manifest, Plan};
 use kubeturn_core::redact::Redactor;
-use kubeturn_core::{items, text};
+use kubeturn_core::{fields, items, text};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::host::http::{self, Http};
 use crate::host::node::{Node, read_manifest};
@@ -34,6 +35,8 @@ struct Script {
     node: String,
     /// The node's main address.
     address: String,
+    /// Its API server's.
+    port: u16,
     /// All of them, so that the components can bind what they really could, and nothing else.
     addresses: Vec<String>,
     /// False where etcd is external.
@@ -42,6 +45,14 @@ struct Script {
     players: Vec<Player>,
     accept_risks: Vec<AcceptedRisk>,
     redactor: Redactor,
+    kube_system_labels: Value,
+}
+
+impl Script {
+    fn present(&self, component: Component) -> Option<Manifest> {
+        let player = self.players.iter().find(|player| player.component == component)?;
+        Some(Manifest { component, pod: player.present.clone() })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,6 +65,17 @@ struct Player {
     changed: Option<Value>,
     /// What the change does to the spec's files.
     files: Vec<FileChange>,
+}
+
+impl Player {
+    /// The fields and files that change, for a message.
+    fn changes(&self) -> Vec<String> {
+        let Some(changed) = &self.changed else { return Vec::new() };
+        let [before, after] =
+            [&self.present, changed].map(|pod| Manifest { component: self.component, pod: pod.clone() });
+        let files = self.files.iter().map(|file| file.path.display().to_string());
+        fields::changed(&before, &after).into_iter().chain(files).collect()
+    }
 }
 
 pub async fn rehearse(node: &Node, order: &Order, prepared: &Prepared) -> Result<(), Setback> {
@@ -126,8 +148,8 @@ async fn perform(node: &Node, order: &Order, prepared: &Prepared) -> Result<Resu
     let has_etcd = node.components.contains(&Component::Etcd);
     for &component in &node.components {
         let plan = plans.iter().find(|plan| plan.after.component == component);
-        let supports = component <= Component::ApiServer && plans.iter().any(|plan| plan.after.component > component);
-        if plan.is_some() || (supports && has_etcd) {
+        // The proofs need every component, and without etcd there are none.
+        if plan.is_some() || has_etcd {
             let (present, _) = read_manifest(component)?;
             let image = image::open(node, &present).await.map_err(|error| format!("{error:#}"));
             let path = image.as_ref().map(|image| image.path.clone()).map_err(Clone::clone);
@@ -152,14 +174,23 @@ async fn perform(node: &Node, order: &Order, prepared: &Prepared) -> Result<Resu
     let script = Script {
         node: order.node.clone(),
         address: node.endpoint.ip().to_string(),
+        port: node.endpoint.port(),
         addresses: addresses.collect(),
         has_etcd,
         players,
         accept_risks: order.accept_risks.clone(),
         redactor: redactor(node, order, files),
+        kube_system_labels: kube_system_labels().await?,
     };
 
     sandbox::run("stage", cap, &script).await
+}
+
+async fn kube_system_labels() -> Result<Value> {
+    let api = Http::new(http::kubeconfig(layout::ADMIN_KUBECONFIG).await?)?;
+    let namespace = async { api.get("/api/v1/namespaces/kube-system", &[]).await?.granted() }.await;
+    // The node checks the real namespace again before it commits.
+    Ok(namespace.map_or_else(|_| json!({}), |mut namespace| namespace["metadata"]["labels"].take()))
 }
 
 /// Half of what is free, so that a rehearsal cannot starve the node.

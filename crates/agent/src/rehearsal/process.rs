@@ -13,6 +13,7 @@ use kubeturn_core::rollout::HOST_BINARY;
 use tokio::process::{Child, Command};
 use tokio::time::Instant;
 
+use super::root;
 use crate::host::http::{self, Http};
 use crate::host::{self, probe};
 
@@ -34,6 +35,7 @@ pub enum Ending {
 
 pub struct Process {
     child: Child,
+    root: PathBuf,
     log: PathBuf,
     manifest: Manifest,
     started: Instant,
@@ -64,7 +66,20 @@ impl Process {
         let log = root.with_file_name("log");
         let file = File::create(&log)?;
         let child = command(root, &manifest).args(words(&manifest)).stdout(file.try_clone()?).stderr(file).spawn()?;
-        Ok(Self { child, log, manifest, started: Instant::now() })
+        Ok(Self { child, root: root.into(), log, manifest, started: Instant::now() })
+    }
+
+    pub fn component(&self) -> Component {
+        self.manifest.component
+    }
+
+    /// Where the stage finds the file that one of its flags names.
+    pub fn file(&self, flag: &str) -> Option<PathBuf> {
+        root::inside(&self.root, Path::new(&self.manifest.expand(&self.manifest.value(flag)?))).ok()
+    }
+
+    pub fn last_complaint(&self) -> Option<String> {
+        diagnosis::last_complaint(&String::from_utf8_lossy(&fs::read(&self.log).ok()?))
     }
 
     pub async fn stop(mut self) -> Result<()> {
@@ -98,7 +113,8 @@ impl Process {
                     if denied_since.is_some_and(|since| since.elapsed() > probe::REFUSAL_LASTS) {
                         return Ok(Ending::NotReady(failed.why));
                     } else if self.started.elapsed() > limit {
-                        if let Some(load) = overload().filter(|_| limit == START_TIMEOUT) {
+                        if let Some(load) = describe_overload(host::load_per_core()).filter(|_| limit == START_TIMEOUT)
+                        {
                             bail!(Overloaded(load));
                         }
                         return Ok(Ending::NotReady(failed.why));
@@ -127,15 +143,9 @@ impl Process {
     }
 }
 
-fn overload() -> Option<String> {
-    let cores = std::thread::available_parallelism().ok()?.get();
-    describe_overload(&fs::read_to_string("/proc/loadavg").ok()?, u32::try_from(cores).ok()?)
-}
-
 /// A process that gets less than an eighth of a core can miss its limit through no fault of its configuration.
-fn describe_overload(loadavg: &str, cores: u32) -> Option<String> {
-    let load: f64 = loadavg.split(' ').next()?.parse().ok()?;
-    (load > f64::from(cores) * 8.0).then(|| format!("its load average is {load:.0} on {cores} cores"))
+fn describe_overload(load_per_core: f64) -> Option<String> {
+    (load_per_core > 8.0).then(|| format!("its load average is {load_per_core:.0} for each core"))
 }
 
 #[cfg(test)]
@@ -144,7 +154,7 @@ mod tests {
 
     #[test]
     fn only_a_starved_node_excuses_a_slow_start() {
-        assert_eq!(describe_overload("41.20 30.00 9.00 50/900 1", 2).unwrap(), "its load average is 41 on 2 cores");
-        assert_eq!(describe_overload("41.20 30.00 9.00 50/900 1", 16), None);
+        assert_eq!(describe_overload(20.6).unwrap(), "its load average is 21 for each core");
+        assert_eq!(describe_overload(2.6), None);
     }
 }

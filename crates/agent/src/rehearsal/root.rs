@@ -136,7 +136,7 @@ fn mimic(path: &Path, original: &Metadata) -> Result<()> {
 }
 
 /// Resolves `path` as a process whose root is `root` would, so that no link or `..` leads out to the host.
-fn inside(root: &Path, path: &Path) -> Result<PathBuf> {
+pub fn inside(root: &Path, path: &Path) -> Result<PathBuf> {
     let mut resolved = PathBuf::new();
     let mut rest = path.to_path_buf();
     let mut links = 0;

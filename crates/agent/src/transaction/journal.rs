@@ -12,7 +12,7 @@ use kubeturn_core::stored;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, RealDisk};
+use super::{Disk, Last, RealDisk};
 use crate::{Content, kubelet};
 
 pub const JOURNAL_FORMAT: u32 = 2;
@@ -26,6 +26,9 @@ pub struct Journal {
     pub report: Option<Report>,
     /// A change that has begun and is neither committed nor undone.
     pub open: Option<Change>,
+    /// For `node restore --last`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last: Option<Box<Last>>,
 }
 
 /// What the node runs, and what kubeturn owns in its manifests.
@@ -48,6 +51,9 @@ pub struct Record {
     /// It was committed together with the marker.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_marked: bool,
+    /// The node has the files from before `revision`, by a person's command.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_taken_back: bool,
 }
 
 impl Record {
@@ -208,7 +214,13 @@ impl Journal {
                 let _ = disk.sync(folder);
                 Ok(stored::decode(&bytes, JOURNAL_FORMAT)?)
             }
-            None => anyhow::Ok(Self { format: JOURNAL_FORMAT, committed: Record::default(), report: None, open: None }),
+            None => anyhow::Ok(Self {
+                format: JOURNAL_FORMAT,
+                committed: Record::default(),
+                report: None,
+                open: None,
+                last: None,
+            }),
         };
         load().with_context(|| format!("cannot read {}", path.display()))
     }

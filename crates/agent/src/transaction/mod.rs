@@ -9,6 +9,7 @@
 
 mod disk;
 mod journal;
+mod last;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -21,6 +22,7 @@ use kubeturn_core::list;
 use crate::Content;
 pub use disk::{Disk, RealDisk};
 pub use journal::{Change, FileChange, FileKind, JOURNAL_FORMAT, Journal, Record, Setback, Undo, restarted};
+pub use last::Last;
 
 /// What stops, and then what starts. The API server stops before its etcd and starts after it: without one it would
 /// hang its clients, the kubelet included. The scheduler and controller manager exit if they start while the API
@@ -59,7 +61,7 @@ pub trait Machine {
         components: &BTreeSet<Component>,
         written: Timestamp,
     ) -> Result<(), Setback>;
-    /// Checks that the whole node works and stays up.
+    /// Checks that the whole node stays up and does its jobs, and that a new agent could come to undo the change.
     async fn confirm(&mut self, change: &Change) -> Result<(), Setback>;
     /// The same after an undo, for the files that are there now.
     async fn confirm_restored(&mut self, change: &Change, restored: Timestamp) -> Result<(), String>;
@@ -225,7 +227,9 @@ impl<'a, D: Disk> Transaction<'a, D> {
         }
         let mut report = Report { restarts: change.components(), ..report };
         machine.describe(change, &mut report).await;
-        self.save(Journal { committed, report: Some(report), open: None, format: JOURNAL_FORMAT })?;
+        let is_commit = report.outcome == Outcome::Succeeded;
+        let last = if is_commit { self.journal.last_after(change) } else { self.journal.last.clone() };
+        self.save(Journal { committed, report: Some(report), open: None, last, format: JOURNAL_FORMAT })?;
         for file in &change.files {
             for purpose in ["old", "new"] {
                 let _ = self.disk.remove(&disk::hidden(&file.path, purpose));

@@ -8,6 +8,7 @@ use kube::config::AuthInfo;
 use kubeturn_api::{Component, Order, Task};
 use kubeturn_core::encryption::FLAG;
 use kubeturn_core::manifest::{Manifest, Plan};
+use kubeturn_core::proofs::Proof;
 use kubeturn_core::{items, text, yaml};
 use serde_json::{Value, json};
 
@@ -16,6 +17,7 @@ use crate::host::http::{self, Http};
 use crate::host::node::Node;
 use crate::layout;
 use crate::prepare::{Prepared, rewrites_encryption};
+use crate::proofs::objects;
 use crate::transaction::{Disk, RealDisk};
 
 /// The server is ready by now, so only a cache can still be catching up.
@@ -33,6 +35,7 @@ enum Check {
     OldToken(String),
     NewToken,
     Admitted {
+        who: &'static str,
         path: String,
         object: Value,
     },
@@ -76,6 +79,10 @@ impl Access {
         }
         checks.push(Check::NewToken);
         checks.extend(admissions(&order.agent_job));
+        if order.task == Task::Apply && !Proof::SystemPods.is_waived(&order.accept_risks) {
+            let (who, path) = ("the system's own pods in kube-system", "/api/v1/namespaces/kube-system/pods".into());
+            checks.push(Check::Admitted { who, path, object: objects::system_pod() });
+        }
         for plan in prepared.plans.iter().filter(|plan| plan.after.component == Component::ApiServer) {
             match self.encrypted(plan, rewrites_encryption(plan, &prepared.files)).await {
                 Ok(paths) => checks.extend(paths.into_iter().map(Check::Readable)),
@@ -137,7 +144,7 @@ impl Access {
             Check::NewToken => {
                 async { self.present(&self.mint().await?).await }.await.context("does not issue tokens that it accepts")
             }
-            Check::Admitted { path, object } => {
+            Check::Admitted { who, path, object } => {
                 let answer = async { self.admin().await?.post(&format!("{path}?dryRun=All"), object).await }.await;
                 let answer = answer.context(Undecided)?;
                 if answer.status >= 500 {
@@ -145,7 +152,7 @@ impl Access {
                 }
                 let uninstalled = ["is being terminated", "error looking up service account", "namespaces \\\""];
                 let admitted = answer.is_ok() || uninstalled.iter().any(|words| answer.body.contains(words));
-                ensure!(admitted, "would not admit kubeturn's agent, which an undo needs: {}", answer.complaint());
+                ensure!(admitted, "would not admit {who}: {}", answer.complaint());
                 Ok(())
             }
             Check::Readable(path) => {
@@ -227,15 +234,18 @@ impl Access {
 
 /// The agent's Job, and the pod that it would make.
 fn admissions(job: &Value) -> [Check; 2] {
+    let who = "kubeturn's agent, which an undo needs";
     let namespace = text(&job["metadata"]["namespace"]);
     let metadata = json!({"generateName": "kubeturn-dry-run-", "labels": job["metadata"]["labels"]});
     let object = |api: &str, kind: &str, spec: &Value| json!({"apiVersion": api, "kind": kind, "metadata": metadata, "spec": spec});
     [
         Check::Admitted {
+            who,
             path: format!("/apis/batch/v1/namespaces/{namespace}/jobs"),
             object: object("batch/v1", "Job", &job["spec"]),
         },
         Check::Admitted {
+            who,
             path: format!("/api/v1/namespaces/{namespace}/pods"),
             object: object("v1", "Pod", &job["spec"]["template"]["spec"]),
         },

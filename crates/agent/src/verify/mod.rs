@@ -4,6 +4,7 @@
 //! not healthy. So a crash is blamed on a component only if what it needs was healthy when it started.
 
 mod access;
+mod blame;
 mod departure;
 mod target;
 
@@ -12,19 +13,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubeturn_api::{Component, Order, Outcome, Report, Task};
-use kubeturn_core::fields;
-use kubeturn_core::manifest::Manifest;
 use kubeturn_core::redact::Redactor;
 use tokio::time::Instant;
 
 use crate::certificates::{self, served};
 use crate::host::node::Node;
-use crate::host::{self, http};
 use crate::kubelet::Watch;
 use crate::prepare::{Prepared, redactor};
+use crate::proofs::live::Duties;
 use crate::transaction::{Change, FileChange, FileKind, Machine, Setback};
-use crate::{Content, encryption, stand_in};
+use crate::{encryption, stand_in};
 use access::Access;
+pub use blame::blame;
 use target::{Look, Pod, Target};
 
 pub const POLL: Duration = Duration::from_millis(250);
@@ -50,6 +50,7 @@ pub struct Verifier {
     access: Access,
     redactor: Redactor,
     pub kubelet: Watch,
+    pub duties: Duties,
 }
 
 impl Verifier {
@@ -67,6 +68,7 @@ impl Verifier {
             access: Access::default(),
             redactor,
             kubelet: Watch::default(),
+            duties: Duties::default(),
         }
     }
 
@@ -80,6 +82,26 @@ impl Verifier {
             self.access.take_baseline(&self.node, order, prepared).await?;
         }
         Ok(())
+    }
+
+    async fn stays_healthy(&mut self, change: &Change) -> Result<(), Setback> {
+        self.kubelet.confirm(change).await?;
+        if change.has_effect() {
+            if let Err(why) = self.await_certificates(change).await {
+                return Err(blame(change, |changed| format!("{why}. {changed}")).await);
+            }
+            let hold = if self.restarted.is_empty() { Duration::ZERO } else { self.min_ready };
+            self.await_node(change, Component::Scheduler, hold).await?;
+        }
+        // A manifest that was right already proves nothing about its process.
+        let named = change.order.settings.control_plane.keys().filter(|_| change.order.task == Task::Apply);
+        let unchanged = named.filter(|c| change.healthy_before.contains(c) && !change.components().contains(c));
+        let mut targets =
+            unchanged.map(|component| Target::live(*component, Pod::Any)).collect::<Result<Vec<_>, _>>()?;
+        let running = self.watch(&mut targets, Instant::now() + UNCHANGED_PATIENCE, Duration::ZERO).await;
+        running.map_err(|why| {
+            Setback::new(if change.has_effect() { Outcome::Interrupted } else { Outcome::Deferred }, why)
+        })
     }
 
     /// Waits until each server presents the certificate that its file holds now.
@@ -118,7 +140,7 @@ impl Verifier {
                 self.restarted = targets;
                 Ok(())
             }
-            Err(why) => Err(blame(change, why).await),
+            Err(why) => Err(blame(change, |changed| format!("{why}. {changed}")).await),
         }
     }
 
@@ -168,29 +190,6 @@ impl Verifier {
             }
         }
         Ok(Ok(containers))
-    }
-}
-
-/// Tells a failure of the change from a failure of its surroundings, which is worth another try.
-async fn blame(change: &Change, why: String) -> Setback {
-    let is_cut_off = http::is_cut_off(&change.order.peers).await;
-    if !host::is_active("kubelet.service").await {
-        Setback::new(Outcome::Interrupted, format!("kubelet.service stopped in mid-change: {why}"))
-    } else if is_cut_off {
-        Setback::new(Outcome::Interrupted, format!("the node could not reach any other control-plane node: {why}"))
-    } else {
-        let named = |file: &FileChange| {
-            let parse = |content: &Option<Content>| {
-                Manifest::parse(file.component, str::from_utf8(&content.as_ref()?.0).ok()?).ok()
-            };
-            match (&file.kind, parse(&file.old), parse(&file.new)) {
-                (FileKind::Manifest, Some(old), Some(new)) => fields::changed(&old, &new),
-                _ => vec![file.path.display().to_string()],
-            }
-        };
-        let changed: Vec<_> =
-            change.files.iter().filter(|file| file.kind != FileKind::Dormant).flat_map(named).collect();
-        Setback::new(Outcome::RolledBack, format!("{why}. {}", fields::blame(&changed)))
     }
 }
 
@@ -254,23 +253,20 @@ impl Machine for Verifier {
     }
 
     async fn confirm(&mut self, change: &Change) -> Result<(), Setback> {
-        self.kubelet.confirm(change).await?;
-        if change.has_effect() {
-            if let Err(why) = self.await_certificates(change).await {
-                return Err(blame(change, why).await);
-            }
-            let hold = if self.restarted.is_empty() { Duration::ZERO } else { self.min_ready };
-            self.await_node(change, Component::Scheduler, hold).await?;
+        let (duties, redactor) = (std::mem::take(&mut self.duties), self.redactor.clone());
+        if !self.node.has_stand_in {
+            return tokio::try_join!(self.stays_healthy(change), duties.prove(change, &redactor)).map(drop);
         }
-        // A manifest that was right already proves nothing about its process.
-        let named = change.order.settings.control_plane.keys().filter(|_| change.order.task == Task::Apply);
-        let unchanged = named.filter(|c| change.healthy_before.contains(c) && !change.components().contains(c));
-        let mut targets =
-            unchanged.map(|component| Target::live(*component, Pod::Any)).collect::<Result<Vec<_>, _>>()?;
-        let running = self.watch(&mut targets, Instant::now() + UNCHANGED_PATIENCE, Duration::ZERO).await;
-        running.map_err(|why| {
-            Setback::new(if change.has_effect() { Outcome::Interrupted } else { Outcome::Deferred }, why)
-        })
+        // The stand-in has the old flags, so nothing that it serves proves the new ones.
+        self.stays_healthy(change).await?;
+        self.lower_stand_in().await?;
+        let proven = duties.prove(change, &redactor).await;
+        if proven.is_err()
+            && let Err(setback) = self.raise_stand_in().await
+        {
+            tracing::warn!("the undo will have an outage: {}", setback.message);
+        }
+        proven
     }
 
     async fn confirm_restored(&mut self, change: &Change, restored: Timestamp) -> Result<(), String> {

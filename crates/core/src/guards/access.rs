@@ -21,7 +21,8 @@ pub(super) fn check(change: &mut Change) {
             Guard::AnonymousAuth,
             "anonymous-auth",
             "would make the kubelet's probes fail with 401 until it kills the server. Use an authentication-config \
-             that allows anonymous requests to /livez and /readyz only",
+             that allows anonymous requests to /livez, /readyz and, for kubeadm join, \
+             /api/v1/namespaces/kube-public/configmaps/cluster-info",
         );
     }
     let lacks = |m: &Manifest, mode| m.value("authorization-config").is_none() && !lists(m, "authorization-mode", mode);

@@ -7,6 +7,7 @@ mod defaults;
 mod locked;
 mod network;
 mod storage;
+mod upkeep;
 
 use std::fmt;
 use std::path::Path;
@@ -59,7 +60,9 @@ pub fn check(plan: &Plan, facts: Facts) -> Vec<Finding> {
 
 fn judge(before: &Manifest, after: &Manifest, facts: Facts) -> Vec<Finding> {
     let mut change = Change { before, after, facts, findings: Vec::new() };
-    for rules in [locked::check, agent::check, access::check, network::check, defaults::check, storage::check] {
+    for rules in
+        [locked::check, agent::check, access::check, network::check, defaults::check, storage::check, upkeep::check]
+    {
         rules(&mut change);
     }
     change.findings

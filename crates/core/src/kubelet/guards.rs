@@ -14,6 +14,8 @@ use crate::{items, text};
 /// The kernel settings that the kubelet wants and that differ from the kernel's defaults.
 const KERNEL: [(&str, &str); 3] =
     [("vm.overcommit_memory", "1"), ("kernel.panic", "10"), ("kernel.panic_on_oops", "1")];
+/// Two renewals then fit in the controller manager's default grace period, which is 40 s before Kubernetes 1.32.
+const LONGEST_LEASE_SECONDS: u64 = 80;
 const VOLATILE: [&str; 4] = ["/tmp/", "/dev/shm/", "/run/", "/var/run/"];
 
 #[derive(Clone, Debug, Default)]
@@ -49,6 +51,13 @@ pub fn check(before: &Tree, after: &Tree, facts: &Facts) -> Vec<Finding> {
     let mut change = Change { before, after, findings: Vec::new() };
     access(&mut change);
     next_boot(&mut change, facts);
+    change.warn(
+        Guard::Heartbeat,
+        &["nodeLeaseDurationSeconds"],
+        |seconds| seconds.as_u64().is_some_and(|seconds| seconds > LONGEST_LEASE_SECONDS),
+        "would turn the node NotReady again and again, since the kubelet renews its Lease after a quarter of this. Keep \
+         it to 80, or first raise the controller manager's node-monitor-grace-period to half of it",
+    );
     for (signal, (available, capacity)) in &facts.signals {
         let is_crossed = |value: &Value| quantity::threshold(value, *capacity).is_some_and(|least| least > *available);
         let problem = "is above what the node has available now, so pods would be evicted at once, and no undo brings \

@@ -26,6 +26,7 @@ mod renewal;
 mod sequence;
 mod snapshot;
 mod sweep;
+mod witnesses;
 mod workers;
 
 use kubeturn_api::{ClusterConfigSpec, Component};
@@ -42,6 +43,7 @@ pub use plan::{drained_nodes, plan};
 pub use preview::{preview, preview_ledger};
 pub use snapshot::{Config, Job, JobState, KubeadmConfig, Node, Snapshot, Survey, Workers};
 pub use sweep::everything_left;
+pub use witnesses::{WantedWitness, wanted_witnesses};
 pub use workers::{Census, Fleet, Visit, VisitStep, configuration};
 
 use crate::certificates::expiry;

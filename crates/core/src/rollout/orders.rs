@@ -99,6 +99,7 @@ impl Pass<'_> {
             node_timeout: policy.node_timeout,
             min_ready: policy.min_ready,
             agent_job: Value::Null,
+            namespace: String::new(),
             worker: None,
             spare_pods: false,
             joining_kubelet: None,

@@ -28,7 +28,8 @@ impl Pass<'_> {
         let drift = &mut self.ledger.drift;
         drift.repairs.values_mut().for_each(|times| times.retain(|time| now < *time + DAY));
         drift.repairs.retain(|_, times| !times.is_empty());
-        let is_owed = drift.upgrade.is_some() || drift.is_asked;
+        let is_asked = drift.is_asked;
+        let is_owed = drift.upgrade.is_some() || is_asked;
         if is_known {
             (drift.upgrade, drift.is_asked) = (None, false);
         }
@@ -36,6 +37,10 @@ impl Pass<'_> {
         let (mut is_repairing, mut persistent) = (false, None);
         for (place, differences) in departures.drift.iter().filter(|_| is_owed || policy == Some(DriftPolicy::Correct))
         {
+            // Whoever took a change back had a reason, so only a person puts it there again.
+            if departures.taken_back.contains_key(place) && !is_asked {
+                continue;
+            }
             let repairs = &self.ledger.drift.repairs;
             let is_spent = |difference: &&Difference| {
                 repairs.get(&key(difference)).map_or(repairs.len() >= MOST_COUNTED, |times| times.len() >= MOST_REPAIRS)
@@ -64,6 +69,15 @@ impl Pass<'_> {
                 ),
             ),
             _ if rest.state != State::Ready => rest,
+            _ if !departures.taken_back.is_empty() => Progress::stalled(
+                "TakenBack",
+                format!(
+                    "an administrator ran kubeturn node restore --last on {}. The spec and kubeadm's ConfigMaps still \
+                     have that change: take it out of the spec, or set the annotation {} to make it again",
+                    departures.taken_back_on(),
+                    names::RETRY
+                ),
+            ),
             (Some(drifted), _) => Progress::drifted(format!(
                 "{drifted}. To put it back, set the annotation {} or drift.policy: Correct",
                 names::RETRY

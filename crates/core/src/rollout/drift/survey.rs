@@ -1,5 +1,7 @@
 //! Gathers what is known to differ. Only what a stage has applied can have drifted.
 
+use std::collections::BTreeMap;
+
 use kubeturn_api::{Difference, Findings};
 
 use crate::addons::Addon;
@@ -22,6 +24,8 @@ pub(super) enum Place {
 pub struct Departures {
     pub(super) drift: Vec<(Place, Vec<Difference>)>,
     pub lost_at_upgrade: Vec<Difference>,
+    /// The nodes on which a person has taken the last change back.
+    pub(super) taken_back: BTreeMap<Place, String>,
 }
 
 impl Departures {
@@ -57,6 +61,9 @@ impl Departures {
     }
 
     fn add_node(&mut self, place: Place, node: &Node, findings: &Findings) {
+        if findings.is_taken_back {
+            self.taken_back.insert(place.clone(), node.name.clone());
+        }
         self.add(place, &node.name, &findings.drift);
         self.lost_at_upgrade.extend(findings.lost_at_upgrade.iter().map(|difference| difference.at(&node.name)));
     }
@@ -68,6 +75,10 @@ impl Departures {
     /// `None` if nothing has drifted.
     pub fn message(&self) -> Option<String> {
         (!self.drift.is_empty()).then(|| list_first(MOST_TOLD, self.drifted()))
+    }
+
+    pub(super) fn taken_back_on(&self) -> String {
+        list_first(MOST_TOLD, self.taken_back.values())
     }
 
     pub(super) fn note(&self) -> Option<String> {

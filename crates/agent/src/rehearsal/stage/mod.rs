@@ -4,16 +4,19 @@
 //! When a changed one fails, its present configuration is tried too: if that also fails, nothing was learnt.
 //! Where etcd is external each one runs alone, and passes if it gets as far as needing its server.
 
+mod proving;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kubeturn_api::{AcceptedRisk, Component, Guard};
 use kubeturn_core::manifest::Manifest;
-use kubeturn_core::{diagnosis, external_etcd, fields, items, text};
+use kubeturn_core::{diagnosis, external_etcd, fields};
 use rustix::mount::{MountFlags, mount};
 use serde_json::{Value, json};
 
+use super::casting::{self, cast};
 use super::process::{self, Ending, Overloaded, Process, START_TIMEOUT};
 use super::{Player, Script, root, sandbox, verdict};
 use crate::transaction::{FileChange, Setback};
@@ -60,12 +63,8 @@ impl Stage<'_> {
                 Some((guard, format!("cannot be rehearsed: {error:#}")))
             });
             let passed = problem.is_none();
-            if let (Some((guard, why)), Some(changed)) = (problem, &player.changed) {
-                let [before, after] =
-                    [&player.present, changed].map(|pod| Manifest { component: player.component, pod: pod.clone() });
-                let mut changed = fields::changed(&before, &after);
-                changed.extend(player.files.iter().map(|file| file.path.display().to_string()));
-                let why = format!("{}. {}", script.redactor.redact(&why), fields::blame(&changed));
+            if let Some((guard, why)) = problem.filter(|_| player.changed.is_some()) {
+                let why = format!("{}. {}", script.redactor.redact(&why), fields::blame(&player.changes()));
                 verdict(player.component, guard, why, &script.accept_risks)?;
             }
             Ok::<_, Setback>(passed)
@@ -75,19 +74,18 @@ impl Stage<'_> {
         for player in &script.players {
             parses.push(judge(player, self.read_flags(player).await)?);
         }
-        for (index, (player, parses)) in script.players.iter().zip(parses).enumerate() {
+        for (player, parses) in script.players.iter().zip(parses) {
             let is_running = player.changed.is_some() && parses && judge(player, self.rehearse(player).await)?;
-            let is_needed = self.serves_others(player) && index + 1 < script.players.len();
-            if !is_running && is_needed && self.lacking.is_none() {
+            if !is_running && self.serves_others(player) && self.lacking.is_none() {
                 self.lacking = self.support(player).await.err().map(|error| format!("{error:#}"));
             }
         }
-        Ok(())
+        self.prove().await
     }
 
     async fn read_flags(&mut self, player: &Player) -> Result<Option<Problem>> {
         let Some(changed) = &player.changed else { return Ok(None) };
-        let changed = self.cast(player, changed);
+        let changed = cast(self.script, player, changed);
         if let Some(why) = root::missing_volume(&changed) {
             return Ok(Some((Guard::RehearsalFailed, format!("would not start: {why}"))));
         }
@@ -115,7 +113,7 @@ impl Stage<'_> {
             return Err(anyhow!("its flags parse, but {lacking}"));
         }
         let limit = if self.lacking.is_some() { EARLY } else { START_TIMEOUT };
-        let mut process = self.start(player, self.cast(player, changed), &player.files)?;
+        let mut process = self.start(player, cast(self.script, player, changed), &player.files)?;
         let (words, outlast) = match self.ending(player, &mut process, limit).await? {
             Ending::Ready => {
                 self.running.push(process);
@@ -133,10 +131,10 @@ impl Stage<'_> {
             return Err(anyhow!("it accepts its flags and files, but {lacking}"));
         }
 
-        let mut present = self.cast(player, &player.present);
+        let mut present = cast(self.script, player, &player.present);
         if player.component > Component::ApiServer {
             // The failed one may have left its lease behind, and a standby hides its faults.
-            present.set_flag("leader-elect", &["--leader-elect=false".into()]);
+            casting::set(&mut present, "leader-elect", "false");
         }
         let mut process = self.start(player, present, &[])?;
         let ending = self.ending(player, &mut process, outlast.unwrap_or(START_TIMEOUT)).await?;
@@ -184,7 +182,7 @@ impl Stage<'_> {
 
     /// Starts a component as it is now, for those that need it.
     async fn support(&mut self, player: &Player) -> Result<()> {
-        let mut process = self.start(player, self.cast(player, &player.present), &[])?;
+        let mut process = self.start(player, cast(self.script, player, &player.present), &[])?;
         match process.ending(&self.script.address, START_TIMEOUT).await? {
             Ending::Ready => {
                 self.running.push(process);
@@ -196,61 +194,18 @@ impl Stage<'_> {
         }
     }
 
-    fn start(&mut self, player: &Player, manifest: Manifest, files: &[FileChange]) -> Result<Process> {
-        Process::start(&self.root(player, &manifest, files)?, manifest)
+    fn start(&mut self, player: &Player, mut manifest: Manifest, files: &[FileChange]) -> Result<Process> {
+        let root = self.root(player, &manifest, files)?;
+        if player.component == Component::ApiServer {
+            casting::admit_proofs(&root, &mut manifest)?;
+        }
+        Process::start(&root, manifest)
     }
 
     fn root(&mut self, player: &Player, manifest: &Manifest, files: &[FileChange]) -> Result<PathBuf> {
         self.roots += 1;
         let image = player.image.as_ref().map_err(|why| anyhow!("{why}"))?;
         root::build(&self.scratch.join(self.roots.to_string()), image, manifest, files)
-    }
-
-    /// The manifest with the few changes that a control plane of one empty member needs.
-    fn cast(&self, player: &Player, pod: &Value) -> Manifest {
-        let mut manifest = Manifest { component: player.component, pod: pod.clone() };
-        self.resolve_variables(&mut manifest);
-        let set =
-            |manifest: &mut Manifest, flag: &str, value: &str| manifest.set_flag(flag, &[format!("--{flag}={value}")]);
-        if player.component == Component::Etcd {
-            let name = manifest.value("name").unwrap_or_default();
-            let alone: Vec<_> =
-                manifest.elements("initial-advertise-peer-urls").iter().map(|url| format!("{name}={url}")).collect();
-            set(&mut manifest, "initial-cluster", &alone.join(","));
-            set(&mut manifest, "initial-cluster-state", "new");
-        } else if let (Component::ApiServer, Some(etcd)) =
-            (player.component, self.script.players.first().filter(|p| p.component == Component::Etcd))
-        {
-            let etcd = Manifest { component: Component::Etcd, pod: etcd.present.clone() };
-            set(&mut manifest, "etcd-servers", &etcd.elements("advertise-client-urls").join(","));
-            manifest.set_flag("etcd-servers-overrides", &[]);
-        } else if let Some(Value::Object(container)) = manifest.container_mut()
-            && player.component == Component::Scheduler
-            && !self.script.has_etcd
-        {
-            // It is ready only once it has heard from an API server.
-            container.remove("readinessProbe");
-        }
-        manifest
-    }
-
-    /// Fills in what the kubelet would take from the pod. A resource's value is left unset.
-    fn resolve_variables(&self, manifest: &mut Manifest) {
-        let resolve = |env: &Value| {
-            let value = match text(&env["valueFrom"]["fieldRef"]["fieldPath"]) {
-                _ if env["valueFrom"].is_null() => return Some(env.clone()),
-                "" => return None,
-                "status.hostIP" | "status.hostIPs" | "status.podIP" | "status.podIPs" => self.script.address.clone(),
-                "metadata.namespace" => "kube-system".into(),
-                "metadata.name" => format!("{}-{}", manifest.component, self.script.node),
-                _ => self.script.node.clone(),
-            };
-            Some(json!({"name": env["name"], "value": value}))
-        };
-        let resolved = items(&manifest.container()["env"]).iter().filter_map(resolve).collect();
-        if let Some(container) = manifest.container_mut() {
-            container["env"] = resolved;
-        }
     }
 }
 

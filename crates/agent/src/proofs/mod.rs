@@ -1,0 +1,7 @@
+//! Tries the cluster's [jobs](kubeturn_core::proofs), before a change and after it.
+
+pub mod live;
+pub mod objects;
+pub mod rehearsed;
+mod viewer;
+pub mod witness;

@@ -1,0 +1,62 @@
+//! The host's view of the pods that prove a change: through its own API server, or on a worker as the kubelet.
+
+use anyhow::{Context, Result, ensure};
+use kubeturn_api::{Order, names};
+use kubeturn_core::text;
+use serde_json::Value;
+
+use crate::host::http::{self, Http};
+use crate::kubelet::Setup;
+use crate::layout;
+
+pub struct Viewer {
+    api: Http,
+    pods: String,
+    /// A kubelet may list only its own node's pods.
+    fields: String,
+    attempt: u64,
+}
+
+impl Viewer {
+    /// `server` is the node's own, if it has one.
+    pub async fn new(order: &Order, server: Option<&str>) -> Result<Self> {
+        let (api, fields) = match server {
+            Some(server) => (Http::direct(http::kubeconfig(layout::ADMIN_KUBECONFIG).await?, server)?, String::new()),
+            None => (
+                Http::new(http::kubeconfig(Setup::read().await?.kubeconfig()).await?)?,
+                format!("spec.nodeName%3D{}", order.node),
+            ),
+        };
+        Ok(Self { api, pods: format!("/api/v1/namespaces/{}/pods", order.namespace), fields, attempt: order.attempt })
+    }
+
+    /// Null if there is none.
+    async fn first_pod(&self, label: &str, value: &str, fields: &str) -> Result<Value> {
+        let path = format!("{}?labelSelector={label}%3D{value}&fieldSelector={fields}", self.pods);
+        let listed = async { self.api.get(&path, &[]).await?.granted() }.await;
+        Ok(listed.context("the node cannot list its pods")?["items"][0].take())
+    }
+
+    pub async fn witness(&self, name: &str) -> Result<Value> {
+        self.first_pod(names::WITNESS, name, &self.fields).await
+    }
+
+    /// The path of the courier's pod, which runs on this node for as long as the change.
+    pub async fn courier(&self) -> Result<String> {
+        let pod = self.first_pod(names::ATTEMPT, &self.attempt.to_string(), "status.phase%3DRunning").await?;
+        ensure!(pod.is_object(), "no agent pod is running to try it on");
+        Ok(format!("{}/{}", self.pods, text(&pod["metadata"]["name"])))
+    }
+
+    pub async fn read_log(&self, pod: &str) -> Result<()> {
+        self.api.get(&format!("{pod}/log?container=agent&tailLines=1"), &[]).await?.granted().map(drop)
+    }
+
+    /// The API server switches protocols only once the kubelet and the container runtime have.
+    pub async fn open_exec(&self, pod: &str) -> Result<()> {
+        let path = format!("{pod}/exec?container=agent&command=/proc/self/exe&command=--version&stdout=true");
+        let answer = self.api.upgrade(&path, "SPDY/3.1", &[("X-Stream-Protocol-Version", "v4.channel.k8s.io")]).await?;
+        ensure!(answer.status == 101, "{}", answer.complaint());
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! The node's last committed change, kept so that a person can take it back when there is no API.
+//!
+//! Taking it back opens it again. From there it is an ordinary undo, which outlasts a kill or a power cut.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use kubeturn_api::{Component, Outcome, Report, Task};
+use kubeturn_core::encryption::FLAG;
+use kubeturn_core::manifest::Manifest;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Disk, FileKind, Journal, Record, Setback, Transaction, Undo};
+use crate::{Content, layout};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Last {
+    pub change: Change,
+    /// The record that it replaced.
+    pub before: Record,
+}
+
+impl Journal {
+    /// What there is to take back once `change` is committed.
+    pub(super) fn last_after(&self, change: &Change) -> Option<Box<Last>> {
+        if !change.has_effect() {
+            return self.last.clone();
+        }
+        // Taking back an undo or a renewal would bring back what was wrong.
+        let is_safe = change.order.task == Task::Apply && !changes_encryption(change);
+        is_safe.then(|| Box::new(Last { change: change.clone(), before: self.committed.clone() }))
+    }
+}
+
+/// Data written since may need a key that the old files lack.
+fn changes_encryption(change: &Change) -> bool {
+    let Some(server) = change.manifests(&[Component::ApiServer]).pop() else { return false };
+    let key_file = |content: &Option<Content>| {
+        let manifest = Manifest::parse(Component::ApiServer, str::from_utf8(&content.as_ref()?.0).ok()?).ok()?;
+        manifest.host_path(Path::new(&manifest.value(FLAG)?))
+    };
+    let (old, new) = (key_file(&server.old), key_file(&server.new));
+    old != new || change.files.iter().any(|file| Some(&file.path) == new.as_ref())
+}
+
+/// The old ownership under the present name. The controller would take a node with the old name for one that has yet to
+/// be changed, and change it again.
+fn taken_back(present: &Record, before: Record, is_worker: bool) -> Record {
+    let mut kubelet = before.kubelet;
+    if let Some(owned) = present.kubelet.as_ref().filter(|_| is_worker) {
+        kubelet.get_or_insert_default().name.clone_from(&owned.name);
+    }
+    Record {
+        owned: before.owned,
+        names: before.names,
+        pki: before.pki,
+        kubelet,
+        is_taken_back: true,
+        ..present.clone()
+    }
+}
+
+impl<D: Disk> Transaction<'_, D> {
+    /// Leaves the last committed change open, with its undo begun. Changes nothing if any of it cannot be taken back.
+    pub fn reopen_last(&mut self, cause: Setback) -> Result<()> {
+        ensure!(self.journal.open.is_none(), "a change is open; undo that first, with node restore and no --last");
+        let Last { mut change, before } = *self.journal.last.clone().context(
+            "this node has no change to take back. Only its last one is kept, and never an undo, a renewal or a change \
+             of encryption keys",
+        )?;
+        change.files.retain(|file| file.path != Path::new(layout::MARKER));
+        for file in change.files.iter().filter(|file| file.kind != FileKind::Dormant) {
+            ensure!(
+                self.holds(&file.path, file.new.as_ref())? || self.holds(&file.path, file.old.as_ref())?,
+                "{} has been edited since that change, so nothing was taken back. The old and new manifests and \
+                 kubelet files are in {}",
+                file.path.display(),
+                self.folder.join("history").display()
+            );
+        }
+        let committed = taken_back(&self.journal.committed, before, change.order.worker.is_some());
+        // The node's attempt never falls.
+        change.order.attempt = self.journal.attempt();
+        let report = Report::new(change.order.attempt, Outcome::Working, &format!("undoing: {}", cause.message));
+        (change.stand_in, change.undo) = (false, Some(Undo { cause, began: Timestamp::now() }));
+        self.save(Journal { committed, report: Some(report), open: Some(change), last: None, ..self.journal.clone() })
+    }
+}
