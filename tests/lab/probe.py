@@ -60,10 +60,13 @@ def write(host: str, context: ssl.SSLContext, number: int) -> str | None:
 def probe(host: str, context: ssl.SSLContext, finished: Callable[[], bool]) -> None:
     start = last_success = time.monotonic()
     sent, longest_gap, failures = 0, 0.0, Counter[str]()
+    failed_writes: list[dict[str, str | float]] = []
     while not finished():
         sent += 1
+        began = time.time()
         if failure := write(host, context, sent):
             failures[failure] += 1
+            failed_writes.append({"began": round(began, 1), "failure": failure})
             print(f"{time.strftime('%X')} write {sent} failed: {failure}", file=sys.stderr)
         else:
             longest_gap = max(longest_gap, time.monotonic() - last_success)
@@ -76,6 +79,7 @@ def probe(host: str, context: ssl.SSLContext, finished: Callable[[], bool]) -> N
         "failed": sum(failures.values()),
         "longest_gap_s": round(max(longest_gap, end - last_success), 1),
         "failures": failures,
+        "first_failures": failed_writes[:10],
     }
     print(json.dumps(report))
 

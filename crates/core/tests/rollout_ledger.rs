@@ -1,8 +1,10 @@
 //! The ledger outlives the program that wrote it, and a pass may hold an old copy.
 
 use jiff::Timestamp;
+use kubeturn_api::{Outcome, Report, Summons, Witness};
 use kubeturn_core::rollout::{
     Claim, ClaimStep, Config, Effect, KubeadmConfig, LEDGER_FORMAT, Ledger, Node, Snapshot, Workers, decide,
+    wanted_witnesses,
 };
 use kubeturn_core::stored;
 use serde_json::{Value, json};
@@ -140,4 +142,19 @@ fn anything_for_etcd_is_refused_where_it_is_external() {
         };
         assert_eq!(decide(&seen).progress.message, "etcd.local is set, but this cluster's etcd is external");
     }
+}
+
+#[test]
+fn a_node_gets_witnesses_only_while_it_works_on_the_order_that_stands() {
+    let ledger: Ledger = stored::decode(FORMAT_1.as_bytes(), LEDGER_FORMAT).unwrap();
+    let wanted = |node: &str, attempt, outcome| {
+        let summons = vec![Summons { witness: Witness::Agent, number: 3 }];
+        let reports = [(node.into(), Report { summons, ..Report::new(attempt, outcome, "") })].into();
+        Vec::from_iter(wanted_witnesses(&Snapshot { reports, ..snapshot(ledger.clone(), Node::default()) }).into_keys())
+    };
+    assert_eq!(wanted("cp0", 1_700_000_042, Outcome::Working), ["kubeturn-witness-1700000042-agent-3"]);
+    assert!(wanted("cp0", 1_700_000_042, Outcome::Succeeded).is_empty());
+    assert!(wanted("cp0", 1_700_000_040, Outcome::Working).is_empty());
+    // This one has an errand, which changes nothing.
+    assert!(wanted("cp2", 1_700_000_041, Outcome::Working).is_empty());
 }

@@ -4,7 +4,7 @@ use kubeturn_e2e::suite::Set::{Core, Full, Packaging};
 use kubeturn_e2e::suite::{Group, Test};
 use kubeturn_e2e::{Layout, Shape};
 
-use crate::bad_changes::{early, later_node, live};
+use crate::bad_changes::{early, later_node, live, useless};
 use crate::{
     addons, certificates, control, drain, drift, encryption, examples, export, faults, files, hosts, kubelet, leaving,
     packaging, plan, released, repair, stand_in, static_pods, trust, upgrade,
@@ -41,6 +41,7 @@ pub fn all() -> Vec<Group> {
         // Each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
         alone("keys", one, Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away)),
         one_a(),
+        proofs(),
         alone(
             "ecdsa",
             Layout { kubeadm: certificates::ECDSA, ..one },
@@ -76,6 +77,7 @@ fn two() -> Group {
         name: "two",
         layout: Layout { kubeadm: export::KUBEADM, ..Layout::of(2, 0) },
         tests: vec![
+            Test::new(Full, useless::a_leader_that_starts_no_jobs_is_undone_on_every_node),
             Test::new(Full, control::a_rollout_waits_for_whatever_the_user_asks),
             Test::new(Full, certificates::new_names_are_served_and_renewal_restarts_only_what_it_must),
             Test::new(Full, export::applying_an_export_restarts_nothing).spends_cluster(),
@@ -127,6 +129,18 @@ fn one_a() -> Group {
     }
 }
 
+fn proofs() -> Group {
+    Group {
+        name: "proofs",
+        layout: Layout::of(1, 0),
+        tests: vec![
+            Test::new(Core, useless::a_lost_job_stops_a_change_in_rehearsal_or_undoes_it),
+            Test::new(Core, repair::the_last_change_is_taken_back_with_no_api_and_stays_so),
+            Test::new(Full, useless::every_job_is_proven_on_the_control_plane),
+        ],
+    }
+}
+
 fn one_b() -> Group {
     Group {
         name: "one-b",
@@ -168,6 +182,7 @@ fn releases() -> Group {
         name: "releases",
         layout: Layout::of(1, 1),
         tests: vec![
+            Test::new(Full, useless::a_worker_proves_its_jobs_unless_they_are_waived_or_broken_already),
             Test::new(Full, leaving::kubeturn_can_go_at_any_time_come_back_and_leave_no_trace),
             Test::new(Full, released::an_upgrade_in_mid_rollout_loses_nothing_and_later_records_are_left_alone)
                 .spends_cluster(),

@@ -1,6 +1,6 @@
 //! Hosts that are in no state to be changed.
 
-use kubeturn_e2e::{Cluster, arg, assert_mentions};
+use kubeturn_e2e::{Cluster, arg, assert_mentions, until};
 use serde_json::json;
 
 use crate::bad_changes::waive;
@@ -64,4 +64,19 @@ pub fn an_unfit_host_stops_the_rollout_before_any_write(cluster: &Cluster) {
     cluster.roll(&waive("RehearsalInconclusive", "scheduler"));
     assert!(!node.runs("kube-scheduler", "--v=4"));
     node.sh("for ip in /usr/sbin/ip /usr/bin/ip; do mv $ip.away $ip; done");
+
+    status_names_a_disk_that_fails_in_mid_change(cluster);
+}
+
+fn status_names_a_disk_that_fails_in_mid_change(cluster: &Cluster) {
+    let (node, manifests) = (cluster.node("cp1"), cluster.manifests());
+    cluster.apply(&arg("scheduler", "v", "5"));
+    until("the new scheduler", || node.runs("kube-scheduler", "--v=5"));
+    node.sh("mount --bind -o ro /var/lib/kubeturn /var/lib/kubeturn");
+    let status = cluster.wait_for("the disk", |status| status.message.contains("Read-only file system"));
+    assert_mentions(&status.message, &["cp1", "/var/lib/kubeturn"]);
+    until("the undo", || !node.runs("kube-scheduler", "--v=5"));
+    node.sh("umount -l /var/lib/kubeturn");
+    cluster.roll(&json!({}));
+    assert_eq!(cluster.manifests(), manifests);
 }

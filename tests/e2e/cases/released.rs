@@ -155,16 +155,15 @@ fn controllers_leave_a_later_ledger_alone(cluster: &Cluster) {
     let with_a_field = set_in_ledger(cluster, &original, json!({"encryption": {"addedLater": true}}));
     assert_refused(cluster, &with_a_field, "encryption.addedLater", "5");
 
-    let of_a_later_format = set_in_ledger(cluster, &with_a_field, json!({"format": 99}));
+    // The release cannot keep what the present code wrote, and leaves it for the next upgrade.
+    set_in_ledger(cluster, &original, json!({}));
+    cluster.apply(&json!({}));
+    cluster.wait_until("Ready", "2/2");
     helm(cluster, &["rollback", "kubeturn", "1"]);
     wait_for_controller(cluster, "released");
-    assert_refused(cluster, &of_a_later_format, "it has format 99 and this kubeturn reads format 1", "6");
-
-    // What the present code really wrote, the release can use.
-    cluster.apply(&json!({}));
-    set_in_ledger(cluster, &original, json!({}));
-    cluster.wait_until("Ready", "2/2");
+    let present = stored_ledger(cluster);
+    assert_refused(cluster, &present, "it has format 2 and this kubeturn reads format 1", "6");
     let copy = format!("tests/lab/lab exec cp1 install /dev/stdin /root/released <{RELEASE}/kubeturn");
     cluster.lab(&["run", "sh", "-ec", &copy]);
-    assert_mentions(&cluster.node("cp1").sh("/root/released node status"), &["No change is open"]);
+    assert_mentions(&cluster.node("cp1").try_sh("/root/released node status").unwrap_err(), &["it has format 2", FIX]);
 }

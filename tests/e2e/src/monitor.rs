@@ -25,7 +25,8 @@ pub struct Record {
     pub kubeadm_configs: BTreeSet<String>,
 }
 
-/// Holds kubeturn to two promises: one control-plane node is disturbed at a time, and no write to the API fails.
+/// Holds kubeturn to two promises: one control-plane node is disturbed at a time, and no write to the API fails,
+/// except for one at a handover of etcd's leadership.
 pub struct Monitor<'a> {
     cluster: &'a Cluster,
     stop: Arc<AtomicBool>,
@@ -64,8 +65,18 @@ impl<'a> Monitor<'a> {
         let writes = self.writer.take().expect("no writer").finish();
         self.cluster.say(&format!("writes: {writes}"));
         assert!(writes["writes"].as_u64() > Some(0), "the client wrote nothing: {writes}");
-        assert_eq!(writes["failed"], 0, "a write failed: {writes}");
+        let failures = writes["first_failures"].as_array().expect("the probe lists no failures");
+        let handovers = if failures.is_empty() { Vec::new() } else { self.handovers() };
+        let excused = handovers.iter().filter(|time| failures.iter().any(|write| was_lost_at(write, **time))).count();
+        assert_eq!(writes["failed"], excused, "a write failed: {writes}; etcd's leader changed at {handovers:?}");
         assert!(writes["longest_gap_s"].as_f64().is_some_and(|gap| gap < 10.0), "{writes}");
+    }
+
+    /// When a node handed over etcd's leadership, in seconds since 1970.
+    fn handovers(&self) -> Vec<f64> {
+        let search = "journalctl -q -o short-unix -u kubeturn-change | grep \"handed etcd's leadership\"";
+        let lines: String = self.cluster.planes().iter().filter_map(|node| node.try_sh(search).ok()).collect();
+        lines.lines().filter_map(|line| line.split(' ').next()?.parse().ok()).collect()
     }
 
     #[track_caller]
@@ -87,6 +98,14 @@ impl Drop for Monitor<'_> {
             self.cluster.say(&format!("writes: {}", String::from_utf8_lossy(&output.stdout)));
         }
     }
+}
+
+/// etcd takes no proposal while its leadership moves. The leader refuses one, and one that a follower passes on is lost.
+fn was_lost_at(write: &Value, handover: f64) -> bool {
+    let failure = text(&write["failure"]);
+    let is_of_that_kind = failure.contains("raft proposal dropped") || failure == "TimeoutError";
+    // The handover is logged once etcd has answered, which it does up to a second late.
+    is_of_that_kind && write["began"].as_f64().is_some_and(|began| (handover - 3.0..handover + 0.5).contains(&began))
 }
 
 fn sample(api: &Proxy, planes: &[(String, Proxy)], record: &mut Record) {
@@ -141,5 +160,21 @@ impl Writer {
     pub fn finish(self) -> Value {
         let output = self.0.wait_with_output().expect("the probe failed");
         serde_json::from_slice(&output.stdout).expect("the probe printed no summary")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::was_lost_at;
+
+    #[test]
+    fn only_a_dropped_proposal_at_the_handover_is_excused() {
+        let write = |failure: &str, began: f64| json!({"failure": failure, "began": began});
+        assert!(was_lost_at(&write("HTTP 500: raft proposal dropped", 99.9), 100.0));
+        assert!(was_lost_at(&write("TimeoutError", 99.5), 100.0));
+        assert!(!was_lost_at(&write("TimeoutError", 103.0), 100.0));
+        assert!(!was_lost_at(&write("ConnectionResetError", 99.9), 100.0));
     }
 }

@@ -45,6 +45,8 @@ pub struct Host {
     pub unprobed: BTreeSet<Component>,
     /// Their manifests have lost what the revision names.
     pub edited: BTreeSet<Component>,
+    /// A person has taken its last change back.
+    pub is_taken_back: bool,
     /// When `kubeadm upgrade` last began, and whether it is still running.
     pub upgrade: Option<(i64, bool)>,
     /// When its leaves and its CA expire, in seconds on the simulation's clock.
@@ -79,6 +81,7 @@ impl Host {
             broken: BTreeSet::new(),
             unprobed: BTreeSet::new(),
             edited: BTreeSet::new(),
+            is_taken_back: false,
             upgrade: None,
             leaves_end: YEAR,
             ca_ends: 10 * YEAR,
@@ -185,6 +188,7 @@ impl Host {
             is_upgrading,
             last_upgrade: self.upgrade.map(|(began, _)| Time(time(began))),
             is_new: self.committed.is_empty(),
+            is_taken_back: self.is_taken_back && !self.edited.is_empty(),
             ..Findings::default()
         }
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use kubeturn_api::{Component, Order, Summons, Task, Witness};
+use kubeturn_api::{Component, Order, Outcome, Summons, Task, Witness};
 use kubeturn_core::proofs::testimony::{self, Circumstances};
 use kubeturn_core::proofs::trial::{Limits, Trial};
 use kubeturn_core::proofs::{Proof, Verdict};
@@ -78,27 +78,27 @@ impl Duties {
     }
 
     /// Returns once every proof has passed.
-    pub async fn prove(self, change: &Change, redactor: &Redactor) -> Result<(), Setback> {
-        match self.first_lost(change).await? {
-            Some((proof, why)) => Err(blame(change, |changed| proof.complaint(&redactor.redact(&why), changed)).await),
-            None => Ok(()),
-        }
-    }
-
-    async fn first_lost(mut self, change: &Change) -> Result<Option<(Proof, String)>> {
+    pub async fn prove(mut self, change: &Change, redactor: &Redactor) -> Result<(), Setback> {
         if self.proofs.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         let mut session = Session::open(&mut self, &change.order, "verifying").await?;
         while !session.trial.open().is_empty() {
             session.look().await?;
+            if session.is_slow() && session.viewer.is_node_gone(&change.order.node).await {
+                return Err(Setback::new(
+                    Outcome::Interrupted,
+                    "its Node was deleted, so no pod could confirm the change",
+                ));
+            }
             let mut limits = stretched(Limits { patience: PATIENCE_AFTER, deadline: LEAST_TIME_AFTER });
             limits.deadline = limits.deadline.max(change.order.node_timeout.unsigned_abs());
             if let Some((proof, why)) = session.trial.lost(session.elapsed(), limits) {
-                return Ok(Some((proof, session.explain(proof, why).await)));
+                let why = redactor.redact(&session.explain(proof, why).await);
+                return Err(blame(change, |changed| proof.complaint(&why, changed)).await);
             }
         }
-        Ok(None)
+        Ok(())
     }
 }
 
@@ -141,6 +141,10 @@ impl<'a> Session<'a> {
 
     fn elapsed(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    fn is_slow(&self) -> bool {
+        self.elapsed() > BEFORE.patience
     }
 
     /// `None` for a proof that the host tries itself.
@@ -187,8 +191,8 @@ impl<'a> Session<'a> {
         }
         let summons = self.witnesses.values().map(|(summons, _)| *summons).collect();
         // Most pass in a few seconds, and status should not flicker with each.
-        let is_slow = self.elapsed() > BEFORE.patience;
-        let awaited = is_slow
+        let awaited = self
+            .is_slow()
             .then(|| format!("waiting for the proof of {}", list(self.trial.open().into_iter().map(Proof::name))));
         self.note.post(awaited, summons)
     }

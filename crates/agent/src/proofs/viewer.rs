@@ -48,6 +48,10 @@ impl Viewer {
         Ok(format!("{}/{}", self.pods, text(&pod["metadata"]["name"])))
     }
 
+    pub async fn is_node_gone(&self, node: &str) -> bool {
+        self.api.get(&format!("/api/v1/nodes/{node}"), &[]).await.is_ok_and(|answer| answer.status == 404)
+    }
+
     pub async fn read_log(&self, pod: &str) -> Result<()> {
         self.api.get(&format!("{pod}/log?container=agent&tailLines=1"), &[]).await?.granted().map(drop)
     }

@@ -3,6 +3,7 @@
 
 mod disk;
 mod interrupted;
+mod last;
 mod real;
 
 use std::collections::BTreeSet;

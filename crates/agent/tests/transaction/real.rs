@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::{PINNED_JOURNAL, Step, change, run};
 
-fn node() -> TempDir {
+pub fn node() -> TempDir {
     let root = tempfile::tempdir().unwrap();
     for folder in ["state", "manifests"] {
         fs::create_dir(root.path().join(folder)).unwrap();

@@ -281,3 +281,18 @@ fn etcds_default_gate_is_kept() {
     assert_eq!(findings(&node, &args("feature-gates=A=true"))[0].guard, Some(Guard::DropsDefault));
     assert_quiet(&node, &args("feature-gates=A=true,InitialCorruptCheck=true"));
 }
+
+#[test]
+fn harm_that_no_proof_could_wait_for_needs_a_waiver() {
+    for (flag, guard) in [
+        ("node-monitor-grace-period=6s", Some(Guard::Heartbeat)),
+        ("node-monitor-grace-period=0", Some(Guard::Heartbeat)),
+        ("node-monitor-grace-period=1500ms", Some(Guard::Heartbeat)),
+        ("node-monitor-grace-period=20s", None),
+        ("concurrent-cron-job-syncs=0", Some(Guard::NoWorkers)),
+        ("mirroring-concurrent-service-endpoint-syncs=-1", Some(Guard::NoWorkers)),
+        ("concurrent-cron-job-syncs=1", None),
+    ] {
+        assert_eq!(findings(&Node::new(ControllerManager), &args(flag)).first().and_then(|f| f.guard), guard, "{flag}");
+    }
+}

@@ -263,6 +263,8 @@ fn guards_stop_what_a_rehearsal_and_a_restart_would_both_pass() {
         ("authentication: {anonymous: {enabled: true}}", Some(Guard::AnonymousAuth)),
         ("authorization: {mode: AlwaysAllow}", Some(Guard::Authorization)),
         ("rotateCertificates: false", Some(Guard::DropsDefault)),
+        ("nodeLeaseDurationSeconds: 400", Some(Guard::Heartbeat)),
+        ("nodeLeaseDurationSeconds: 80", None),
         ("enableServer: false", Some(Guard::Unreachable)),
     ] {
         assert_eq!(guards::check(&tree(""), &tree(after), &facts).first().and_then(|f| f.guard), guard, "{after}");

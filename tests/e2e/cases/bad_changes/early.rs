@@ -48,6 +48,10 @@ pub fn guards() -> Vec<Case> {
         (arg("controllerManager", "bind-address", "10.77.0.11"), &["guard: NodeAddress"]),
         (arg("scheduler", "secure-port", "10300"), &["guard: Unreachable"]),
         (arg("etcd.local", "quota-backend-bytes", "1000"), &["guard: EtcdQuota"]),
+        (
+            args("controllerManager", &[("node-monitor-grace-period", "6s"), ("node-monitor-period", "2s")]),
+            &["NotReady again and again", "guard: Heartbeat"],
+        ),
     ]
 }
 

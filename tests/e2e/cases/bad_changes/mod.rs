@@ -3,6 +3,7 @@
 pub mod early;
 pub mod later_node;
 pub mod live;
+pub mod useless;
 
 use kubeturn_e2e::{arg, with};
 use serde_json::{Value, json};
@@ -44,12 +45,19 @@ fn the_manual_gives_the_count_at_each_stage() {
     let counts = [
         ("`kubectl apply`", early::schema().len()),
         ("Guards", early::guards().len()),
-        ("Rehearsal", early::rehearsal().len()),
+        ("Rehearsal", early::rehearsal().len() + useless::rehearsal().len()),
         (
             "The first node",
-            [live::api_server(), live::out_of_memory(), live::others(), live::etcd(), live::encryption()]
-                .concat()
-                .len(),
+            [
+                live::api_server(),
+                live::out_of_memory(),
+                live::others(),
+                live::etcd(),
+                live::encryption(),
+                useless::first_node(),
+            ]
+            .concat()
+            .len(),
         ),
         ("A later node", later_node::cases().len()),
     ];

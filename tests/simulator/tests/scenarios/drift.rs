@@ -142,3 +142,18 @@ fn each_node_is_inspected_once_in_an_interval() -> Outcome {
     assert_eq!(jobs(&sim) - before, 3);
     Ok(())
 }
+
+#[test]
+fn a_change_that_a_person_took_back_returns_only_when_asked() -> Outcome {
+    let mut sim = settled(DriftPolicy::Correct)?;
+    edit(&mut sim, 1);
+    sim.cluster.hosts[1].is_taken_back = true;
+    sim.run_for(600)?;
+    assert_says(&sim, "Stalled", "TakenBack", "node restore --last on cp1");
+    assert!(repaired(&sim).is_empty());
+    sim.cluster.act(Action::Retry);
+    sim.run_for(600)?;
+    assert_ready(&sim);
+    assert_eq!(repaired(&sim), ["cp1"]);
+    Ok(())
+}
