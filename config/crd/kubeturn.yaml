@@ -52,7 +52,7 @@ spec:
                 items:
                   properties:
                     field:
-                      description: The field as the refusal names it, for example `apiServer.enable-admission-plugins`.
+                      description: The field as the refusal names it, for example `apiServer.enable-admission-plugins`; or the name of a proof.
                       maxLength: 256
                       type: string
                     guard:
@@ -64,10 +64,13 @@ spec:
                       - Encryption
                       - EtcdQuota
                       - Eviction
+                      - Heartbeat
                       - LeaderElection
                       - NeedsPatch
                       - NextBoot
                       - NodeAddress
+                      - NoWorkers
+                      - Proof
                       - RehearsalFailed
                       - RehearsalInconclusive
                       - ServiceAccountTokens
@@ -2908,6 +2911,9 @@ spec:
                       isNew:
                         description: The host has taken no revision since it joined.
                         type: boolean
+                      isTakenBack:
+                        description: Someone has run `kubeturn node restore --last` there.
+                        type: boolean
                       isUpgrading:
                         description: "`kubeadm upgrade` is running there, so nothing was compared."
                         type: boolean
@@ -3102,6 +3108,30 @@ spec:
                       - kubelet
                       type: string
                     maxItems: 5
+                    type: array
+                  summons:
+                    description: The pods that the node needs now to prove its change.
+                    items:
+                      description: A node's request for a witness, which only the controller may create.
+                      properties:
+                        number:
+                          description: Rises each time that the node wants a new one.
+                          format: uint8
+                          maximum: 255.0
+                          minimum: 0.0
+                          type: integer
+                        witness:
+                          description: The kind of pod.
+                          enum:
+                          - Agent
+                          - Pod
+                          - Scheduled
+                          type: string
+                      required:
+                      - number
+                      - witness
+                      type: object
+                    maxItems: 2
                     type: array
                 required:
                 - attempt

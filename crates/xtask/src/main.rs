@@ -60,6 +60,12 @@ enum Task {
         /// Only the cases with these names
         cases: Vec<String>,
     },
+    /// Make single changes from the components' own settings, and fail if one does harm that kubeturn misses
+    #[command(disable_help_flag = true)]
+    Sweep {
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
     /// Measure the controller with 500 and 5,000 nodes
     Scale,
     /// Boot a cluster, roll a change, then apply a broken one
@@ -93,6 +99,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test { names, .. } if names.is_empty() => test::suite(&["--set=core"]),
         Task::Test { names, .. } => test::only_end_to_end(&names.iter().map(String::as_str).collect::<Vec<_>>()),
         Task::Matrix { row } => matrix::matrix(row.as_deref()),
+        Task::Sweep { options } => test::sweep(&options),
         Task::Scale => test::benchmark("scale", &[]),
         Task::Bench { runs, cases } => test::benchmark("rollout", &[vec![runs.to_string()], cases].concat()),
         Task::Demo { keep } => demo::demo(keep),

@@ -62,6 +62,17 @@ pub fn benchmark(name: &str, args: &[String]) -> Result<()> {
     ])
 }
 
+/// `options` are the sweep's own.
+pub fn sweep(options: &[String]) -> Result<()> {
+    let sweep = |options: &[String]| {
+        cargo(&["run", "--quiet", "--locked", "-p", "kubeturn-e2e", "--bin", "sweep", "--"]).args(options).run()
+    };
+    if options.iter().any(|option| option == "--help" || option == "-h") {
+        return sweep(options);
+    }
+    run(&[("lab prepare", &prepare), ("build", &|| build(Profile::Release)), ("sweep", &|| sweep(options))])
+}
+
 /// Stops at the first failure, and prints the times either way.
 pub fn run(stages: &[Stage]) -> Result<()> {
     let begin = Instant::now();

@@ -77,7 +77,7 @@ impl Cluster {
         Self::start(name, &Layout { is_thrifty: false, ..Layout::of(planes, workers) })
     }
 
-    pub(crate) fn start(name: &str, layout: &Layout) -> Self {
+    pub fn start(name: &str, layout: &Layout) -> Self {
         let Layout { planes, workers, version, kubeadm, is_thrifty } = *layout;
         let binary = root().join("target/dist/kubeturn");
         assert!(binary.is_file(), "run `cargo xtask build` first");
