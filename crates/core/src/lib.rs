@@ -14,6 +14,7 @@ pub mod external_etcd;
 pub mod fields;
 pub mod files;
 pub mod guards;
+pub mod history;
 pub mod input;
 pub mod kubeadm;
 pub mod kubelet;

@@ -79,7 +79,9 @@ pub fn a_rollout_waits_for_whatever_the_user_asks(cluster: &Cluster) {
     let history = cluster.kubeturn("history -o json").json();
     let outcomes: Vec<_> = history.as_array().unwrap().iter().map(|entry| &entry["outcome"]).collect();
     assert_eq!(outcomes, ["RehearsalFailed", "RehearsalFailed", "Applied", "Applied"]);
-    assert_eq!(cluster.kubeturn(&format!("history {revision:.6} -o json")).json(), resource(&first));
+    // The present spec has no `rollout`, so the first one's does not come back.
+    let back = cluster.kubeturn(&format!("history {revision:.6} -o json")).json();
+    assert_eq!(back, resource(&arg("scheduler", "v", "2")));
 
     monitoring_shows_all_that(cluster);
 }

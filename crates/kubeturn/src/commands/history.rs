@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{Api, Client, ResourceExt};
-use kubeturn_api::{ClusterConfigStatus, names};
-use kubeturn_core::{list, text, yaml};
+use kubeturn_api::{ClusterConfig, ClusterConfigStatus, names};
+use kubeturn_core::{history, list, text, yaml};
 use serde_json::{Value, json};
 
 use super::{Installation, ask};
@@ -26,7 +26,8 @@ pub struct Args {
 impl Args {
     pub async fn run(self, cluster: &KubeconfigArgs) -> Result<()> {
         let client = cluster.client().await?;
-        let entries = entries(&super::config(&client).await?.status.unwrap_or_default());
+        let config = super::config(&client).await?;
+        let entries = config.status.as_ref().map(entries).unwrap_or_default();
         let Some(start) = &self.revision else {
             let row = |entry: &Value| {
                 let mark = if entry["applied"] == true { "applied" } else { "" };
@@ -39,21 +40,24 @@ impl Args {
         };
         let known: BTreeSet<_> = entries.iter().map(|entry| text(&entry["revision"])).collect();
         match known.iter().filter(|revision| revision.starts_with(start)).collect::<Vec<_>>()[..] {
-            [revision] => self.print_spec(&client, revision).await,
+            [revision] => self.print_spec(&client, revision, &config).await,
             [] => bail!("no revision starts with {start}; the history has {}", list(&known)),
             ref several => bail!("{start} could be any of {}", list(several)),
         }
     }
 
-    async fn print_spec(&self, client: &Client, revision: &str) -> Result<()> {
+    async fn print_spec(&self, client: &Client, revision: &str, present: &ClusterConfig) -> Result<()> {
         let namespace = self.installation.controller(client).await?.namespace().unwrap_or_default();
         let api = Api::<ControllerRevision>::namespaced(client.clone(), &namespace);
         let stored = ask("read the stored spec", api.get_opt(&names::stored_spec(revision))).await?;
         let spec = stored
             .and_then(|stored| stored.data)
             .with_context(|| format!("the spec of {revision} is not kept in {namespace}"))?;
-        let resource = json!({"apiVersion": "kubeturn.dev/v1alpha1", "kind": "ClusterConfig", "metadata": {"name": names::CLUSTER}, "spec": spec.0});
-        self.output.show(&resource, &yaml::emit(&resource)?)
+        let back = history::way_back(revision, spec.0, present);
+        for note in &back.notes {
+            eprintln!("{note}");
+        }
+        self.output.show(&back.resource, &yaml::emit(&back.resource)?)
     }
 }
 

@@ -54,6 +54,22 @@ fn run_again(case: &Value, answers: Value) -> Output {
 }
 
 #[test]
+fn going_back_to_a_released_spec_keeps_the_present_rollout() {
+    for release in releases() {
+        let case = read_json(&release.join("output/history-revision.json"));
+        let mut answers = read_json(&release.join("api/ready.json"));
+        let rollout = json!({"approval": "Manual", "controlPlane": {"standIn": true}});
+        answers["/apis/kubeturn.dev/v1alpha1/clusterconfigs/cluster"]["spec"] = json!({"rollout": rollout});
+        let output = run_again(&case, answers);
+
+        let mut expected = case["printed"].clone();
+        expected["spec"]["rollout"] = rollout;
+        assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap(), expected);
+        assert!(String::from_utf8_lossy(&output.stderr).contains("acceptRisks waives RehearsalInconclusive"));
+    }
+}
+
+#[test]
 fn every_released_json_field_is_still_printed() {
     for release in releases() {
         for path in entries(&release.join("output")) {
