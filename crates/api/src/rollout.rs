@@ -30,10 +30,12 @@ pub struct RolloutSpec {
     /// A node that fails always restores itself. `RollBack`, the default, also puts the other nodes back; `Halt` leaves them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_failure: OnFailure,
-    /// How long a node's restarted components may take to become healthy before it undoes the change. The default is 5m.
+    /// How long a node's restarted components may take to become healthy before it undoes the change. The default is 5m,
+    /// or `minReady` if that is longer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub node_timeout: Option<Duration>,
-    /// How long they must then stay healthy, which also lets load balancers see them. The default is 10s.
+    /// How long they must then stay healthy, which also lets load balancers see them. At most `nodeTimeout`. The
+    /// default is 10s.
     #[serde(default, skip_serializing_if = "is_default")]
     pub min_ready: Option<Duration>,
     /// How control-plane nodes are prepared.

@@ -6,7 +6,7 @@ use kube::Resource;
 use kube::api::{GetParams, ObjectMeta, PostParams};
 use kube::core::Request;
 use kubeturn_api::{ClusterConfig, ClusterConfigSpec, ClusterConfigStatus, names};
-use kubeturn_core::revision::DEPTH_LIMIT;
+use kubeturn_core::limits::DEPTH_LIMIT;
 use serde::Deserialize;
 use serde_json::json;
 

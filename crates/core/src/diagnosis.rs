@@ -95,11 +95,18 @@ pub fn nearest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<
 
 /// Nearest first, whatever their case. Leaves out any for which more than about half of the name would have to change.
 pub fn nearest_names<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let distance = |name: &str| strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase());
-    let mut near: Vec<_> = names.map(|name| (distance(name), name)).collect();
-    near.retain(|(distance, _)| *distance <= wrong.len().div_ceil(2));
+    let (lower, most) = (wrong.to_lowercase(), wrong.len().div_ceil(2));
+    let mut near: Vec<_> =
+        names.filter_map(|name| Some((distance(&lower, &name.to_lowercase(), most)?, name))).collect();
     near.sort_unstable();
     near.into_iter().map(|(_, name)| name).collect()
+}
+
+/// The edits between two names, unless there are more than `most`.
+pub(crate) fn distance(a: &str, b: &str, most: usize) -> Option<usize> {
+    // Counting takes time and memory for each pair of letters, so lengths that are far apart settle it first.
+    let may_be_near = a.chars().count().abs_diff(b.chars().count()) <= most;
+    may_be_near.then(|| strsim::damerau_levenshtein(a, b)).filter(|edits| *edits <= most)
 }
 
 /// The paths that a strict decoder's complaint calls unknown.

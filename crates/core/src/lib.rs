@@ -18,6 +18,7 @@ pub mod history;
 pub mod input;
 pub mod kubeadm;
 pub mod kubelet;
+pub mod limits;
 pub mod manifest;
 pub mod overrides;
 pub mod redact;
@@ -40,6 +41,15 @@ pub fn list_first<T: ToString>(most: usize, items: impl IntoIterator<Item = T>) 
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),
+    }
+}
+
+/// Whether a word of a command line starts a flag. A negative number is the value of the flag before it.
+pub(crate) fn is_flag(word: &str) -> bool {
+    match word.as_bytes() {
+        [b'-', b'-', first, ..] => first.is_ascii_alphanumeric(),
+        [b'-', first, ..] => first.is_ascii_alphabetic(),
+        _ => false,
     }
 }
 

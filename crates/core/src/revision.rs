@@ -15,13 +15,11 @@ use sha2::{Digest, Sha256};
 use crate::addons::{dns, kube_proxy};
 use crate::certificates::names;
 use crate::files::{self, Sources};
-use crate::{encryption, items, kubeadm, kubelet, overrides, yaml};
+use crate::{encryption, kubeadm, kubelet, limits, overrides, yaml};
 
 /// The ledger holds two revisions, and their kubelet settings again, in one ConfigMap, and an order holds one, with kubeadm's configuration
 /// twice, in a pod annotation of at most 256 KiB.
 pub const SIZE_LIMIT: usize = 48 * 1024;
-/// The ledger and orders wrap settings in further levels, and a JSON reader takes 128.
-pub const DEPTH_LIMIT: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Revision {
@@ -44,18 +42,19 @@ impl Revision {
 
     /// The error names the field at fault.
     pub fn freeze_with(spec: &ClusterConfigSpec, sources: &Sources) -> Result<Self, String> {
-        let mut bytes = 0;
+        let mut bytes = Bytes::default();
         let mut settings = freeze_layer(spec, sources, &mut bytes)?;
         settings.kube_proxy = kube_proxy::freeze(spec.kube_proxy.clone()).map_err(|why| format!("kubeProxy.{why}"))?;
-        shallow("kubeProxy.config", settings.kube_proxy.config.values())?;
         settings.core_dns = dns::freeze(spec.core_dns.clone()).map_err(|why| format!("coreDNS.{why}"))?;
+        printable("coreDNS", &settings.core_dns)?;
         if spec.overrides.len() > overrides::MOST {
             return Err(format!("overrides has {} entries; the limit is {}", spec.overrides.len(), overrides::MOST));
         }
         once("overrides", spec.overrides.iter().map(|entry| &entry.name))?;
         for entry in &spec.overrides {
-            let layer =
-                overrides::check(&entry.node_selector).and_then(|()| freeze_layer(&entry.layer(), sources, &mut bytes));
+            let layer = overrides::check(&entry.node_selector)
+                .and_then(|()| printable("nodeSelector", &entry.node_selector))
+                .and_then(|()| freeze_layer(&entry.layer(), sources, &mut bytes));
             let layer = layer.map_err(|why| format!("overrides[{}].{why}", entry.name))?;
             if layer != Settings::default() {
                 let (name, selector) = (entry.name.clone(), entry.node_selector.clone());
@@ -92,14 +91,22 @@ impl Revision {
     }
 }
 
-/// Adds the size of the layer's files to `bytes`.
-fn freeze_layer(spec: &ClusterConfigSpec, sources: &Sources, bytes: &mut usize) -> Result<Settings, String> {
+/// The sizes of what has been read so far.
+#[derive(Default)]
+struct Bytes {
+    files: usize,
+    /// Aliases let a short string hold a large patch, so their sum cannot wait for the end.
+    patches: usize,
+}
+
+fn freeze_layer(spec: &ClusterConfigSpec, sources: &Sources, bytes: &mut Bytes) -> Result<Settings, String> {
     let mut settings = Settings::default();
     for component in Component::ALL {
         let blame = |why| format!("{}.{why}", component.section());
         let mut section = spec.component(component);
-        let frozen = files::freeze(component, &mut section, sources, bytes).map_err(blame)?;
-        let section = tidy(section).map_err(blame)?;
+        let frozen = files::freeze(component, &mut section, sources, &mut bytes.files).map_err(blame)?;
+        let section = tidy(section, &mut bytes.patches).map_err(blame)?;
+        printable(component.section(), &section)?;
         if !frozen.is_empty() {
             settings.files.insert(component, frozen);
         }
@@ -116,18 +123,11 @@ fn freeze_layer(spec: &ClusterConfigSpec, sources: &Sources, bytes: &mut usize) 
         }
     }
     settings.kubelet = kubelet::freeze(spec.kubelet.clone()).map_err(|why| format!("kubelet.{why}"))?;
-    shallow("kubelet.config", settings.kubelet.config.values())?;
     Ok(settings)
 }
 
-fn shallow<'a>(field: &str, values: impl IntoIterator<Item = &'a Value>) -> Result<(), String> {
-    let mut level: Vec<_> = values.into_iter().collect();
-    for _ in 0..DEPTH_LIMIT {
-        let inside =
-            |value: &'a Value| items(value).iter().chain(value.as_object().into_iter().flat_map(|map| map.values()));
-        level = level.into_iter().flat_map(inside).collect();
-    }
-    if level.is_empty() { Ok(()) } else { Err(format!("{field} is nested more than {DEPTH_LIMIT} levels deep")) }
+fn printable(field: &str, section: &impl Serialize) -> Result<(), String> {
+    limits::check_characters(&json!(section)).map_err(|why| format!("{field}{why}"))
 }
 
 pub(crate) fn hash(mut value: Value) -> String {
@@ -142,7 +142,7 @@ pub fn short_hash(bytes: &[u8]) -> String {
     })
 }
 
-fn tidy(mut section: ComponentSpec) -> Result<ComponentSpec, String> {
+fn tidy(mut section: ComponentSpec, patch_bytes: &mut usize) -> Result<ComponentSpec, String> {
     for arg in &mut section.extra_args {
         arg.name = flag_name(&arg.name);
     }
@@ -166,7 +166,13 @@ fn tidy(mut section: ComponentSpec) -> Result<ComponentSpec, String> {
         if let Value::String(text) = &patch.patch {
             patch.patch = yaml::parse(text).map_err(|error| format!("patches[{index}] is {error}"))?;
         }
-        shallow(&format!("patches[{index}]"), [&patch.patch])?;
+        limits::check_shape(&patch.patch, limits::ENTRY_LIMIT).map_err(|why| format!("patches[{index}] {why}"))?;
+        *patch_bytes += patch.patch.to_string().len();
+        if *patch_bytes > SIZE_LIMIT {
+            return Err(format!(
+                "patches[{index}] brings all patches to {patch_bytes} bytes; the limit is {SIZE_LIMIT}"
+            ));
+        }
         if patch.kind == PatchType::Json {
             serde_json::from_value::<json_patch::Patch>(patch.patch.clone())
                 .map_err(|error| format!("patches[{index}] is not a list of JSON patch operations: {error}"))?;

@@ -5,21 +5,53 @@ use std::net::Ipv4Addr;
 use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
+/// Keys and values, with aliases filled in.
+pub const NODE_LIMIT: usize = 100_000;
+/// In bytes, with aliases filled in.
+const TEXT_LIMIT: usize = 6 << 20;
+const DEPTH_LIMIT: usize = 64;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("not valid YAML: {0}")]
     Read(Box<serde_saphyr::Error>),
+    #[error("{}", too_large(DEPTH_LIMIT))]
+    TooLarge,
     #[error("cannot be written as YAML: {0}")]
     Write(#[from] serde_saphyr::SerializeError),
 }
 
+impl From<serde_saphyr::Error> for Error {
+    fn from(error: serde_saphyr::Error) -> Self {
+        if is_over_budget(&error) { Self::TooLarge } else { Self::Read(Box::new(error)) }
+    }
+}
+
+/// The reader has several errors for that, and tells its scanner's apart only by their words.
+pub(crate) fn is_over_budget(error: &serde_saphyr::Error) -> bool {
+    use serde_saphyr::Error::{AliasError, AliasExpansionLimitExceeded, AliasReplayLimitExceeded, Budget};
+    match error {
+        Budget { .. } | AliasReplayLimitExceeded { .. } | AliasExpansionLimitExceeded { .. } => true,
+        AliasError { error, .. } => is_over_budget(error),
+        other => other.to_string().contains("recursion limit exceeded"),
+    }
+}
+
+pub(crate) fn too_large(levels: usize) -> String {
+    format!(
+        "too large or too deeply nested: it may have at most {levels} levels, {NODE_LIMIT} keys and values and {} MiB \
+         of text, with aliases filled in",
+        TEXT_LIMIT >> 20
+    )
+}
+
 pub fn parse(text: &str) -> Result<Value, Error> {
-    serde_saphyr::from_str_with_options(text, options()).map_err(|error| Error::Read(Box::new(error)))
+    serde_saphyr::from_str_with_options(text, options()).map_err(Error::from)
 }
 
 /// Every document of a stream.
 pub fn parse_all(text: &str) -> Result<Vec<Value>, Error> {
-    serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| Error::Read(Box::new(error)))
+    serde_saphyr::from_multiple_with_options(text, options()).map_err(Error::from)
 }
 
 pub(crate) fn options() -> serde_saphyr::Options {
@@ -28,6 +60,11 @@ pub(crate) fn options() -> serde_saphyr::Options {
     options.legacy_octal_numbers = true;
     // A snippet would copy the file's content into status.
     options.with_snippet = false;
+    if let Some(budget) = &mut options.budget {
+        (budget.max_depth, budget.max_nodes, budget.max_total_scalar_bytes) = (DEPTH_LIMIT, NODE_LIMIT, TEXT_LIMIT);
+        // Each anchor keeps a copy of all that is inside it.
+        (budget.max_recorded_anchor_events, budget.max_recorded_anchor_bytes) = (2 * NODE_LIMIT, 2 * TEXT_LIMIT);
+    }
     options
 }
 

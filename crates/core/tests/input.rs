@@ -88,6 +88,7 @@ fn an_ambiguous_form_gets_its_line_its_field_and_the_fix() {
             &["10: rollout.windows[0].timeZone"],
         ),
         ("scheduler: {}\nscheduler: {}", &["7: not valid YAML", "scheduler"]),
+        ("coreDNS:\n  resources:\n    limits: {}\n    limits: {}", &["9: not valid YAML", "limits"]),
         ("scheduler:\n\textraArgs: []", &["7: not valid YAML"]),
     ];
     for (spec, parts) in cases {

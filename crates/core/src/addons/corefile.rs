@@ -10,6 +10,8 @@ use kubeturn_api::CoreDnsSpec;
 
 const MARK: &str = " # kubeturn";
 const WAS: &str = "# before kubeturn: ";
+/// CoreDNS's plugins use three. Deeper braces are read as words, so that no text can fill the stack.
+const DEPTH_LIMIT: usize = 16;
 
 #[derive(Clone, Debug)]
 struct Token<'a> {
@@ -18,6 +20,7 @@ struct Token<'a> {
     /// Within its line.
     span: Range<usize>,
     ends_line: bool,
+    is_quoted: bool,
 }
 
 /// A server block or a directive.
@@ -28,27 +31,32 @@ pub struct Item<'a> {
     pub inner: Vec<Item<'a>>,
 }
 
-/// A quoted word is left out of account, since it may hold braces and line breaks, and is never edited.
+/// A quoted word may hold braces and line breaks. Its text is what its first line has inside the quotes.
 fn tokens(text: &str) -> Vec<Token<'_>> {
     let (mut all, mut is_quoted) = (Vec::<Token>::new(), false);
     for (line, content) in text.lines().enumerate() {
         let (mut start, mut is_escaped) = (None, false);
+        let token = |span: Range<usize>, is_quoted| Token {
+            text: &content[span.clone()],
+            line,
+            span,
+            ends_line: false,
+            is_quoted,
+        };
         for (at, c) in content.char_indices().chain([(content.len(), ' ')]) {
             if is_quoted {
                 is_quoted = c != '"' || is_escaped;
                 is_escaped = c == '\\' && !is_escaped;
+                if !is_quoted || at == content.len() {
+                    all.extend(start.take().map(|from| token(from..at, true)));
+                }
             } else if c.is_whitespace() || c == '#' {
-                all.extend(start.take().map(|from| Token {
-                    text: &content[from..at],
-                    line,
-                    span: from..at,
-                    ends_line: false,
-                }));
+                all.extend(start.take().map(|from| token(from..at, false)));
                 if c == '#' {
                     break;
                 }
             } else if c == '"' && start.is_none() {
-                is_quoted = true;
+                (is_quoted, start) = (true, Some(at + 1));
             } else {
                 start.get_or_insert(at);
             }
@@ -60,19 +68,20 @@ fn tokens(text: &str) -> Vec<Token<'_>> {
     all
 }
 
-fn items<'a>(tokens: &mut impl Iterator<Item = Token<'a>>) -> Vec<Item<'a>> {
+fn items<'a>(tokens: &mut impl Iterator<Item = Token<'a>>, depth: usize) -> Vec<Item<'a>> {
     let (mut all, mut item) = (Vec::new(), Item::default());
     while let Some(token) = tokens.next() {
         match token.text {
-            "}" => break,
-            "{" => {
+            "}" if !token.is_quoted => break,
+            "{" if !token.is_quoted && depth < DEPTH_LIMIT => {
                 // The brace may have a line of its own.
                 let words =
                     if item.words.is_empty() { all.pop().unwrap_or_default() } else { std::mem::take(&mut item) };
-                all.push(Item { brace: Some(token), inner: items(tokens), ..words });
+                all.push(Item { brace: Some(token), inner: items(tokens, depth + 1), ..words });
             }
             _ => {
-                let ends = token.ends_line && !token.text.ends_with(',');
+                // Only a block's list of zones goes on after a comma.
+                let ends = token.ends_line && !(depth == 0 && token.text.ends_with(','));
                 item.words.push(token);
                 all.extend(ends.then(|| std::mem::take(&mut item)));
             }
@@ -83,7 +92,7 @@ fn items<'a>(tokens: &mut impl Iterator<Item = Token<'a>>) -> Vec<Item<'a>> {
 }
 
 pub fn blocks(text: &str) -> Vec<Item<'_>> {
-    items(&mut tokens(text).into_iter())
+    items(&mut tokens(text).into_iter(), 0)
 }
 
 impl<'a> Item<'a> {

@@ -55,7 +55,7 @@ impl Survey<'_> {
         let entry = Entry { is_local: contradicts, ..Entry::new(value) };
         if schema::is_locked(&key) {
             self.leave_out(&key, LOCKED);
-        } else if let Err(why) = schema::check(&entries::layer([(&key, &entry)])) {
+        } else if let Err(why) = schema::check_layer(&entries::layer([(&key, &entry)])) {
             self.leave_out(&key, &why);
         } else {
             self.notes.extend(contradicts.then(|| super::cluster::contradiction(&key)));

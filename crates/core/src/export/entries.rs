@@ -6,7 +6,7 @@ use std::fmt;
 use kubeturn_api::{Component, flag_name};
 use serde_json::{Value, json};
 
-use crate::kubelet::tree::{self, Path};
+use crate::kubelet::tree::{self, Path, Tree};
 use crate::{items, text};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +65,10 @@ pub(super) fn section(layer: &mut Value, component: Component) -> &mut Value {
 }
 
 pub(super) fn append(list: &mut Value, more: impl IntoIterator<Item = Value>) {
-    *list = items(list).iter().cloned().chain(more).collect();
+    match list {
+        Value::Array(list) => list.extend(more),
+        _ => *list = more.into_iter().collect(),
+    }
 }
 
 pub(super) fn write(layer: &mut Value, key: &Key, value: &Value) {
@@ -79,7 +82,7 @@ pub(super) fn write(layer: &mut Value, key: &Key, value: &Value) {
         Key::Volume(..) => append(&mut section["extraVolumes"], [value.clone()]),
         Key::Patch(..) => append(&mut section["patches"], [json!({"patch": value})]),
         Key::Field(path) => {
-            let mut config = section["config"].as_object().cloned().unwrap_or_default();
+            let mut config = if let Value::Object(config) = section["config"].take() { config } else { Tree::new() };
             tree::set(&mut config, path, Some(value.clone()));
             section["config"] = config.into();
         }

@@ -15,7 +15,11 @@ use super::grouping::{self, HOSTNAME};
 use super::{Export, LOCKED, Notes, Options, addons, freeze, is_zero, kubelet, kubelet_flags, left_out, schema};
 use crate::kubelet::tree::{self, Tree};
 use crate::kubelet::unit;
-use crate::{items, text, yaml};
+use crate::revision::SIZE_LIMIT;
+use crate::{items, limits, text, yaml};
+
+/// For each document. A `ClusterConfiguration` that fills every list of a spec has fewer.
+const ENTRY_LIMIT: usize = 10_000;
 
 const KUBEADM: &[&str] = &["kubeadm.k8s.io/v1beta3", "kubeadm.k8s.io/v1beta4"];
 const KINDS: [(&str, &[&str]); 5] = [
@@ -31,10 +35,12 @@ struct Conversion {
     spec: Value,
     notes: Notes,
     options: Options,
+    /// The bytes of the flags that become fields, where they take far more memory.
+    converted: usize,
 }
 
 pub fn from_file(content: &str, options: Options) -> Result<Export, String> {
-    let mut conversion = Conversion { spec: json!({}), notes: Notes::default(), options };
+    let mut conversion = Conversion { spec: json!({}), notes: Notes::default(), options, converted: 0 };
     let documents = conversion.known_documents(content)?;
     let cluster = documents.iter().find(|(kind, _)| *kind == "ClusterConfiguration").map(|(_, config)| config.clone());
     let cluster = cluster.unwrap_or_default();
@@ -131,7 +137,10 @@ impl Conversion {
                 Some((kind, _)) if kind != "JoinConfiguration" && !seen.insert(kind) => {
                     return Err(format!("it has {kind} twice"));
                 }
-                Some((kind, _)) => known.push((kind, document)),
+                Some((kind, _)) => {
+                    limits::check_shape(&document, ENTRY_LIMIT).map_err(|why| format!("its {kind} {why}"))?;
+                    known.push((kind, document));
+                }
             }
         }
         if known.is_empty() {
@@ -232,6 +241,10 @@ impl Conversion {
         let mut layer = json!({});
         for (name, value) in take_args(document, "nodeRegistration.kubeletExtraArgs")? {
             let becomes_field = self.options.kubelet_flags_to_config && kubelet_flags::has_field(&name);
+            self.converted += if becomes_field { value.len() } else { 0 };
+            if self.converted > SIZE_LIMIT {
+                return Err(format!("nodeRegistration.kubeletExtraArgs: the flags take more than {SIZE_LIMIT} bytes"));
+            }
             let key = Key::Flag(Component::Kubelet, name.clone());
             let why = match name.as_str() {
                 _ if schema::is_locked(&key) => LOCKED,

@@ -82,7 +82,7 @@ pub(super) fn select(members: &[&Node], all: &[&Node]) -> Option<(String, NodeSe
 pub(super) fn add_override(spec: &mut Value, name: &str, selector: &NodeSelector, mut layer: Value) {
     let stem: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || "-._".contains(*c)).take(58).collect();
     let stem = Some(stem.trim_matches(['-', '.', '_'])).filter(|stem| !stem.is_empty()).unwrap_or("nodes");
-    let taken: Vec<_> = items(&spec["overrides"]).iter().map(|entry| text(&entry["name"]).to_owned()).collect();
+    let taken: BTreeSet<_> = items(&spec["overrides"]).iter().map(|entry| text(&entry["name"]).to_owned()).collect();
     let numbered = (2..=taken.len() + 1).map(|number| format!("{stem}-{number}"));
     layer["name"] = json!([stem.to_owned()].into_iter().chain(numbered).find(|name| !taken.contains(name)));
     layer["nodeSelector"] = json!(selector);

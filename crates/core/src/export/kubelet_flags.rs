@@ -1,12 +1,14 @@
 //! Reads the kubelet's flags, and moves them into its configuration.
 
+use std::collections::BTreeSet;
+
 use kubeturn_api::{Component, flag_name};
 use serde_json::Value;
 
 use super::entries::{self, Key};
 use crate::kubelet::flags::{self, Flag};
 use crate::kubelet::tree;
-use crate::{items, text};
+use crate::{is_flag, items, text};
 
 /// They may hold a password.
 pub(super) const PRIVATE: [&str; 2] = ["manifest-url-header", "storage-driver-password"];
@@ -18,7 +20,7 @@ pub(super) fn parse(command_line: &[String]) -> Value {
     while let Some(word) = words.next() {
         let (name, value) = word
             .split_once('=')
-            .unwrap_or_else(|| (word, words.next_if(|next| !next.starts_with('-')).map_or("true", String::as_str)));
+            .unwrap_or_else(|| (word, words.next_if(|next| !is_flag(next)).map_or("true", String::as_str)));
         args.push(serde_json::json!({"name": flag_name(name), "value": value}));
     }
     args.into()
@@ -40,7 +42,7 @@ pub(super) fn has_field(name: &str) -> bool {
 /// Moves a spec's or an override's flags into its `kubelet.config`, and returns those that moved.
 pub(super) fn convert(layer: &mut Value) -> Vec<Key> {
     let args = layer["kubelet"]["extraArgs"].clone();
-    let mut names: Vec<_> = items(&args).iter().map(|arg| flag_name(text(&arg["name"]))).collect();
+    let mut names: BTreeSet<_> = items(&args).iter().map(|arg| flag_name(text(&arg["name"]))).collect();
     names.retain(|name| has_field(name));
     let Some(Value::Object(kubelet)) = layer.get_mut("kubelet").filter(|_| !names.is_empty()) else {
         return Vec::new();

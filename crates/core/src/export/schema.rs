@@ -1,9 +1,16 @@
 //! What a spec may hold.
 
 use kubeturn_api::{Component, locked};
+use serde_json::Value;
 
 use super::entries::Key;
 pub(super) use crate::input::schema::check;
+
+/// For a part of a spec, which can be left out where the whole would be refused.
+pub(super) fn check_layer(layer: &Value) -> Result<(), String> {
+    check(layer)?;
+    crate::limits::check_characters(layer).map_err(|why| format!("spec{why}"))
+}
 
 pub(super) fn is_locked(key: &Key) -> bool {
     match key {

@@ -67,10 +67,7 @@ impl Stock<'_> {
             },
         });
         let mut manifest = Manifest { component, pod };
-        for arg in &section.extra_args {
-            let same = section.extra_args.iter().filter(|other| other.name == arg.name);
-            manifest.set_flag(&arg.name, &same.map(|arg| format!("--{}={}", arg.name, arg.value)).collect::<Vec<_>>());
-        }
+        manifest.set_args(&section.extra_args);
         if manifest.value("authorization-config").is_some() {
             manifest.set_flag("authorization-mode", &[]);
         }

@@ -50,7 +50,8 @@ fn tokens(change: &mut Change) {
         _ => m.values(flag),
     };
     let dropped = |flag| {
-        let value = accepted(before, flag).into_iter().find(|value| !accepted(after, flag).contains(value))?;
+        let kept = accepted(after, flag);
+        let value = accepted(before, flag).into_iter().find(|value| !kept.contains(value))?;
         Some(format!("drops {value}, so existing service account tokens, kubeturn's too, would get 401"))
     };
     let early = |signer| format!("signs with {signer} before the other API servers accept it");

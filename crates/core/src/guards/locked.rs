@@ -58,7 +58,8 @@ fn displaced(mount: &Mount, before: &Manifest, after: &Manifest) -> bool {
     let flags = before.flag_names();
     let used: Vec<_> = flags.iter().flat_map(|flag| before.values(flag)).collect();
     let mut used = used.iter().map(Path::new).filter(|path| path.starts_with(&mount.path));
-    let covers_data = |new: &Mount| new.path.starts_with(&mount.path) && !before.mounts().contains(new);
+    let old = before.mounts();
+    let covers_data = |new: &Mount| new.path.starts_with(&mount.path) && !old.contains(new);
     replaced(mount, after)
         || after.mount_of(&mount.path).is_some_and(|now| now.read_only != mount.read_only)
         || used.any(|path| before.host_path(path) != after.host_path(path))

@@ -13,7 +13,7 @@ use std::path::Path;
 
 use kubeturn_api::{AcceptedRisk, Guard};
 
-use crate::manifest::{Manifest, Mount, Plan};
+use crate::manifest::{EXPANSION_LIMIT, Manifest, Mount, Plan};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
@@ -51,6 +51,14 @@ pub struct Facts {
 
 /// Findings that cannot be waived come first.
 pub fn check(plan: &Plan, facts: Facts) -> Vec<Finding> {
+    // The other guards would read values that are cut short.
+    if plan.after.expands_too_far() || plan.unpatched.expands_too_far() {
+        let problem = format!(
+            "would grow by more than {EXPANSION_LIMIT} bytes once each $(NAME) in the pod is filled in. Use fewer \
+             references"
+        );
+        return vec![Finding { guard: None, field: plan.after.field("extraEnvs"), problem }];
+    }
     let mut findings = judge(&plan.before, &plan.after, facts);
     findings.extend(needs_patch(plan, facts));
     findings.sort_by_key(|finding| finding.guard.is_some());
@@ -74,13 +82,17 @@ fn needs_patch(plan: &Plan, facts: Facts) -> Vec<Finding> {
         return Vec::new();
     }
     let (harmful_alone, anyway) = (judge(unowned, unpatched, facts), judge(unowned, after, facts));
+    let (mut patched_in, kept) = (after.mounts(), unpatched.mounts());
+    patched_in.retain(|mount| !kept.contains(mount));
     let needs = |flag: &String| {
         let field = after.field(flag);
         let names = |findings: &[Finding]| findings.iter().any(|finding| finding.field == field);
-        let unmounted =
-            |path: &String| after.mount_of(Path::new(path)).is_some() && unpatched.mount_of(Path::new(path)).is_none();
-        unpatched.values(flag) != unowned.values(flag)
-            && ((names(&harmful_alone) && !names(&anyway)) || unpatched.values(flag).iter().any(unmounted))
+        let unmounted = |path: &String| {
+            let path = Path::new(path);
+            patched_in.iter().any(|mount| path.starts_with(&mount.path)) && unpatched.mount_of(path).is_none()
+        };
+        let needs_mount = || !patched_in.is_empty() && unpatched.values(flag).iter().any(unmounted);
+        ((names(&harmful_alone) && !names(&anyway)) || needs_mount()) && unpatched.values(flag) != unowned.values(flag)
     };
     let finding = |flag: String| Finding {
         guard: Some(Guard::NeedsPatch),

@@ -13,8 +13,6 @@ use super::Problem;
 use crate::{items, text, yaml};
 
 pub const DEPTH_LIMIT: usize = 48;
-/// Keys and values, with aliases filled in.
-pub const NODE_LIMIT: usize = 100_000;
 
 /// A key, or the position in a list.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,47 +52,50 @@ impl Place {
 #[derive(Default)]
 pub(super) struct Document {
     pub value: Value,
-    places: BTreeMap<Vec<Step>, Place>,
-    /// The text of each number, boolean and null.
-    written: BTreeMap<Vec<Step>, String>,
+    /// One for each value. The first is the document's own.
+    spots: Vec<Spot>,
+    /// Where in `spots` a step from one of them leads. Whole paths would repeat each key for every value under it.
+    steps: BTreeMap<(usize, Step), usize>,
+}
+
+struct Spot {
+    place: Place,
+    /// The text of a number, boolean or null.
+    written: Option<String>,
 }
 
 /// Leaves out empty documents. Each item of a `List` counts as a document.
 pub(super) fn parse(source: &str) -> Result<Vec<Document>, Problem> {
     let mut options = yaml::options();
     if let Some(budget) = &mut options.budget {
-        (budget.max_depth, budget.max_nodes) = (DEPTH_LIMIT, NODE_LIMIT);
-        budget.max_total_scalar_bytes = 4 * super::SIZE_LIMIT;
+        budget.max_depth = DEPTH_LIMIT;
         // One anchor may well serve every override.
         budget.enforce_alias_anchor_ratio = false;
     }
     let roots: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(source, options).map_err(|error| {
         let place = error.location().as_ref().map_or(Place::START, Place::of);
         let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        if format!("{error:?}").contains("Budget") || words.contains("limit") {
-            let limits =
-                format!("at most {DEPTH_LIMIT} levels and {NODE_LIMIT} keys and values, with aliases filled in");
-            return Problem::error(place, format!("the file is too large or too deeply nested: it may have {limits}"));
+        if yaml::is_over_budget(&error) {
+            return Problem::error(place, format!("the file is {}", yaml::too_large(DEPTH_LIMIT)));
         }
         Problem::error(place, format!("not valid YAML: {}", kubeturn_api::one_line(&words)))
     })?;
     let documents = roots.iter().flat_map(|root| root.value.list_items().unwrap_or(std::slice::from_ref(root)));
     let documents = documents.map(|root| {
         let mut document = Document::default();
-        document.value = document.absorb(root, Place::of(&root.referenced), &mut Vec::new(), source);
+        document.value = document.absorb(root, Place::of(&root.referenced), source);
         document
     });
     Ok(documents.filter(|document| !document.value.is_null()).collect())
 }
 
 impl Document {
-    fn absorb(&mut self, node: &Spanned<Node>, place: Place, path: &mut Vec<Step>, source: &str) -> Value {
-        self.places.insert(path.clone(), place);
+    fn absorb(&mut self, node: &Spanned<Node>, place: Place, source: &str) -> Value {
+        let own = self.spots.len();
+        self.spots.push(Spot { place, written: None });
         let mut inside = |step, node, at: &Location| {
-            path.push(step);
-            let value = self.absorb(node, Place::of(at), path, source);
-            path.pop();
-            value
+            self.steps.insert((own, step), self.spots.len());
+            self.absorb(node, Place::of(at), source)
         };
         match &node.value {
             Node::List(list) => {
@@ -110,19 +111,26 @@ impl Document {
                     let start = usize::try_from(span.byte_offset()?).ok()?;
                     source.get(start..start + usize::try_from(span.byte_len()?).ok()?)
                 };
-                self.written.extend(range().filter(|_| !value.is_string()).map(|text| (path.clone(), text.into())));
+                self.spots[own].written = range().filter(|_| !value.is_string()).map(String::from);
                 value.clone()
             }
         }
     }
 
+    /// The document's own spot, then one for each step of the path that is there.
+    fn trail(&self, path: &[Step]) -> impl Iterator<Item = &Spot> {
+        let mut path = path.iter();
+        let next = move |spot: &usize| self.steps.get(&(*spot, path.next()?.clone())).copied();
+        std::iter::successors(Some(0), next).filter_map(|spot| self.spots.get(spot))
+    }
+
     /// Of the path, or of as much of it as is there.
     pub fn place(&self, path: &[Step]) -> Place {
-        (0..=path.len()).rev().find_map(|length| self.places.get(&path[..length])).copied().unwrap_or(Place::START)
+        self.trail(path).last().map_or(Place::START, |spot| spot.place)
     }
 
     pub fn written(&self, path: &[Step]) -> Option<&str> {
-        self.written.get(path).map(String::as_str)
+        self.trail(path).nth(path.len())?.written.as_deref()
     }
 
     /// Of the field that a message starts with. Messages name an entry by its name, and a flag without its list.

@@ -1,8 +1,9 @@
 //! Runs the guards against a node as kubeadm makes it, which stands in for the cluster's own.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use kubeturn_api::{AcceptedRisk, ClusterConfigSpec, Component, ComponentSpec, Guard, Settings, locked};
+use kubeturn_api::{AcceptedRisk, ClusterConfigSpec, Component, ComponentSpec, Guard, KubeletSpec, Settings, locked};
 use serde_json::{Value, json};
 
 use super::Severity;
@@ -10,7 +11,7 @@ use crate::export::{kubelet_defaults, stock::Stock};
 use crate::guards::{self, Facts, Finding};
 use crate::kubelet::flags::Flag;
 use crate::kubelet::layers::Layers;
-use crate::manifest::{self, Manifest, Renders};
+use crate::manifest::{self, Manifest, PatchError, Renders};
 use crate::overrides::Matched;
 
 /// These compare with what a node has now, which may well differ from kubeadm's defaults.
@@ -20,15 +21,20 @@ type Verdict = (Severity, String);
 
 /// Each message starts with the field.
 pub(super) fn check(spec: &ClusterConfigSpec, settings: &Settings) -> Vec<Verdict> {
-    let shared = layer(&Matched::default().resolve(settings), &spec.accept_risks, &NEED_THE_NODE);
-    let mut all = shared.clone();
+    let mut all = layer(&Matched::default().resolve(settings), &spec.accept_risks, &NEED_THE_NODE);
+    let shared: BTreeSet<_> = all.iter().map(|(_, message)| message.clone()).collect();
     for (index, entry) in settings.overrides.iter().enumerate() {
         let matched = Matched::only(index);
         let risks: Vec<_> = spec.accept_risks.iter().cloned().chain(matched.implied_risks(settings)).collect();
         // An override may name its node's address, which is not known here.
         let unsure = [&NEED_THE_NODE[..], &[Guard::Unreachable]].concat();
-        let own = layer(&matched.resolve(settings), &risks, &unsure).into_iter();
-        let own = own.filter(|(_, message)| shared.iter().all(|(_, known)| known != message));
+        let mut resolved = matched.resolve(settings);
+        // What the override leaves alone has been judged.
+        resolved.control_plane.retain(|component, _| entry.settings.control_plane.contains_key(component));
+        if entry.settings.kubelet.is_empty() {
+            resolved.kubelet = KubeletSpec::default();
+        }
+        let own = layer(&resolved, &risks, &unsure).into_iter().filter(|(_, message)| !shared.contains(message));
         all.extend(own.map(|(severity, message)| (severity, format!("overrides[{}].{message}", entry.name))));
     }
     all
@@ -41,7 +47,10 @@ fn layer(settings: &Settings, risks: &[AcceptedRisk], unsure: &[Guard]) -> Vec<V
         match static_pod(*component, section) {
             _ if !named.is_empty() => findings.extend(named),
             Ok(found) => findings.extend(found),
-            Err(why) => verdicts.push((Severity::Warning, format!("{why}, on a pod as kubeadm writes it"))),
+            Err(PatchError::TooLarge(why)) => verdicts.push((Severity::Error, why)),
+            Err(PatchError::Misfit(why)) => {
+                verdicts.push((Severity::Warning, format!("{why}, on a pod as kubeadm writes it")));
+            }
         }
     }
     let judge = |finding: &Finding| match finding.guard {
@@ -66,7 +75,7 @@ fn locked_names(component: Component, section: &ComponentSpec) -> Vec<Finding> {
     flags.chain(variables).chain(volumes).map(finding).collect()
 }
 
-fn static_pod(component: Component, section: &ComponentSpec) -> Result<Vec<Finding>, String> {
+fn static_pod(component: Component, section: &ComponentSpec) -> Result<Vec<Finding>, PatchError> {
     let endpoint = SocketAddr::from((Ipv4Addr::new(198, 51, 100, 254), 6443));
     let stock = Stock { config: &Value::Null, node: "node", endpoint, minor: 34 };
     let bare =

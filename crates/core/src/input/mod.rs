@@ -11,16 +11,20 @@ use kubeturn_api::{ClusterConfig, ClusterConfigSpec, names};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use document::{DEPTH_LIMIT, NODE_LIMIT};
+pub use document::DEPTH_LIMIT;
 
 use crate::certificates::expiry;
 use crate::files::Sources;
 use crate::revision::Revision;
-use crate::{kubeadm, rollout, text};
+use crate::{diagnosis, kubeadm, limits, rollout, text};
 use document::{Document, Place};
 
 /// In bytes. etcd stores no object that is larger.
 pub const SIZE_LIMIT: usize = 1536 << 10;
+/// Finding what was meant takes time, and nobody reads further.
+pub const PROBLEM_LIMIT: usize = 1000;
+/// Settings of the largest size have fewer. A spec is copied several times before its size is known.
+const ENTRY_LIMIT: usize = 30_000;
 const API_VERSION: &str = "kubeturn.dev/v1alpha1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -81,6 +85,11 @@ pub fn read(content: &[u8]) -> Reading {
     }
     reading.problems.sort_by_key(|problem| (problem.line, problem.column));
     reading.problems.dedup();
+    if reading.problems.len() > PROBLEM_LIMIT {
+        let more = format!("the file has more than {PROBLEM_LIMIT} problems, and the rest are not shown");
+        reading.problems.truncate(PROBLEM_LIMIT);
+        reading.problems.insert(0, Problem::error(Place::START, more));
+    }
     reading
 }
 
@@ -118,7 +127,7 @@ fn find(content: &[u8], others: &mut Vec<String>) -> Result<Document, Problem> {
 
 /// Other projects have a kind of this name. A group that is nearly ours is a slip.
 fn is_foreign(group: &str) -> bool {
-    strsim::damerau_levenshtein(group, "kubeturn.dev") > 4
+    diagnosis::distance(group, "kubeturn.dev", 4).is_none()
 }
 
 fn judge(document: &Document, problems: &mut Vec<Problem>) -> Option<ClusterConfig> {
@@ -130,6 +139,10 @@ fn judge(document: &Document, problems: &mut Vec<Problem>) -> Option<ClusterConf
             problems.push(Problem::error(place, format!("{} must be {expected}", path.join("."))));
         }
     }
+    if let Err(why) = limits::check_entries(&document.value["spec"], ENTRY_LIMIT) {
+        problems.push(Problem::error(document.place(&["spec".into()]), format!("spec {why}")));
+        return None;
+    }
     let mut resource = document.value.clone();
     // `kubectl get -o yaml` prints one, and the API ignores it.
     resource.as_object_mut()?.remove("status");
@@ -137,7 +150,7 @@ fn judge(document: &Document, problems: &mut Vec<Problem>) -> Option<ClusterConf
     if !problems.is_empty() {
         return None;
     }
-    let spec = resource.get("spec").cloned().unwrap_or(json!({}));
+    let spec = resource.get_mut("spec").map_or(json!({}), Value::take);
     let checked = serde_json::from_value(spec).map_err(|error| format!("spec: {error}")).and_then(admit);
     let at = |severity, message: String| Problem::new(severity, document.locate(&message), message);
     match checked {

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use super::Problem;
 use super::document::{Document, Step, show};
+use super::{PROBLEM_LIMIT, Problem};
 use crate::{diagnosis, items, list, text};
 
 static ROOT: LazyLock<Value> = LazyLock::new(|| {
@@ -85,6 +85,9 @@ impl Walk {
     }
 
     fn at(&mut self, step: Step, visit: impl FnOnce(&mut Self)) {
+        if self.faults.len() > PROBLEM_LIMIT {
+            return;
+        }
         self.path.push(step);
         visit(self);
         self.path.pop();

@@ -1,8 +1,8 @@
 //! Finds slips at the top of `kubelet.config` and `kubeProxy.config`, which the schema leaves open.
 
 use super::document::{Document, Step, show};
-use super::{Problem, Severity};
-use crate::items;
+use super::{PROBLEM_LIMIT, Problem, Severity};
+use crate::{diagnosis, items};
 
 const KUBELET: &str = "address allowedUnsafeSysctls authentication authorization cgroupDriver cgroupRoot cgroupsPerQOS clusterDNS \
     clusterDomain configMapAndSecretChangeDetectionStrategy containerLogMaxFiles containerLogMaxSize \
@@ -40,16 +40,19 @@ pub(super) fn check(document: &Document) -> Vec<Problem> {
     let shared = [(Vec::new(), spec, "kubelet", KUBELET), (Vec::new(), spec, "kubeProxy", KUBE_PROXY)];
     let mut problems = Vec::new();
     for (parent, layer, section, known) in shared.into_iter().chain(overrides) {
-        let known = || known.split_whitespace().chain(["apiVersion", "kind"]);
+        let plain = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+        let known = known.split_whitespace().chain(["apiVersion", "kind"]);
+        let known: Vec<_> = known.map(|name| (name, plain(name))).collect();
         let fields = layer[section]["config"].as_object().into_iter().flatten().map(|(key, _)| key);
-        for field in fields.filter(|field| known().all(|name| name != *field)) {
+        let unknown = fields.filter(|field| known.iter().all(|(name, _)| name != field));
+        for field in unknown.take(PROBLEM_LIMIT + 1 - problems.len()) {
             let path =
                 [&["spec".into()], &parent[..], &[section.into(), "config".into(), field.as_str().into()]].concat();
-            let plain = |name: &str| name.to_lowercase().replace(['-', '_'], "");
-            let distance = |name: &&str| strsim::damerau_levenshtein(&plain(field), &plain(name));
+            let written = plain(field);
+            let near = known.iter().filter_map(|(name, plain)| Some((diagnosis::distance(&written, plain, 2)?, name)));
             let (place, field) = (document.place(&path), show(&path));
-            problems.push(match known().min_by_key(distance).filter(|name| distance(name) <= 2) {
-                Some(meant) => Problem::error(place, format!("{field} is not a field")).fixed_by(format!("write {meant}")),
+            problems.push(match near.min_by_key(|(edits, _)| *edits) {
+                Some((_, meant)) => Problem::error(place, format!("{field} is not a field")).fixed_by(format!("write {meant}")),
                 None => Problem::new(Severity::Warning, place, format!("{field} is not a field that kubeturn knows; the rehearsal refuses it unless the cluster's version has it")),
             });
         }

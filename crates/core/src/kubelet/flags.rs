@@ -112,8 +112,20 @@ fn scalar(text: &str) -> Value {
     match text {
         "true" | "True" | "TRUE" | "t" | "T" => true.into(),
         "false" | "False" | "FALSE" | "f" | "F" => false.into(),
-        _ => text.parse::<i64>().map_or_else(|_| text.into(), Value::from),
+        _ => integer(text).map_or_else(|| text.into(), Value::from),
     }
+}
+
+/// As Go reads a flag, where `010` is eight.
+fn integer(text: &str) -> Option<i64> {
+    let (sign, digits) = text.split_at(usize::from(text.starts_with(['-', '+'])));
+    let lower = digits.to_lowercase();
+    let prefixed = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8)]
+        .into_iter()
+        .find_map(|(prefix, radix)| Some((lower.strip_prefix(prefix).filter(|rest| !rest.is_empty())?, radix)));
+    let (digits, radix) = prefixed.unwrap_or((&lower, 10));
+    let is_number = digits.chars().all(|digit| digit.is_digit(radix));
+    i64::from_str_radix(&format!("{sign}{digits}"), radix).ok().filter(|_| is_number)
 }
 
 fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {

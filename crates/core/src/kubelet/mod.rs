@@ -6,6 +6,7 @@ pub mod guards;
 pub mod layers;
 pub mod published;
 pub mod quantity;
+mod systemd;
 pub mod tree;
 pub mod unit;
 

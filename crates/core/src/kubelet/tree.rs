@@ -4,22 +4,25 @@ use jiff::SignedDuration;
 use serde_json::{Map, Value};
 
 use super::quantity;
+use crate::limits;
 
 pub type Tree = Map<String, Value>;
 /// A list of keys, since a key such as `memory.available` has dots of its own.
 pub type Path = Vec<String>;
 
 pub fn leaves(tree: &Tree) -> Vec<(Path, &Value)> {
-    let mut found = Vec::new();
-    for (key, value) in tree {
-        match value {
-            Value::Object(inner) => {
-                let under = |(path, leaf)| ([vec![key.clone()], path].concat(), leaf);
-                found.extend(leaves(inner).into_iter().map(under));
+    fn collect<'a>(tree: &'a Tree, path: &mut Path, found: &mut Vec<(Path, &'a Value)>) {
+        for (key, value) in tree {
+            path.push(key.clone());
+            match value {
+                Value::Object(inner) => collect(inner, path, found),
+                leaf => found.push((path.clone(), leaf)),
             }
-            leaf => found.push((vec![key.clone()], leaf)),
+            path.pop();
         }
     }
+    let mut found = Vec::new();
+    collect(tree, &mut Vec::new(), &mut found);
     found
 }
 
@@ -33,10 +36,10 @@ pub fn set(tree: &mut Tree, path: &[String], value: Option<Value>) {
     match (path, value) {
         ([], _) => {}
         ([key], Some(value)) => drop(tree.insert(key.clone(), value)),
-        ([key], None) => tree.retain(|other, _| other != key),
+        ([key], None) => drop(tree.remove(key)),
         (_, None) if get(tree, path).is_none() => {}
         ([key, rest @ ..], value) => {
-            let mut inner = tree.get(key).and_then(Value::as_object).cloned().unwrap_or_default();
+            let mut inner = if let Some(Value::Object(inner)) = tree.remove(key) { inner } else { Tree::new() };
             set(&mut inner, rest, value);
             set(tree, &path[..1], (!inner.is_empty()).then_some(inner.into()));
         }
@@ -45,8 +48,22 @@ pub fn set(tree: &mut Tree, path: &[String], value: Option<Value>) {
 
 /// As the kubelet merges a drop-in.
 pub fn merge(lower: &mut Tree, upper: &Tree) {
-    for (path, value) in leaves(upper) {
-        set(lower, &path, Some(value.clone()).filter(|value| !value.is_null()));
+    for (key, value) in upper {
+        match (value, lower.get_mut(key)) {
+            (Value::Null, _) => drop(lower.remove(key)),
+            (Value::Object(changes), Some(Value::Object(inner))) if !inner.is_empty() => {
+                merge(inner, changes);
+                if inner.is_empty() {
+                    lower.remove(key);
+                }
+            }
+            (Value::Object(changes), _) => {
+                let mut inner = Tree::new();
+                merge(&mut inner, changes);
+                lower.extend((!inner.is_empty()).then(|| (key.clone(), inner.into())));
+            }
+            (leaf, _) => drop(lower.insert(key.clone(), leaf.clone())),
+        }
     }
 }
 
@@ -71,8 +88,11 @@ pub fn tidy(mut written: Tree, header: [(&str, &str); 2]) -> Result<Tree, String
             return Err(format!("config.{key} can only be {expected}"));
         }
     }
+    let written = Value::Object(written);
+    limits::check_shape(&written, limits::ENTRY_LIMIT).map_err(|why| format!("config {why}"))?;
+    limits::check_characters(&written).map_err(|why| format!("config{why}"))?;
     let mut config = Map::new();
-    for (path, value) in leaves(&written) {
+    for (path, value) in written.as_object().into_iter().flat_map(leaves) {
         if value.is_null() {
             return Err(format!("config.{} has no value; leave a field out to keep what is there", path.join(".")));
         }

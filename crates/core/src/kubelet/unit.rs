@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use kubeturn_api::flag_name;
 
 use super::flags::Flag;
+use super::systemd::{self, setting_words, variable_words};
+use crate::is_flag;
 
 /// Last of all drop-ins, `systemctl edit`'s among them.
 pub const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/zz-kubeturn.conf";
@@ -30,30 +32,19 @@ pub struct Unit {
     rival: Option<String>,
 }
 
-fn words(text: &str) -> Vec<String> {
-    shlex::split(text).unwrap_or_else(|| text.split_whitespace().map(String::from).collect())
-}
-
-fn assignments(text: &str) -> Vec<(String, String)> {
-    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])).collect();
-    let joined = lines.join("\n").replace("\\\n", " ");
-    let pairs = joined.lines().filter_map(|line| line.split_once('='));
-    pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()
-}
-
 impl Unit {
     /// `files` are the unit's, as path and text, in the order in which systemd reads them.
     pub fn parse(files: &[(String, String)], read: impl Fn(&str) -> Option<String>) -> Self {
         let (mut unit, mut environment_files) = (Self::default(), Vec::new());
         for (path, text) in files.iter().filter(|(path, _)| path != DROP_IN) {
-            for (key, value) in assignments(text) {
+            for (key, value) in systemd::service_settings(text) {
                 match key.as_str() {
-                    "ExecStart" => unit.command = (value.replace("%%", "%"), path.clone()),
+                    "ExecStart" => unit.command = (value.trim_start_matches(['-', '+', '!']).into(), path.clone()),
                     "Environment" if value.is_empty() => unit.variables.clear(),
                     "Environment" => {
-                        for (name, value) in words(&value).iter().filter_map(|word| word.split_once('=')) {
+                        for (name, value) in setting_words(&value).iter().filter_map(|word| word.split_once('=')) {
                             let is_later = path.rsplit('/').next() > DROP_IN.rsplit('/').next();
-                            unit.define(name, &value.replace("%%", "%"), path, is_later);
+                            unit.define(name, value, path, is_later);
                         }
                     }
                     "EnvironmentFile" if value.is_empty() => environment_files.clear(),
@@ -63,8 +54,7 @@ impl Unit {
             }
         }
         for path in environment_files {
-            for (name, value) in assignments(&read(&path).unwrap_or_default()) {
-                let value = if value.starts_with(['"', '\'']) { words(&value).join(" ") } else { value };
+            for (name, value) in systemd::environment_file(&read(&path).unwrap_or_default()) {
                 unit.define(&name, &value, &path, true);
             }
         }
@@ -79,22 +69,20 @@ impl Unit {
     }
 
     fn config_args(&self) -> Vec<String> {
-        self.variables.get(VARIABLE).map(|(value, _)| words(value)).unwrap_or_default()
+        self.variables.get(VARIABLE).map(|(value, _)| variable_words(value)).unwrap_or_default()
     }
 
     /// With `added` where the drop-in would put it.
     fn sourced_words(&self, added: &[String]) -> Vec<Sourced> {
         let mut all = Vec::new();
-        for word in words(&self.command.0) {
-            let Some(name) = word.strip_prefix('$').filter(|name| !name.starts_with('{')) else {
-                let expand = |word: String, (name, (value, _)): (&String, &Sourced)| {
-                    word.replace(&format!("${{{name}}}"), value)
-                };
-                all.push((self.variables.iter().fold(word, expand), self.command.1.clone()));
+        for word in setting_words(&self.command.0) {
+            let Some(name) = word.strip_prefix('$').filter(|name| !name.starts_with(['{', '$'])) else {
+                let variable = |name: &str| self.variables.get(name).map(|(value, _)| value.as_str());
+                all.push((systemd::fill_in(&word, variable), self.command.1.clone()));
                 continue;
             };
             if let Some((value, origin)) = self.variables.get(name) {
-                all.extend(words(value).into_iter().map(|word| (word, origin.clone())));
+                all.extend(variable_words(value).into_iter().map(|word| (word, origin.clone())));
             }
             if name == VARIABLE {
                 all.extend(added.iter().map(|word| (word.clone(), DROP_IN.into())));
@@ -114,9 +102,7 @@ impl Unit {
         while let Some((word, origin)) = words.next() {
             let (name, value) = match word.split_once('=') {
                 Some((name, value)) => (name, value.into()),
-                None => {
-                    (&*word, words.next_if(|(next, _)| !next.starts_with('-')).map_or("true".into(), |next| next.0))
-                }
+                None => (&*word, words.next_if(|(next, _)| !is_flag(next)).map_or("true".into(), |next| next.0)),
             };
             flags.push(Flag { name: flag_name(name), value, origin });
         }
@@ -132,7 +118,7 @@ impl Unit {
     pub fn drop_in(&self, added: &[String]) -> Result<String, String> {
         if let Some(rival) = &self.rival {
             return Err(format!("{rival} sets {VARIABLE}, which kubeturn needs. Move its flags to KUBELET_EXTRA_ARGS"));
-        } else if !words(&self.command.0).contains(&format!("${VARIABLE}")) {
+        } else if !setting_words(&self.command.0).contains(&format!("${VARIABLE}")) {
             return Err(format!("ExecStart in {} lacks ${VARIABLE}, which kubeadm's packages have", self.command.1));
         }
         let own = self.config_args();
@@ -153,5 +139,9 @@ pub fn added_by(drop_in: &str, unit: &Unit) -> Vec<String> {
     let own = unit.config_args();
     let earlier = Unit::parse(&[(String::new(), drop_in.into())], |_| None);
     let all = earlier.config_args();
-    all.into_iter().filter(|word| !own.contains(word)).collect()
+    match all.strip_prefix(own.as_slice()) {
+        // The spec may repeat one of the node's own words.
+        Some(added) => added.to_vec(),
+        None => all.into_iter().filter(|word| !own.contains(word)).collect(),
+    }
 }

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use kubeturn_api::{ComponentSpec, CoreDnsSpec, Patch, PatchType, Resources};
 use serde_json::{Value, json};
 
-use super::plan::enforce_flags;
 use super::{Manifest, Slot, Step, merge_key};
 use crate::items;
 
@@ -24,7 +23,7 @@ pub type Files = BTreeMap<String, String>;
 /// `shared` is what kubeadm renders from its ConfigMap, and `wanted` what it renders from the node's own settings.
 pub fn static_pod(shared: &Manifest, wanted: &Manifest, spec: &ComponentSpec) -> Files {
     let mut wanted = wanted.clone();
-    enforce_flags(&mut wanted, spec);
+    wanted.set_args(&spec.extra_args);
     let strategic = |patch| Patch { kind: PatchType::Strategic, patch };
     let (mut patches, mut dropped, mut added) = (Vec::new(), Vec::new(), Vec::new());
     for slot in shared.differences(&wanted) {

@@ -10,13 +10,16 @@ mod patch;
 mod plan;
 mod runtime;
 mod slot;
+mod variables;
 
 use kubeturn_api::Component;
 use serde_json::Value;
 
+pub use patch::PatchError;
 pub use plan::{Original, Owned, Plan, Renders, plan};
 pub use runtime::{Mount, Probe};
 pub use slot::{Slot, Step};
+pub use variables::EXPANSION_LIMIT;
 
 use crate::{items, yaml};
 

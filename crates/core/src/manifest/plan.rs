@@ -1,11 +1,13 @@
 //! Works out one component's new manifest.
 
+use std::collections::HashSet;
+
 use kubeturn_api::ComponentSpec;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Manifest, Slot, Step, patch};
+use super::{Manifest, PatchError, Slot, Step, patch};
 use crate::kubelet::quantity;
 use crate::{items, text};
 
@@ -54,49 +56,34 @@ impl Plan {
 }
 
 /// The error names the patch at fault.
-pub fn plan(live: &Manifest, owned: &[Owned], renders: &Renders, spec: &ComponentSpec) -> Result<Plan, String> {
+pub fn plan(live: &Manifest, owned: &[Owned], renders: &Renders, spec: &ComponentSpec) -> Result<Plan, PatchError> {
     let unowned = give_back(live, owned, renders);
 
     let mut unpatched = unowned.clone();
     // The difference also brings what kubeadm derives from a flag, such as a probe's address.
     let mut slots = renders.found.differences(&renders.wanted);
     slots.extend(named_slots(&unowned, spec));
-    for slot in &slots {
-        unpatched.set(slot, renders.wanted.get(slot));
-    }
-    enforce_flags(&mut unpatched, spec);
+    let wanted = renders.wanted.index();
+    unpatched.set_all(slots.iter().map(|slot| (slot, wanted.get(slot))));
+    // kubeadm sorts repeated flags and drops authorization modes that it does not know. The spec has the last word.
+    unpatched.set_args(&spec.extra_args);
 
-    let mut after = unpatched.clone();
-    for (index, patch) in spec.patches.iter().enumerate() {
-        let blame = |why| format!("{}: {why}", live.field(&format!("patches[{index}]")));
-        patch::apply(&mut after.pod, patch).map_err(blame)?;
-        after = Manifest::new(live.component, after.pod).map_err(blame)?;
-    }
+    let mut after = patch::apply_all(unpatched.clone(), &spec.patches)?;
 
     slots.extend(unowned.differences(&after));
     keep_spelling(live, &mut unpatched);
     keep_spelling(live, &mut after);
-    let mut owned: Vec<Owned> = Vec::new();
-    for slot in slots {
-        if owned.iter().all(|known| known.slot != slot) {
-            let original = match unowned.get(&slot) {
-                value if value == renders.found.get(&slot) => Original::Default,
-                Some(value) => Original::Value(value),
-                None => Original::Absent,
-            };
-            owned.push(Owned { slot, original });
-        }
-    }
+    let (mut seen, found, was) = (HashSet::new(), renders.found.index(), unowned.index());
+    let own = |slot: &Slot| {
+        let original = match was.get(slot) {
+            value if value == found.get(slot) => Original::Default,
+            Some(value) => Original::Value(value),
+            None => Original::Absent,
+        };
+        Owned { slot: slot.clone(), original }
+    };
+    let owned = slots.iter().filter(|slot| seen.insert(*slot)).map(own).collect();
     Ok(Plan { before: live.clone(), unowned, unpatched, after, owned })
-}
-
-/// kubeadm sorts repeated flags and drops authorization modes that it does not know. The spec has the last word.
-pub(super) fn enforce_flags(manifest: &mut Manifest, spec: &ComponentSpec) {
-    for arg in &spec.extra_args {
-        let same = spec.extra_args.iter().filter(|other| other.name == arg.name);
-        let words: Vec<_> = same.map(|arg| format!("--{}={}", arg.name, arg.value)).collect();
-        manifest.set(&Slot::Flag(arg.name.clone()), Some(json!(words)));
-    }
 }
 
 /// `readOnly: false` or `cpu: 0.5` in a hand edit is no reason to restart for a spec that says the same in other words.

@@ -1,6 +1,5 @@
-//! What the kubelet makes of a manifest: the process's environment, mounts and probes.
+//! What the kubelet makes of a manifest: the process's command line, mounts and probes.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -37,27 +36,6 @@ pub enum Probe {
 }
 
 impl Manifest {
-    /// The container's variables. One that comes from the pod is left as its own `$(NAME)`.
-    pub fn environment(&self) -> BTreeMap<String, String> {
-        let mut known = BTreeMap::new();
-        for env in items(&self.container()["env"]) {
-            let name = text(&env["name"]);
-            let value =
-                if env["valueFrom"].is_null() { expand(text(&env["value"]), &known) } else { format!("$({name})") };
-            known.insert(name.to_owned(), value);
-        }
-        known
-    }
-
-    pub(super) fn variable(&self, name: &str) -> Option<String> {
-        self.environment().remove(name)
-    }
-
-    /// A word of the command line as the process gets it.
-    pub fn expand(&self, word: &str) -> String {
-        expand(word, &self.environment())
-    }
-
     /// Whether a process with this command line was started from this manifest.
     pub fn started(&self, command_line: &[String]) -> bool {
         let expected = self.command_line();
@@ -75,29 +53,31 @@ impl Manifest {
     }
 
     pub fn mounts(&self) -> Vec<Mount> {
-        let mount = |mount: &Value| {
-            let volume = items(&self.pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
-            let source = volume.map_or(&Value::Null, |volume| &volume["hostPath"]);
-            let sub_path =
-                mount["subPath"].as_str().map_or_else(|| self.expand(text(&mount["subPathExpr"])), String::from);
-            let inside = Path::new(&sub_path).components();
-            Mount {
-                name: text(&mount["name"]).into(),
-                path: text(&mount["mountPath"]).into(),
-                host_path: source["path"].as_str().map(|path| Path::new(path).components().chain(inside).collect()),
-                path_type: if sub_path.is_empty() { text(&source["type"]).into() } else { String::new() },
-                read_only: mount["readOnly"] == true,
-            }
-        };
-        items(&self.container()["volumeMounts"]).iter().map(mount).collect()
+        let mut expand = self.expander();
+        items(&self.container()["volumeMounts"]).iter().map(|mount| self.mount(mount, &mut expand)).collect()
+    }
+
+    fn mount(&self, mount: &Value, mut expand: impl FnMut(&str) -> String) -> Mount {
+        let name = &mount["name"];
+        let volume = items(&self.pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == *name);
+        let source = volume.map_or(&Value::Null, |volume| &volume["hostPath"]);
+        let sub_path = mount["subPath"].as_str().map_or_else(|| expand(text(&mount["subPathExpr"])), String::from);
+        let inside = Path::new(&sub_path).components();
+        Mount {
+            name: text(name).into(),
+            path: text(&mount["mountPath"]).into(),
+            host_path: source["path"].as_str().map(|path| Path::new(path).components().chain(inside).collect()),
+            path_type: if sub_path.is_empty() { text(&source["type"]).into() } else { String::new() },
+            read_only: mount["readOnly"] == true,
+        }
     }
 
     /// The mount that provides a path in the container.
     pub fn mount_of(&self, path: &Path) -> Option<Mount> {
-        self.mounts()
-            .into_iter()
-            .filter(|mount| path.starts_with(&mount.path))
-            .max_by_key(|m| m.path.components().count())
+        let mounts = items(&self.container()["volumeMounts"]).iter();
+        let above = mounts.map(|mount| (Path::new(text(&mount["mountPath"])), mount));
+        let above = above.filter(|(folder, _)| path.starts_with(folder));
+        above.max_by_key(|(folder, _)| folder.components().count()).map(|(_, mount)| self.mount(mount, self.expander()))
     }
 
     /// Where a path in the container is on the node.
@@ -138,22 +118,4 @@ impl Manifest {
         let number = named.map_or(port, |declared| &declared["containerPort"]);
         number.as_u64().and_then(|number| number.try_into().ok()).unwrap_or(0)
     }
-}
-
-/// The kubelet's expansion: `$(NAME)` if the name is known, and `$$` for one dollar sign.
-fn expand(word: &str, variables: &BTreeMap<String, String>) -> String {
-    let mut expanded = String::new();
-    let mut rest = word;
-    while let Some((before, after)) = rest.split_once('$') {
-        expanded.push_str(before);
-        let reference = after.strip_prefix('(').and_then(|inner| inner.split_once(')'));
-        if let Some((value, after)) = reference.and_then(|(name, after)| Some((variables.get(name)?, after))) {
-            expanded.push_str(value);
-            rest = after;
-        } else {
-            expanded.push('$');
-            rest = after.strip_prefix('$').unwrap_or(after);
-        }
-    }
-    expanded + rest
 }

@@ -1,6 +1,7 @@
 //! The places in a manifest that can be owned one by one.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::{Manifest, merge_key};
 use crate::{items, text};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Slot {
     /// Every word of the main container's command line that belongs to this flag.
@@ -17,7 +18,7 @@ pub enum Slot {
     Field(Vec<Step>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 // `stored::decode` cannot see what an untagged enum skips.
 #[serde(untagged, deny_unknown_fields)]
 pub enum Step {
@@ -37,13 +38,29 @@ impl Step {
     fn follow<'a>(&self, parent: &'a Value) -> Option<&'a Value> {
         match self {
             Self::Key(key) => parent.get(key).filter(|value| !value.is_null()),
-            Self::Item { list, id } => items(&parent[list]).iter().find(|item| has_id(list, item, id)),
+            Self::Item { list, id } => parent[list].get(position(list, items(&parent[list]), id)?),
         }
     }
 }
 
-fn has_id(list: &str, item: &Value, id: &Value) -> bool {
-    merge_key(list).is_some_and(|key| item[key] == *id)
+fn position(list: &str, elements: &[Value], id: &Value) -> Option<usize> {
+    let key = merge_key(list)?;
+    elements.iter().position(|item| item[key] == *id)
+}
+
+/// Reads many slots of one manifest without going through its command line for each.
+pub(super) struct Index<'a> {
+    manifest: &'a Manifest,
+    flags: BTreeMap<Cow<'a, str>, Vec<&'a str>>,
+}
+
+impl Index<'_> {
+    pub fn get(&self, slot: &Slot) -> Option<Value> {
+        match slot {
+            Slot::Flag(name) => self.flags.get(name.as_str()).map(|words| json!(words)),
+            Slot::Field(_) => self.manifest.get(slot),
+        }
+    }
 }
 
 impl Manifest {
@@ -67,26 +84,40 @@ impl Manifest {
         }
     }
 
+    pub(super) fn index(&self) -> Index<'_> {
+        Index { manifest: self, flags: self.flags() }
+    }
+
     pub fn set(&mut self, slot: &Slot, value: Option<Value>) {
-        if self.get(slot) == value {
-            return;
-        }
-        match slot {
-            Slot::Flag(name) => {
-                let words: Vec<_> = value.iter().flat_map(items).map(|word| text(word).to_owned()).collect();
-                self.set_flag(name, &words);
+        self.set_all([(slot, value)]);
+    }
+
+    pub(super) fn set_all<'a>(&mut self, values: impl IntoIterator<Item = (&'a Slot, Option<Value>)>) {
+        let mut flags = BTreeMap::new();
+        for (slot, value) in values {
+            match slot {
+                Slot::Flag(name) => {
+                    flags.insert(name.as_str(), value.iter().flat_map(items).map(|word| text(word).into()).collect());
+                }
+                Slot::Field(path) if self.get(slot) != value => set_field(&mut self.pod, path, value),
+                Slot::Field(_) => {}
             }
-            Slot::Field(path) => set_field(&mut self.pod, path, value),
+        }
+        if !flags.is_empty() {
+            self.set_flags(&flags);
         }
     }
 
     /// The slots in which two manifests differ. The order of flags and of named elements does not count.
     pub fn differences(&self, other: &Self) -> Vec<Slot> {
-        let flags = &self.flag_names() | &other.flag_names();
-        let mut slots: Vec<_> = flags.into_iter().map(Slot::Flag).filter(|s| self.get(s) != other.get(s)).collect();
+        let (own, others) = (self.flags(), other.flags());
+        let flags: BTreeSet<_> = own.keys().chain(others.keys()).collect();
+        let flags = flags.into_iter().filter(|name| own.get(*name) != others.get(*name));
+        let mut slots: Vec<_> = flags.map(|name| Slot::Flag(name.to_string())).collect();
         let mut fields = Vec::new();
         compare(Some(&self.pod), Some(&other.pod), &[], &mut fields);
-        let is_command_line = |path: &[Step]| matches!(path.strip_prefix(&self.container_path()), Some([Step::Key(key)]) if key == "command" || key == "args");
+        let container = self.container_path();
+        let is_command_line = |path: &[Step]| matches!(path.strip_prefix(&container), Some([Step::Key(key)]) if key == "command" || key == "args");
         slots.extend(fields.into_iter().filter(|path| !is_command_line(path)).map(Slot::Field));
         slots
     }
@@ -111,29 +142,32 @@ fn compare(a: Option<&Value>, b: Option<&Value>, path: &[Step], found: &mut Vec<
     let [a, b] = [a, b].map(|side| side.unwrap_or(&Value::Null));
     let keys: BTreeSet<_> = [a, b].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
     for key in keys {
-        for step in steps(key, [&a[key], &b[key]]) {
-            let (a, b) = (step.follow(a), step.follow(b));
-            compare(a, b, &[path, &[step]].concat(), found);
+        for (step, [a, b]) in steps(key, [&a[key], &b[key]]) {
+            if a != b {
+                compare(a, b, &[path, &[step]].concat(), found);
+            }
         }
     }
 }
 
-/// A step for each element of a list whose elements have distinct merge keys, or else one for the whole value.
-fn steps(key: &str, sides: [&Value; 2]) -> Vec<Step> {
-    let whole = || vec![Step::Key(key.into())];
+/// A step for each element of a list whose elements have distinct merge keys, or else one for the whole value. With
+/// each comes what it leads to on either side.
+fn steps<'a>(key: &str, sides: [&'a Value; 2]) -> Vec<(Step, [Option<&'a Value>; 2])> {
+    let whole = || vec![(Step::Key(key.into()), sides.map(|side| Some(side).filter(|side| !side.is_null())))];
     let Some(id_key) = merge_key(key) else { return whole() };
-    let mut steps = Vec::new();
-    for side in sides {
-        if !side.is_array() && !side.is_null() {
+    let (mut steps, mut positions) = (Vec::new(), BTreeMap::new());
+    for (side, list) in sides.into_iter().enumerate() {
+        if !list.is_array() && !list.is_null() {
             return whole();
         }
-        for (index, item) in items(side).iter().enumerate() {
-            if item[id_key].is_null() || items(side)[..index].iter().any(|earlier| earlier[id_key] == item[id_key]) {
+        for item in items(list) {
+            let id = &item[id_key];
+            let position = *positions.entry(id.to_string()).or_insert_with(|| {
+                steps.push((Step::Item { list: key.into(), id: id.clone() }, [None, None]));
+                steps.len() - 1
+            });
+            if id.is_null() || steps[position].1[side].replace(item).is_some() {
                 return whole();
-            }
-            let step = Step::Item { list: key.into(), id: item[id_key].clone() };
-            if !steps.contains(&step) {
-                steps.push(step);
             }
         }
     }
@@ -143,28 +177,30 @@ fn steps(key: &str, sides: [&Value; 2]) -> Vec<Step> {
 /// Makes missing parents, and drops those that a removal leaves empty.
 fn set_field(parent: &mut Value, path: &[Step], value: Option<Value>) {
     let Some((step, rest)) = path.split_first() else { return };
-    let child = if rest.is_empty() {
-        value
-    } else {
-        let mut child = step.follow(parent).cloned().unwrap_or_default();
+    let changed = |mut child: Value| {
+        if rest.is_empty() {
+            return value;
+        }
         set_field(&mut child, rest, value);
         Some(child).filter(|child| *child != json!({}))
     };
-    let (key, child) = match step {
-        Step::Key(key) => (key, child),
+    let mut fields = if let Value::Object(fields) = parent.take() { fields } else { Map::new() };
+    let (Step::Key(key) | Step::Item { list: key, .. }) = step;
+    let old = fields.remove(key).unwrap_or_default();
+    let new = match step {
+        Step::Key(_) => changed(old),
         Step::Item { list, id } => {
-            let mut elements = items(&parent[list]).to_vec();
-            match elements.iter().position(|item| has_id(list, item, id)) {
-                Some(position) => drop(elements.splice(position..=position, child)),
-                None => elements.extend(child),
+            let mut elements = if let Value::Array(elements) = old { elements } else { Vec::new() };
+            match position(list, &elements, id) {
+                Some(position) => {
+                    let child = changed(elements[position].take());
+                    elements.splice(position..=position, child);
+                }
+                None => elements.extend(changed(Value::Null)),
             }
-            (list, (!elements.is_empty()).then(|| elements.into()))
+            (!elements.is_empty()).then(|| elements.into())
         }
     };
-    let mut fields = parent.as_object().cloned().unwrap_or_default();
-    match child {
-        Some(child) => fields.insert(key.clone(), child),
-        None => fields.remove(key),
-    };
+    fields.extend(new.map(|new| (key.clone(), new)));
     *parent = fields.into();
 }

@@ -84,7 +84,8 @@ pub fn decide(snapshot: &Snapshot) -> Decision {
 
 /// Checks the sections that say how and when, which are no part of a revision. The error starts with the field.
 pub fn check_pace(spec: &ClusterConfigSpec) -> Result<(), String> {
-    Policy::new(&spec.rollout).and(Schedule::new(&spec.rollout.windows)).and(drift::interval(&spec.drift)).map(drop)
+    Policy::new(&spec.rollout)?.check_times()?;
+    Schedule::new(&spec.rollout.windows).and(drift::interval(&spec.drift)).map(drop)
 }
 
 /// One decision in the making. It edits its own copy of the ledger and never the snapshot.

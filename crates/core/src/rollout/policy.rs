@@ -86,10 +86,12 @@ impl Policy {
                 None => Err(format!("rollout.{field} is '{}', which is not a duration such as 90s or 5m", given.0)),
             }
         };
+        let min_ready = read("minReady", &spec.min_ready, defaults.min_ready, SignedDuration::ZERO)?;
+        let default_timeout = defaults.node_timeout.max(min_ready);
         Ok(Self {
             on_failure: spec.on_failure,
-            node_timeout: read("nodeTimeout", &spec.node_timeout, defaults.node_timeout, LEAST_TIME_TO_START)?,
-            min_ready: read("minReady", &spec.min_ready, defaults.min_ready, SignedDuration::ZERO)?,
+            node_timeout: read("nodeTimeout", &spec.node_timeout, default_timeout, LEAST_TIME_TO_START)?,
+            min_ready,
             drain_mode: spec.control_plane.drain,
             drain_timeout: read(
                 "drain.timeout",
@@ -107,6 +109,19 @@ impl Policy {
                 .as_ref()
                 .map_or(Ok(defaults.max_unavailable), Budget::read)?,
         })
+    }
+
+    /// kube-proxy's first node must last `minReady` within `nodeTimeout`, and after that time one failed probe undoes any
+    /// node. [`Self::new`] does not check this, so that an undo or a renewal keeps the rest of the section.
+    pub(super) fn check_times(&self) -> Result<(), String> {
+        let Self { min_ready, node_timeout, .. } = self;
+        if min_ready > node_timeout {
+            return Err(format!(
+                "rollout.minReady is {min_ready:#}, which does not fit in the nodeTimeout of {node_timeout:#}. Shorten \
+                 it, or lengthen nodeTimeout"
+            ));
+        }
+        Ok(())
     }
 
     /// For a control-plane node. A repair drains only if it must: with a component down, evicted pods may never return.

@@ -94,7 +94,7 @@ fn a_bad_file_gets_its_reason() {
         (cluster("scheduler: {extraArgs: {'a b': c}}"), "spec.scheduler.extraArgs[0].name must match"),
         (cluster("scheduler: {extraVolumes: [{name: a, hostPath: /a}]}"), "missing field `mountPath`"),
         (cluster("apiServer: {certSANs: ['a b']}"), "is not a DNS name"),
-        (cluster(&format!("a: {}", "[".repeat(100_000))), "not valid YAML"),
+        (cluster(&format!("a: {}", "[".repeat(100_000))), "too deeply nested"),
     ] {
         let error = from_file(&file, Options::default()).unwrap_err();
         assert!(error.contains(reason), "no {reason:?} in {error:?}");

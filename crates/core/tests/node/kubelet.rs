@@ -106,7 +106,8 @@ fn the_drop_in_keeps_the_nodes_own_flags() {
 #[test]
 fn a_unit_that_would_ignore_the_drop_in_is_named() {
     assert!(unit("KUBELET_CONFIG_ARGS=--config=/a").drop_in(&[]).unwrap_err().starts_with("/etc/default/kubelet sets"));
-    let bare = Unit::parse(&[("/own.service".into(), "ExecStart=/bin/kubelet --config=/a".into())], |_| None);
+    let bare =
+        Unit::parse(&[("/own.service".into(), "[Service]\nExecStart=/bin/kubelet --config=/a".into())], |_| None);
     assert!(bare.drop_in(&[]).unwrap_err().starts_with("ExecStart in /own.service lacks"));
 }
 

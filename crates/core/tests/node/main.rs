@@ -113,7 +113,7 @@ impl Node {
         let spec = section(fields);
         let wanted = render(&self.found, &spec);
         let renders = Renders { found: self.found.clone(), inherited: Vec::from_iter(self.inherited.clone()), wanted };
-        manifest::plan(&self.live(), &self.owned, &renders, &spec)
+        Ok(manifest::plan(&self.live(), &self.owned, &renders, &spec)?)
     }
 
     fn apply(&self, fields: &str) -> Self {
