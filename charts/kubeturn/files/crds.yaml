@@ -1870,13 +1870,17 @@ spec:
                         type: string
                     type: object
                   minReady:
-                    description: How long they must then stay healthy, which also lets load balancers see them. The default is 10s.
+                    description: |-
+                      How long they must then stay healthy, which also lets load balancers see them. At most `nodeTimeout`. The
+                      default is 10s.
                     minLength: 2
                     nullable: true
                     pattern: ^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
                     type: string
                   nodeTimeout:
-                    description: How long a node's restarted components may take to become healthy before it undoes the change. The default is 5m.
+                    description: |-
+                      How long a node's restarted components may take to become healthy before it undoes the change. The default is 5m,
+                      or `minReady` if that is longer.
                     minLength: 2
                     nullable: true
                     pattern: ^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
