@@ -44,6 +44,7 @@ metadata:
 # Events about a cluster-scoped object go to the default namespace.
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-events" "namespace" "default" "account" "kubeturn-controller" "rules" `
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [events], verbs: [list, watch]}
 `) }}
 {{- if .Values.labelNamespace }}
 ---

@@ -10,6 +10,7 @@ pub enum Guard {
     Authorization,
     DropsDefault,
     Encryption,
+    EndsPods,
     EtcdQuota,
     Eviction,
     LeaderElection,

@@ -44,7 +44,7 @@ pub use kubelet::{Confirmed, KubeletSpec, PublishedField};
 pub use node_state::{NodePhase, NodeState, NodeStateSpec, NodeStateStatus};
 pub use order::{KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
 pub use overrides::{FrozenOverride, NodeSelector, Operator, Override, Requirement};
-pub use plan::{MOST_CHANGES, Plan, PlanGroup, UNREHEARSED};
+pub use plan::{DRIFTED, MOST_CHANGES, Plan, PlanGroup, UNREHEARSED};
 pub use report::{EtcdMember, EtcdView, MESSAGE_LIMIT, Outcome, Report, one_line};
 pub use rollout::{
     Approval, ControlPlaneRollout, Day, DrainMode, DrainSpec, ObjectRef, OnFailure, RolloutSpec, Window, WorkerRollout,

@@ -77,6 +77,9 @@ pub struct Order {
     /// The node has not been drained, so it must answer `NeedsDrain` to a change that would disturb its pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spare_pods: bool,
+    /// No drain will empty the node, so it must refuse a change that would end its pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_pods: bool,
     /// What the node's `config.yaml` may have absorbed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub published: Vec<PublishedField>,

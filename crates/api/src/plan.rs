@@ -7,6 +7,8 @@ use crate::{Difference, is_default};
 pub const MOST_CHANGES: usize = 60;
 /// The stage of a group of nodes that are to change, and that no rehearsal speaks for.
 pub const UNREHEARSED: &str = "not rehearsed";
+/// The stage of a group of nodes or objects that have drifted, and that the revision itself leaves alone.
+pub const DRIFTED: &str = "drifted";
 
 /// What a revision would do, as its rehearsals show.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -31,7 +33,7 @@ pub struct Plan {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PlanGroup {
-    /// `control plane`, `workers`, `kube-proxy`, `coredns`, `Secrets encryption`, or `not rehearsed` for nodes that gave no answer.
+    /// `control plane`, `workers`, `kube-proxy`, `coredns`, `Secrets encryption`, `not rehearsed` for nodes that gave no answer, or `drifted` for what only a repair changes.
     pub stage: String,
     /// The first few of its nodes.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,9 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = MESSAGE_LIMIT))]
     pub message: String,
+    /// Up to when it speaks for the node, by the node's clock. A kubelet that starts later is inspected.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time: Option<Time>,
     /// The components that restarted, or that would.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Vec<Component>", length(max = 5))]
@@ -55,6 +59,7 @@ impl Report {
             attempt,
             outcome,
             message: one_line(message),
+            time: None,
             restarts: BTreeSet::new(),
             changes: Vec::new(),
             disturbs_pods: false,

@@ -29,7 +29,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
     /// `is_news` says whether a change from one summary to another is worth a pass.
     pub(crate) fn start<K>(
         api: Api<K>,
-        labels: &str,
+        selection: watcher::Config,
         wake: &Arc<Notify>,
         summarise: fn(K) -> T,
         is_news: fn(&T, &T) -> bool,
@@ -38,7 +38,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
         K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
     {
         let (sender, receiver) = watch::channel(Err(format!("{} has not been listed yet", api.resource_url())));
-        let config = watcher::Config::default().labels(labels).timeout(WATCH_SECONDS).page_size(PAGE);
+        let config = selection.timeout(WATCH_SECONDS).page_size(PAGE);
         let start = move || watcher::watcher(api.clone(), config.clone()).boxed();
         let (mut events, wake) = (start(), Arc::clone(wake));
         tokio::spawn(async move {
@@ -82,6 +82,11 @@ impl<T: Send + Sync + 'static> Cache<T> {
             }
         });
         Self(receiver)
+    }
+
+    /// For what a pass can do without.
+    pub(crate) fn read_if_listed(&self) -> Option<Summaries<T>> {
+        self.0.borrow().clone().ok()
     }
 
     pub(crate) async fn read(&self) -> Result<Summaries<T>, Error> {

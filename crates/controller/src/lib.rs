@@ -12,6 +12,7 @@ mod effects;
 mod error;
 mod files;
 mod jobs;
+mod kubelet_starts;
 mod leaving;
 mod ledger;
 mod monitoring;

@@ -86,6 +86,7 @@ pub(crate) fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
             .filter(|info| !info.machine_id.is_empty())
             .map(|info| short_hash(info.machine_id.as_bytes()))
             .unwrap_or_default(),
+        boot: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
         name: name.clone(),
     }
 }

@@ -176,7 +176,7 @@ async fn conclude(client: &Client, seen: &Snapshot, verdict: Progress, is_rollin
     } else if verdict.state == State::Stalled {
         return Ok(PreviewLine::Refused { reason: verdict.reason, message: verdict.message });
     }
-    let (mut plan, drained) = (rollout::plan(seen, &seen.ledger), rollout::drained_nodes(seen));
+    let (mut plan, drained) = (rollout::previewed(seen), rollout::drained_nodes(seen));
     let rules = seen.config.as_ref().map(|config| config.spec.rollout.drain.clone()).unwrap_or_default();
     for node in drained.iter().take(MOST_SURVEYS) {
         let pods = drain::pods(client, node).await?;

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::batch::v1::{Job, JobStatus};
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeSpec, NodeStatus, NodeSystemInfo};
 use kube::api::ObjectMeta;
+use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
 use kubeturn_api::{NodeState, NodeStateStatus, names};
 use kubeturn_core::rollout::{self, JobState, Ledger, Survey, Workers};
@@ -14,6 +15,7 @@ use serde::Deserialize;
 use tokio::sync::Notify;
 
 use crate::cache::Cache;
+use crate::kubelet_starts::KubeletStarts;
 use crate::nodes::CONTROL_PLANE_NODES;
 use crate::{Error, drain, jobs, nodes};
 
@@ -50,6 +52,7 @@ pub(crate) struct Watches {
     states: Cache<NodeStateStatus>,
     /// Each with its UID.
     jobs: Cache<Option<(rollout::Job, String)>>,
+    kubelet_starts: KubeletStarts,
 }
 
 fn summarise(SlimNode { metadata, spec, status }: SlimNode) -> rollout::Node {
@@ -68,10 +71,14 @@ impl Watches {
             let job = Job { metadata, status, spec: None };
             Some((jobs::describe(&job)?, job.uid()?))
         };
+        let labelled = |labels: &str| Config::default().labels(labels);
         Self {
-            nodes: Cache::start(Api::all(client.clone()), &workers, wake, summarise, more_than_a_heartbeat),
-            states: Cache::start(Api::all(client.clone()), "", wake, status, |old, new| old.report != new.report),
-            jobs: Cache::start(jobs, names::WORKER, wake, job, PartialEq::ne),
+            nodes: Cache::start(Api::all(client.clone()), labelled(&workers), wake, summarise, more_than_a_heartbeat),
+            states: Cache::start(Api::all(client.clone()), Config::default(), wake, status, |old, new| {
+                old.report != new.report
+            }),
+            jobs: Cache::start(jobs, labelled(names::WORKER), wake, job, PartialEq::ne),
+            kubelet_starts: KubeletStarts::watch(client, wake),
         }
     }
 
@@ -107,6 +114,7 @@ impl Watches {
         };
         let draining = visits.iter().filter(|(_, visit)| visit.needs_survey());
         let surveys = futures::future::try_join_all(draining.map(|(name, _)| survey(name))).await?;
-        Ok(Workers { surveys: surveys.into_iter().collect(), nodes, states, jobs: described, config: None })
+        let (surveys, kubelet_starts) = (surveys.into_iter().collect(), self.kubelet_starts.by_node());
+        Ok(Workers { nodes, states, jobs: described, surveys, kubelet_starts, config: None })
     }
 }

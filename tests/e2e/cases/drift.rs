@@ -119,3 +119,17 @@ pub fn what_the_spec_names_is_reported_and_corrected_and_the_rest_is_left(cluste
     );
     assert_mentions(&cluster.kubeadm_config(), &["value: \"2\""]);
 }
+
+/// Part of a test whose spec has given `w1` a `maxPods` of 150.
+pub fn a_workers_restart_a_plan_and_a_retry_each_bring_an_inspection(cluster: &Cluster) {
+    let worker = cluster.node("w1");
+    let edit = |pods: u32| format!("sed -i 's/maxPods: .*/maxPods: {pods}/' /etc/kubeturn/kubelet.conf.d/*.conf");
+    worker.sh(&format!("{}; systemctl restart kubelet", edit(90)));
+    await_drift(cluster, "w1", "kubelet.config.maxPods", "90");
+
+    worker.sh(&edit(80));
+    cluster.kubeturn("plan --detailed-exitcode").says(4, &["has drifted", "w1", "kubelet.config.maxPods: 80 -> 150"]);
+    cluster.annotate("retry", "worker");
+    cluster.wait_until("Ready", "");
+    assert_eq!(cluster.kubelet_config("w1")["maxPods"], 150);
+}

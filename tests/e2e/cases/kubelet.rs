@@ -1,6 +1,6 @@
 //! The kubelet's configuration, on workers and control-plane nodes, and overrides.
 
-use kubeturn_e2e::{Cluster, Node, arg, assert_mentions, until, with};
+use kubeturn_e2e::{Cluster, Node, arg, assert_mentions, resource, until, with};
 use serde_json::{Value, json};
 
 const UNIT_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/zz-kubeturn.conf";
@@ -211,4 +211,24 @@ pub fn a_worker_that_loses_power_catches_up(cluster: &Cluster) {
     assert_mentions(&cluster.wait_ready().message, &["do not run Linux: win1"]);
     assert_eq!(["w1", "w2"].map(|node| cluster.kubelet_config(node)["maxPods"].clone()), [120, 120]);
     cluster.kubectl(&["delete", "node", "win1"]);
+}
+
+/// Part of a test on a cluster whose only worker is `w1`.
+pub fn the_only_workers_pods_are_not_ended_unasked(cluster: &Cluster) {
+    let labels = json!({"app": "many"});
+    let container = json!({"name": "idle", "image": "lab.local/busybox:1"});
+    let pod = json!({"containers": [container], "nodeName": "w1", "terminationGracePeriodSeconds": 1});
+    let template = json!({"metadata": {"labels": labels}, "spec": pod});
+    cluster.create(&json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "many"},
+        "spec": {"replicas": 3, "selector": {"matchLabels": labels}, "template": template},
+    }));
+    cluster.kubectl(&["rollout", "status", "deployment/many", "--timeout=5m"]);
+    let plan = |spec: &Value| cluster.kubeturn_with("plan -f -", &resource(spec).to_string());
+    let few = |node: &str| only("kubernetes.io/hostname", node, config(&json!({"maxPods": 3})));
+    plan(&few("w1")).says(3, &["w1: ", "room for 3 pods", "No drain empties this node", "guard: EndsPods"]);
+    plan(&few("cp1")).says(3, &["cp1: ", "A drain leaves static pods"]);
+    let waiver = json!({"acceptRisks": [{"guard": "EndsPods", "field": "kubelet.config.maxPods"}]});
+    plan(&with(few("w1"), waiver)).says(0, &["kubelet.config.maxPods: 150 -> 3"]);
+    cluster.kubectl(&["delete", "deployment", "many"]);
 }

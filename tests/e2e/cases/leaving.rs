@@ -33,11 +33,14 @@ pub fn kubeturn_can_go_at_any_time_come_back_and_leave_no_trace(cluster: &Cluste
     assert!(node.runs("kube-scheduler", "--v=2"));
     assert_eq!(max_pods(cluster), [150, 110]);
     assert!(!node.sh(&format!("{AGENT} node status")).contains("Open change"));
+    assert_mentions(&cluster.kubeadm_config(), &["value: \"2\""]);
     assert_eq!(cluster.status().unwrap().reason, "Uninstalled");
     let pids = cluster.pids();
     cluster.install();
     cluster.wait_until("Ready", "2/2");
     assert_eq!((cluster.pids(), max_pods(cluster)), (pids.clone(), [json!(150), json!(150)]));
+    crate::drift::a_workers_restart_a_plan_and_a_retry_each_bring_an_inspection(cluster);
+    crate::kubelet::the_only_workers_pods_are_not_ended_unasked(cluster);
     let history = cluster.wait_ready().whole["history"].take();
 
     // Another binary: the same program with a byte added.
@@ -73,6 +76,7 @@ pub fn kubeturn_can_go_at_any_time_come_back_and_leave_no_trace(cluster: &Cluste
     cluster.kubectl(&["delete", "clusterconfig", "cluster", "--timeout=10s"]);
     until("the node to finish", || cluster.cordoned().is_empty());
     assert_eq!(max_pods(cluster), [110, 150]);
+    assert!(!cluster.kubeadm_config().contains("value: \"2\""), "kubeadm-config has a flag that no node runs");
     cluster.roll(&json!({}));
     uninstall(cluster);
     assert_mentions(&cluster.kubectl(&["get", "clusterconfig"]), &["True"]);

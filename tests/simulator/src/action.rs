@@ -23,6 +23,10 @@ pub enum Action {
     PowerOff(usize),
     PowerOn(usize),
     KillUnit(usize),
+    /// On any node, by its name.
+    RestartKubelet(String),
+    /// The Node is marked as not Ready, until its kubelet's next word.
+    Flap(String),
     /// The host and its etcd member keep running.
     DeleteNode(usize),
     /// The kubelet makes a new Node, if it has none.
@@ -100,7 +104,12 @@ impl Cluster {
                 self.hosts[index].interrupt(self.now);
                 (self.hosts[index].is_up, self.hosts[index].mailbox.inbox) = (false, None);
             }
-            Action::PowerOn(index) => self.hosts[index].is_up = true,
+            Action::PowerOn(index) => {
+                let host = &mut self.hosts[index];
+                host.boots += u32::from(!std::mem::replace(&mut host.is_up, true));
+            }
+            Action::RestartKubelet(ref node) => self.start_kubelet(node),
+            Action::Flap(ref node) => self.api.edit_node(node, |node| node.ready_since = None),
             Action::KillUnit(index) => self.hosts[index].interrupt(self.now),
             Action::DeleteNode(index) => drop(self.api.nodes.remove(&self.hosts[index].name)),
             Action::Register(index) => self.register_host(index),

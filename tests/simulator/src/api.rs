@@ -28,6 +28,8 @@ pub struct Api {
     pub nodes: BTreeMap<String, Arc<Node>>,
     pub node_states: BTreeMap<String, Arc<NodeStateStatus>>,
     pub(crate) jobs: BTreeMap<String, Job>,
+    /// The Events that kubelets record when they start, by node.
+    pub(crate) kubelet_starts: BTreeMap<String, Vec<jiff::Timestamp>>,
     /// One workload pod per node, until it is evicted.
     pub(crate) pods: BTreeMap<String, Pod>,
     /// How many pods of the Deployment that specs wait for are available. `None` until it exists.
@@ -98,6 +100,7 @@ impl Api {
             kubelet: Rc::new(KubeadmConfig { config: specs::kubelet_as_found(), published: 0 }),
             kubelet_version: 0,
             addons: BTreeMap::new(),
+            kubelet_starts: BTreeMap::new(),
             resource: None,
             nodes: BTreeMap::new(),
             node_states: BTreeMap::new(),

@@ -152,6 +152,7 @@ impl Cluster {
         }
         for (name, worker) in self.workers.iter_mut().filter(|(_, worker)| worker.is_up) {
             if let Some(task) = worker.step(self.now) {
+                self.api.kubelet_starts.entry(name.clone()).or_default().push(time(self.now));
                 self.trace.push((self.now, Event::Restarting(name.clone(), task)));
             }
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kubeturn_api::{Component, Order, Report};
 use kubeturn_core::rollout::JobState;
 
@@ -79,12 +80,15 @@ impl Cluster {
     fn run_pod(&mut self, job: &mut Job) {
         let order = &job.order;
         let is_full = self.workers.get(&order.node).is_some_and(|worker| worker.flaw == Some(WorkerFlaw::Full));
+        let now = Time(self.time());
         if is_full && order.spare_pods {
             (job.state, job.trouble) = (JobState::Ended, Some("OutOfpods".into()));
         } else if !self.api.ledger.wants(&order.node, order.attempt) {
             job.state = JobState::Ended;
         } else if let Some(report) = self.ask_machine(order)
-            && self.api.deliver(&order.node, &report)
+            && self
+                .api
+                .deliver(&order.node, &Report { time: report.outcome.is_final().then_some(now), ..report.clone() })
             && report.outcome.is_final()
         {
             job.state = JobState::Ended;

@@ -52,6 +52,7 @@ pub struct Host {
     pub ca_ends: i64,
     pub keys: Keys,
     pub(crate) is_up: bool,
+    pub(crate) boots: u32,
     /// Every revision that it has committed.
     pub(crate) committed: Vec<Settings>,
     pub(crate) mailbox: Mailbox,
@@ -84,6 +85,7 @@ impl Host {
             ca_ends: 10 * YEAR,
             keys: Keys::default(),
             is_up: true,
+            boots: 0,
             committed: Vec::new(),
             mailbox: Mailbox::default(),
             open: None,

@@ -19,6 +19,12 @@ impl Cluster {
         register(&mut self.api, Node { name: name.into(), ..Node::default() });
     }
 
+    pub(crate) fn start_kubelet(&mut self, node: &str) {
+        let time = self.time();
+        self.api.kubelet_starts.entry(node.into()).or_default().push(time);
+        self.api.next_version();
+    }
+
     pub(crate) fn run_kubelets(&mut self) {
         let time = self.time();
         for host in &self.hosts {
@@ -27,12 +33,13 @@ impl Cluster {
             let (healthy, starting) = (&healthy - &host.unprobed, &healthy & &host.unprobed);
             let is_labelled = node.zone == host.zone
                 && node.versions.contains(&host.version)
+                && node.boot == host.boots.to_string()
                 && node.static_pods == host.static_pods();
             if node.is_ready() != host.is_up || node.healthy != healthy || node.starting != starting || !is_labelled {
                 self.api.edit_node(&host.name, |node| {
                     node.ready_since = host.is_up.then(|| node.ready_since.unwrap_or(time));
                     (node.healthy, node.versions) = (healthy, [host.version.clone()].into());
-                    node.starting = starting;
+                    (node.starting, node.boot) = (starting, host.boots.to_string());
                     node.zone.clone_from(&host.zone);
                     node.static_pods = host.static_pods();
                 });

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kubeturn_api::{Order, Outcome, Report};
 use kubeturn_core::rollout::HOST_BINARY;
 use kubeturn_core::stored;
@@ -30,9 +32,12 @@ pub async fn receive() -> Result<()> {
     std::os::unix::fs::chroot("/proc/1/root").context("cannot enter the host; the pod must be privileged")?;
     std::env::set_current_dir("/")?;
 
+    let began = Timestamp::now();
     let report =
         if order.task.writes() { change(&order, &json, program).await } else { errand(&order, &json, program).await };
-    say(&report.unwrap_or_else(|error| Setback::from(error).report(order.attempt)))
+    // A change restarts the kubelet itself, and verifies it. An errand may miss a restart while it runs.
+    let time = Some(Time(if order.task.writes() { Timestamp::now() } else { began }));
+    say(&Report { time, ..report.unwrap_or_else(|error| Setback::from(error).report(order.attempt)) })
 }
 
 /// Each report replaces the last, so each says what the node runs.

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use kubeturn_api::{Component, Difference, KubeletSpec, Order, Outcome, Task};
+use kubeturn_core::kubelet::admission::{self, Staying};
+use kubeturn_core::kubelet::disturbance::Load;
 use kubeturn_core::kubelet::tree::Tree;
 use kubeturn_core::kubelet::{self, disturbance, guards, published, unit};
 use kubeturn_core::{drift, text, yaml};
@@ -69,7 +71,11 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<Plan>, Set
     }
     let restarts = !restarted(&files).is_empty();
     let stale_state = if restarts { stale_state(&after.root(), &old, &new) } else { Vec::new() };
-    let load = if restarts { facts::load(&after, &order.node).await.ok() } else { None };
+    let load = if restarts { Some(facts::load(&after, &order.node).await) } else { None };
+    if let Some(load) = load.as_ref().filter(|_| order.task != Task::Undo) {
+        protect_pods(order, &old, &new, load)?;
+    }
+    let load = load.and_then(Result::ok);
     Ok(Some(Plan {
         disturbs_pods: restarts && (!stale_state.is_empty() || disturbance::disturbs_pods(&old, &new, load.as_ref())),
         owned: Owned {
@@ -82,6 +88,24 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<Plan>, Set
         after,
         files,
     }))
+}
+
+/// Refuses a restart that would end pods which no drain takes away first.
+fn protect_pods(order: &Order, old: &Tree, new: &Tree, load: &Result<Load>) -> Result<(), Setback> {
+    // By now any drain is over, whether or not it moved anything.
+    let is_last_chance = order.task == Task::Apply && !order.spare_pods;
+    let staying = if order.keeps_pods || is_last_chance { Staying::All } else { Staying::AfterDrain };
+    match load {
+        Ok(load) => {
+            let findings = admission::check(old, new, load, staying);
+            let finding = findings.iter().find(|finding| !finding.is_waived(&order.accept_risks));
+            finding.map_or(Ok(()), |finding| Err(Setback::new(Outcome::Refused, finding.to_string())))
+        }
+        Err(error) if is_last_chance && disturbance::leaves_less_room(old, new) => {
+            Err(Setback::new(Outcome::Deferred, format!("cannot tell whether its pods would still fit: {error:#}")))
+        }
+        Err(_) => Ok(()),
+    }
 }
 
 /// The setup that `spec` asks for, and the path of kubeturn's configuration drop-in.

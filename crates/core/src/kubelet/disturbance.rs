@@ -1,18 +1,19 @@
-//! Whether a restart is enough for a change. A kubelet that starts admits its running pods again, and ends those that
-//! no longer fit.
+//! Whether a restart is enough for a change. It is not if the kubelet would [end pods](super::admission), or place
+//! them otherwise.
 
-use kubeturn_api::NodeSelector;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::admission::{self, Staying};
 use super::quantity;
 use super::tree::{self, Tree};
-use crate::items;
+use crate::{items, text};
 
 /// The CPU and memory managers' checkpoints, each with the field that sets its policy.
 pub const MANAGERS: [(&str, &str); 2] =
     [("cpu_manager_state", "cpuManagerPolicy"), ("memory_manager_state", "memoryManagerPolicy")];
-const TOPOLOGY: [&str; 3] = ["topologyManagerPolicy", "topologyManagerScope", "topologyManagerPolicyOptions"];
-const SYSCTLS: &str = "allowedUnsafeSysctls";
+pub(super) const TOPOLOGY: [&str; 3] =
+    ["topologyManagerPolicy", "topologyManagerScope", "topologyManagerPolicyOptions"];
+pub(super) const SYSCTLS: &str = "allowedUnsafeSysctls";
 /// Each resource, with the eviction signal that is also taken from what pods may use.
 pub(super) const RESOURCES: [(&str, &str); 3] =
     [("cpu", ""), ("memory", "memory.available"), ("ephemeral-storage", "nodefs.available")];
@@ -44,53 +45,51 @@ pub fn stale_state(before: &Tree, after: &Tree) -> Vec<&'static str> {
 pub fn disturbs_pods(before: &Tree, after: &Tree, load: Option<&Load>) -> bool {
     let differs = |field: &str| before.get(field) != after.get(field);
     let is_aligned = |config| !inputs(config, TOPOLOGY[0], &[]).is_empty();
-    let most_pods = |config: &Tree| config.get("maxPods").and_then(Value::as_u64).filter(|n| *n > 0).unwrap_or(110);
-    let has_more_than = |most| load.is_none_or(|load| load.pods.len() as u64 > most);
+    let may_end_pods = |load: &Load| {
+        !admission::check(before, after, load, Staying::All).is_empty()
+            || load.pods.iter().any(|pod| admission::matches_labels(pod, &load.node).is_none())
+    };
     !stale_state(before, after).is_empty()
         || (is_aligned(after) && TOPOLOGY.into_iter().any(differs))
-        || load.is_some_and(|load| !load.pods.iter().all(|pod| still_matches(pod, &load.node)))
-        || items_of(before, SYSCTLS).iter().any(|sysctl| !items_of(after, SYSCTLS).contains(sysctl))
         || differs("podsPerCore")
         || differs("reservedSystemCPUs")
-        || (most_pods(after) < most_pods(before) && has_more_than(most_pods(after)))
-        || RESOURCES.into_iter().any(|(resource, signal)| overflows(before, after, resource, signal, load))
+        || forbids_a_sysctl(before, after)
+        || load.map_or_else(|| leaves_less_room(before, after), may_end_pods)
+}
+
+/// Whether some pods, had the node enough of them, would no longer fit.
+pub fn leaves_less_room(before: &Tree, after: &Tree) -> bool {
+    let per_core = |config: &Tree| config.get("podsPerCore").and_then(Value::as_u64).filter(|most| *most > 0);
+    // Any capacity will do to compare two percentages.
+    let grows =
+        |(resource, signal)| held_back(after, resource, signal, 1e12) > held_back(before, resource, signal, 1e12);
+    admission::max_pods(after) < admission::max_pods(before)
+        || per_core(after).is_some_and(|new| per_core(before).is_none_or(|old| new < old))
+        || forbids_a_sysctl(before, after)
+        || RESOURCES.into_iter().any(grows)
+}
+
+fn forbids_a_sysctl(before: &Tree, after: &Tree) -> bool {
+    items_of(before, SYSCTLS).iter().any(|sysctl| !items_of(after, SYSCTLS).contains(sysctl))
 }
 
 fn items_of<'a>(config: &'a Tree, field: &str) -> &'a [Value] {
     config.get(field).map_or(&[], items)
 }
 
-/// A pod outlives the labels that it was scheduled for, but only until the kubelet restarts. An operator that is not
-/// understood counts as not met.
-fn still_matches(pod: &Value, node: &Value) -> bool {
-    let labels = serde_json::from_value(node["metadata"]["labels"].clone()).unwrap_or_default();
-    let meets = |key: &str, part: &Value| {
-        part.is_null()
-            || serde_json::from_value::<NodeSelector>(json!({key: part})).is_ok_and(|all| all.matches(&labels))
-    };
-    let required = &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    let terms = items(&required["nodeSelectorTerms"]);
-    meets("matchLabels", &pod["spec"]["nodeSelector"])
-        && (terms.is_empty() || terms.iter().any(|term| meets("matchExpressions", &term["matchExpressions"])))
-}
-
-fn overflows(before: &Tree, after: &Tree, resource: &str, signal: &str, load: Option<&Load>) -> bool {
-    let of_node = |kind: &str| quantity::of(&load?.node["status"][kind][resource]);
-    let capacity = of_node("capacity").unwrap_or(1e12);
-    let lost = held_back(after, resource, signal, capacity) - held_back(before, resource, signal, capacity);
-    let requested: f64 = load.iter().flat_map(|load| &load.pods).map(|pod| request(pod, resource)).sum();
-    lost > 0.0 && of_node("allocatable").is_none_or(|allocatable| requested > allocatable - lost)
-}
-
 pub(super) fn held_back(config: &Tree, resource: &str, signal: &str, capacity: f64) -> f64 {
+    // These take the place of the other reservations.
+    if let Some(cpus) = config.get("reservedSystemCPUs").map(text).filter(|cpus| resource == "cpu" && !cpus.is_empty())
+    {
+        return cpus.split(',').filter_map(count_cpus).sum();
+    }
     let paths = [["kubeReserved", resource], ["systemReserved", resource], ["evictionHard", signal]];
     paths.iter().filter_map(|path| quantity::threshold(tree::get(config, path)?, capacity)).sum()
 }
 
-/// Init containers are counted in full, which can only cause a drain too many.
-fn request(pod: &Value, resource: &str) -> f64 {
-    let spec = &pod["spec"];
-    let parts = items(&spec["containers"]).iter().chain(items(&spec["initContainers"])).chain([spec]);
-    let amounts = parts.map(|part| &part["resources"]["requests"][resource]).chain([&spec["overhead"][resource]]);
-    amounts.filter_map(quantity::of).sum()
+/// Of `3` or `0-3`.
+fn count_cpus(range: &str) -> Option<f64> {
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    let [first, last] = [first, last].map(|number| number.trim().parse::<u32>().ok());
+    Some(f64::from(last?.checked_sub(first?)?) + 1.0)
 }

@@ -1,5 +1,6 @@
 //! The kubelet's configuration: what the spec may say, what that means on a node, and what goes to `kubelet-config`.
 
+pub mod admission;
 pub mod disturbance;
 pub mod flags;
 pub mod guards;

@@ -94,7 +94,7 @@ impl Ledger {
         self.claim.as_ref().is_some_and(claimed)
             || self.errands.get(node).is_some_and(|errand| errand.attempt == attempt)
             || self.workers.visits.get(node).is_some_and(|visit| visit.attempt == attempt && visit.has_order())
-            || self.drift.open_turn().is_some_and(|turn| turn.node == node && turn.attempt == attempt)
+            || self.drift.open_turns().any(|turn| turn.node == node && turn.attempt == attempt)
     }
 
     /// Whether the node is on the revision, and not due for a repair.

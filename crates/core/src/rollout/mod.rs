@@ -15,6 +15,7 @@ mod encryption;
 mod errands;
 mod failure;
 mod gate;
+mod leaving;
 mod ledger;
 mod orders;
 mod plan;
@@ -39,7 +40,7 @@ pub use gate::etcd_objection;
 pub use ledger::{Claim, ClaimStep, Inventory, LEDGER_FORMAT, Ledger};
 pub use orders::job_name;
 pub use plan::{drained_nodes, plan};
-pub use preview::{preview, preview_ledger};
+pub use preview::{preview, preview_ledger, previewed};
 pub use snapshot::{Config, Job, JobState, KubeadmConfig, Node, Snapshot, Survey, Workers};
 pub use sweep::everything_left;
 pub use workers::{Census, Fleet, Visit, VisitStep, configuration};
@@ -112,6 +113,11 @@ impl<'a> Pass<'a> {
         let is_current = matches!(&admitted, Some((config, Ok((revision, _)))) if self.answers(revision, config));
         // A node in hand is finished whatever has become of the spec.
         self.drive_visits(is_current && self.ledger.rollout.failure.is_none());
+        if admitted.is_none()
+            && let Some(decision) = self.publish_what_runs()
+        {
+            return decision;
+        }
         if let Some(decision) = self.drive_claim().or_else(|| self.publish()).or_else(|| self.publish_kubelet()) {
             return decision;
         }
@@ -122,7 +128,7 @@ impl<'a> Pass<'a> {
         }
         let Some((config, admitted)) = admitted else {
             self.ledger.errands.clear();
-            return Progress::ready("there is no ClusterConfig").into();
+            return self.publish_what_runs().unwrap_or_else(|| self.left_alone().into());
         };
         if let Some(decision) = self.renew(config) {
             return decision;
@@ -144,6 +150,11 @@ impl<'a> Pass<'a> {
                 return undo;
             } else if let Some(wait) = self.visits_in_hand() {
                 return wait.into();
+            }
+            // The ledger is about to forget this revision, and the next may never reach a node.
+            let has_failed = self.ledger.rollout.failure.is_some();
+            if !has_failed && let Some(decision) = self.publish_what_runs() {
+                return decision;
             }
             self.retarget(revision, config);
         }
@@ -169,7 +180,8 @@ impl<'a> Pass<'a> {
         self.ledger.workers.retarget(&revision);
         self.ledger.addons.retarget();
         self.ledger.restart_campaign();
-        self.ledger.drift.retarget(config.retry.is_some() && config.retry != self.ledger.rollout.retry);
+        let is_retry = config.retry.is_some() && config.retry != self.ledger.rollout.retry;
+        self.ledger.drift.retarget(is_retry, self.ledger.attempt);
         self.ledger.rollout = Rollout::new(revision, config, self.seen.own_node.clone());
         self.ledger.withdraw_rehearsals();
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
+use kubeturn_api::{Component, DrainMode, KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
 use serde_json::Value;
 
-use super::{Claim, Effect, JobState, Pass, Policy};
+use super::{Claim, Effect, JobState, Node, Pass, Policy};
 use crate::kubeadm;
 use crate::kubelet::published;
 use crate::overrides::Matched;
@@ -101,6 +101,7 @@ impl Pass<'_> {
             agent_job: Value::Null,
             worker: None,
             spare_pods: false,
+            keeps_pods: matches!(task, Task::Rehearse | Task::Apply) && self.keeps_pods(node, policy),
             joining_kubelet: None,
             compare: None,
             is_preview: false,
@@ -109,6 +110,24 @@ impl Pass<'_> {
             published: self.ledger.workers.published.clone(),
             keys: None,
         }
+    }
+
+    /// Whether the node's kubelet may be changed with all of its pods there. As in a drain's survey, only another
+    /// worker has room for a worker's pods.
+    fn keeps_pods(&self, name: &str, policy: &Policy) -> bool {
+        let (seen, ledger) = (self.seen, &self.ledger);
+        let revisions = [&ledger.rollout.revision, &ledger.applied, &ledger.workers.applied];
+        let is_worker = seen.node(name).is_none();
+        // A cordon of kubeturn's will be lifted.
+        let has_room = |other: &Node| {
+            other.name != name
+                && other.is_ready()
+                && (!other.unschedulable || other.cordoned_for.is_some())
+                && (!is_worker || (!other.is_control_plane && other.is_linux()))
+        };
+        let mode = if is_worker { policy.worker_drain } else { policy.drain_mode };
+        revisions.iter().any(|revision| revision.settings.concerns(Component::Kubelet))
+            && (mode == DrainMode::Never || !seen.all_nodes().any(has_room))
     }
 
     /// To end a sentence with.

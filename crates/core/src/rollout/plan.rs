@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{Component, Difference, DrainMode, Plan, PlanGroup, UNREHEARSED};
+use kubeturn_api::{Component, DRIFTED, Difference, DrainMode, Plan, PlanGroup, UNREHEARSED};
 
 use super::gate::{self, Purpose};
 use super::ledger::Rehearsed;
-use super::{Census, Ledger, Node, Pass, Policy, Snapshot};
+use super::{Census, Departures, Ledger, Node, Pass, Policy, Snapshot};
 use crate::addons::Addon;
 use crate::encryption::{self, Step};
 use crate::list;
@@ -24,23 +24,15 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger) -> Plan {
     let pass = Pass { ledger: ledger.clone(), ..Pass::new(seen) };
     let (shares, mut groups) = (pass.shares(), Vec::<PlanGroup>::new());
     let unknown = PlanGroup { stage: UNREHEARSED.into(), ..PlanGroup::default() };
-    for (node, like) in shares.iter().map(|share| (share.node, share.group.as_ref().unwrap_or(&unknown))) {
-        let is_like = |known: &PlanGroup| {
-            (&known.stage, &known.changes, &known.restarts, known.drains)
-                == (&like.stage, &like.changes, &like.restarts, like.drains)
-        };
-        let position = groups.iter().position(is_like).unwrap_or_else(|| {
-            groups.push(like.clone());
-            groups.len() - 1
-        });
-        let group = &mut groups[position];
-        group.count += 1;
-        group.nodes.extend((group.nodes.len() < MOST_NAMED).then(|| node.name.clone()));
+    for share in &shares {
+        add(&mut groups, share.group.as_ref().unwrap_or(&unknown), &share.node.name);
     }
     groups.retain(|group| group.stage == UNREHEARSED || !group.changes.is_empty() || !group.restarts.is_empty());
     groups.extend(Addon::ALL.into_iter().filter_map(|addon| pass.addon_plan(addon)));
     let (encryption, passes) = pass.encryption_plan().unzip();
     groups.extend(encryption);
+    let (drifted, more_drift) = pass.drift_plan();
+    groups.extend(drifted);
 
     let waived = list(&ledger.rollout.accept_risks);
     let waived = (!waived.is_empty()).then(|| format!("waived: {waived}"));
@@ -50,9 +42,24 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger) -> Plan {
         revision: ledger.rollout.revision.id.clone(),
         outages: pass.outages(&groups),
         obstacles: pass.obstacles(&shares),
-        notes: waived.into_iter().chain(addons).chain(passes).collect(),
+        notes: waived.into_iter().chain(addons).chain(passes).chain(more_drift).chain(pass.silence_note()).collect(),
         groups,
     }
+}
+
+/// Counts a node into the group that is `like` its own.
+fn add(groups: &mut Vec<PlanGroup>, like: &PlanGroup, node: &str) {
+    let is_like = |known: &PlanGroup| {
+        (&known.stage, &known.changes, &known.restarts, known.drains)
+            == (&like.stage, &like.changes, &like.restarts, like.drains)
+    };
+    let position = groups.iter().position(is_like).unwrap_or_else(|| {
+        groups.push(like.clone());
+        groups.len() - 1
+    });
+    let group = &mut groups[position];
+    group.count += 1;
+    group.nodes.extend((group.nodes.len() < MOST_NAMED).then(|| node.into()));
 }
 
 pub fn drained_nodes(seen: &Snapshot) -> Vec<String> {
@@ -98,6 +105,26 @@ impl<'a> Pass<'a> {
             Share { node: entry.node, group: ledger.workers.samples.get(census.configuration(entry)).map(describe) }
         });
         planes.chain(workers).collect()
+    }
+
+    /// The places that have drifted and that the revision leaves alone, with a note if there are too many to show.
+    fn drift_plan(&self) -> (Vec<PlanGroup>, Option<String>) {
+        let (seen, ledger) = (self.seen, &self.ledger);
+        let changing: BTreeSet<_> = self.shares().iter().map(|share| &share.node.name).collect();
+        let is_new = ledger.applied.id != ledger.rollout.revision.id;
+        let (mut groups, mut unshown) = (Vec::new(), 0);
+        for (name, differences) in Departures::gather(seen, ledger).by_place() {
+            if changing.contains(name) || (is_new && seen.any_node(name).is_none()) {
+                continue;
+            }
+            let changes = differences.iter().map(|difference| difference.at("")).collect();
+            add(&mut groups, &PlanGroup { stage: DRIFTED.into(), changes, ..PlanGroup::default() }, name);
+            if groups.len() > MOST_NAMED {
+                groups.pop();
+                unshown += 1;
+            }
+        }
+        (groups, (unshown > 0).then(|| format!("{unshown} more have drifted in other ways; see the NodeStates")))
     }
 
     /// With a note on its passes. Each is rehearsed when it is reached, since there is no key before.

@@ -127,6 +127,11 @@ impl Pass<'_> {
 
     /// Commits the control plane. `None` once that is published.
     fn finish(&mut self) -> Option<Decision> {
+        self.commit_control_plane();
+        self.publish()
+    }
+
+    pub(super) fn commit_control_plane(&mut self) {
         let (seen, ledger) = (self.seen, &mut self.ledger);
         ledger.withdraw_rehearsals();
         ledger.inventories.retain(|name, _| seen.node(name).is_some());
@@ -143,6 +148,5 @@ impl Pass<'_> {
             ledger.applied = ledger.rollout.revision.clone();
             self.announce_publication();
         }
-        self.publish()
     }
 }

@@ -47,6 +47,8 @@ pub struct Workers {
     pub jobs: BTreeMap<u64, Job>,
     /// Of those that are being drained.
     pub surveys: BTreeMap<String, Survey>,
+    /// When each node's kubelet has lately started, by that node's clock. It has the control plane's too.
+    pub kubelet_starts: BTreeMap<String, Vec<Timestamp>>,
     /// `kubelet-config`, if it exists and can be read.
     pub config: Option<KubeadmConfig>,
 }
@@ -118,6 +120,8 @@ pub struct Node {
     pub static_pods: Vec<String>,
     /// A hash of its machine ID.
     pub machine: String,
+    /// Changes with each boot.
+    pub boot: String,
 }
 
 impl Node {

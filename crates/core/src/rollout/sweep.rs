@@ -29,7 +29,7 @@ pub(super) fn worker_leftovers(seen: &Snapshot) -> Vec<Effect> {
     let visits = ledger.workers.visits.values().map(|visit| visit.attempt);
     let in_hand: BTreeSet<_> = visits
         .chain(ledger.claim.as_ref().map(|claim| claim.attempt))
-        .chain(ledger.drift.open_turn().map(|turn| turn.attempt))
+        .chain(ledger.drift.open_turns().map(|turn| turn.attempt))
         .collect();
     let forgotten = |attempt: &u64| *attempt <= ledger.attempt && !in_hand.contains(attempt);
     let failed = [&ledger.workers.failure, &ledger.rollout.failure].into_iter().flatten().map(|failure| &failure.node);

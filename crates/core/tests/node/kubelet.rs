@@ -27,7 +27,7 @@ ExecStart=/usr/bin/kubelet \
   $KUBELET_CONFIG_ARGS $KUBELET_EXTRA_ARGS
 "#;
 
-fn tree(fields: &str) -> Tree {
+pub fn tree(fields: &str) -> Tree {
     yaml::parse(&format!("{{{fields}}}")).unwrap().as_object().unwrap().clone()
 }
 

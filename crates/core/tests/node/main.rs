@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod addons;
+mod admission;
 mod certificates;
 mod diagnosis;
 mod drain;

@@ -2,6 +2,7 @@
 
 mod addons;
 mod observe;
+mod preview;
 mod watches;
 mod writes;
 

@@ -86,6 +86,7 @@ impl Controller {
             states: Arc::clone(&self.watches.states),
             jobs: self.watches.jobs.clone(),
             surveys,
+            kubelet_starts: reading.cluster.api.kubelet_starts.clone(),
             config: Some(config.clone()),
         })
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::words::fields;
 
 /// The records that say which step a rollout is at, and their fields. `*` stands for every key.
-const STEPS: [(&str, &[&str]); 23] = [
+const STEPS: [(&str, &[&str]); 24] = [
     ("rollout.revision", &["id"]),
     ("errands.*", &["task", "chore"]),
     ("claim", &["node", "task", "step", "restarts", "drains"]),
@@ -27,6 +27,7 @@ const STEPS: [(&str, &[&str]); 23] = [
     ("addons.stages.*.failure", &["reason"]),
     ("addons", &["revision"]),
     ("drift.turn", &["node", "isOver"]),
+    ("drift", &["calls"]),
     ("campaign.rest", &["reason"]),
     ("encryption", &["pass", "keyring", "isPublished"]),
     ("history.0", &["revision", "outcome"]),

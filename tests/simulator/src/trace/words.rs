@@ -135,6 +135,8 @@ fn action(action: &Action) -> String {
         Action::PowerOff(host) => format!("host {host} loses power"),
         Action::PowerOn(host) => format!("host {host} boots"),
         Action::KillUnit(host) => format!("the unit on host {host} is killed"),
+        Action::RestartKubelet(node) => format!("the kubelet on {node} restarts"),
+        Action::Flap(node) => format!("{node} is not Ready for a moment"),
         Action::DeleteNode(host) => format!("the Node of host {host} is deleted"),
         Action::Register(host) => format!("host {host} registers a Node"),
         Action::Remove(host) => format!("host {host} leaves for good"),

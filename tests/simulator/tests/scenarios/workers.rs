@@ -378,3 +378,24 @@ fn edits_crashes_and_lagging_watches_never_break_the_budget() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn a_node_that_no_drain_will_empty_is_told_so_from_its_rehearsal_on() -> Outcome {
+    for (workers, rollout, expected) in [
+        (0, "", &["cp0"][..]),
+        (1, "", &["w0"]),
+        (2, "", &[]),
+        (2, "workers: {drain: Never}", &["w0", "w1"]),
+        (2, "controlPlane: {drain: Never}", &["cp0"]),
+    ] {
+        let mut sim = fleet(workers);
+        apply(&mut sim, &format!("kubelet: {{config: {{maxPods: 50}}}}\nrollout: {{{rollout}}}"));
+        sim.settle()?;
+        let orders: Vec<_> = sim.cluster.orders().filter(|order| order.task != Task::Inspect).collect();
+        assert!(orders.iter().any(|order| order.task == Task::Rehearse));
+        for order in orders {
+            assert_eq!(order.keeps_pods, expected.contains(&&*order.node), "{workers} workers, {rollout}: {order:?}");
+        }
+    }
+    Ok(())
+}

@@ -1,7 +1,7 @@
 //! When nodes are asked to compare themselves with their revision.
 //!
 //! A control-plane node is asked as soon as anything that the API shows of it changes, and otherwise once in each
-//! interval. Workers take turns, one at a time.
+//! interval. Workers take turns, one at a time, unless they are [called](super::calls).
 
 use jiff::SignedDuration;
 use kubeturn_api::{DriftSpec, Order, Outcome, Report, Settings, Task};
@@ -11,7 +11,7 @@ use super::record::{Inspection, Turn, Upgrade};
 use crate::addons::Addon;
 use crate::revision::hash;
 use crate::rollout::ledger::Errand;
-use crate::rollout::{Census, Effect, Node, Pass, Policy, Progress, addons};
+use crate::rollout::{Effect, Node, Pass, Policy, Progress, addons};
 
 const DEFAULT_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 const LEAST_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
@@ -39,7 +39,7 @@ impl Pass<'_> {
     fn stamp(&self, node: &Node) -> String {
         let shared = self.seen.kubeadm.iter().chain(&self.seen.workers.config).map(|stored| &stored.config);
         let addons = Addon::ALL.map(|addon| addons::departures(addon, self.seen, &self.ledger));
-        let host = json!([node.static_pods, node.versions, node.kubelet_version, node.machine, node.ready_since]);
+        let host = json!([node.static_pods, node.versions, node.kubelet_version, node.machine, node.boot]);
         hash(json!([host, shared.collect::<Vec<_>>(), addons]))
     }
 
@@ -65,8 +65,10 @@ impl Pass<'_> {
             // Nodes that were inspected together move apart.
             interval => interval - interval / 200 * i32::from(hash(json!(node.name)).as_bytes()[0] % 20),
         };
-        let is_fresh = self.is_up_to_date(node)
-            && ledger.inspection(node).is_some_and(|last| self.seen.now < last.time + lasts(last));
+        let still_holds = |last: &Inspection| {
+            self.seen.now < last.time + lasts(last) && !self.has_restarted(node, last.node_time.unwrap_or(last.time))
+        };
+        let is_fresh = self.is_up_to_date(node) && ledger.inspection(node).is_some_and(still_holds);
         ((is_at_rest || ledger.drift.upgrade.is_some()) && !is_fresh).then(|| self.stamp(node))
     }
 
@@ -85,8 +87,9 @@ impl Pass<'_> {
             }
             (None, earlier) => kubeturn_api::Findings { is_upgrading: false, ..earlier.unwrap_or_default() },
         };
-        let inspection =
-            Inspection { uid: node.uid.clone(), stamp: errand.stamp.clone(), time: self.seen.now, findings, trouble };
+        let (uid, stamp) = (node.uid.clone(), errand.stamp.clone());
+        let node_time = report.and_then(|report| report.time.as_ref()).map(|time| time.0);
+        let inspection = Inspection { uid, stamp, time: self.seen.now, node_time, findings, trouble };
         // It has been reset or replaced under a Node that was never deleted.
         let is_new = inspection.findings.is_new && inspection.trouble.is_none() && !self.ledger.applied.is_empty();
         self.ledger.drift.inspections.insert(node.name.clone(), inspection);
@@ -115,15 +118,10 @@ impl Pass<'_> {
     /// Only workers that the spec has settings for.
     pub(in crate::rollout) fn inspect_workers(&mut self) {
         let (seen, now) = (self.seen, self.seen.now);
-        if let Some(turn) = self.ledger.drift.open_turn().cloned() {
-            let has_answered = seen.workers.report(&turn.node).is_some_and(|report| report.attempt >= turn.attempt);
-            let is_wanted = seen.config.is_some() && !self.ledger.workers.visits.contains_key(&turn.node);
-            match self.turn_order(&turn).filter(|_| is_wanted && !has_answered && now < turn.since + TURN_TIMEOUT) {
-                Some(order) => {
-                    self.effects.extend(seen.job(turn.attempt).is_none().then(|| Effect::StartJobs(vec![order])));
-                }
-                None => self.ledger.drift.turn = Some(Turn { is_over: true, ..turn }),
-            }
+        self.follow_calls();
+        self.call_workers();
+        if let Some(turn) = self.ledger.drift.turn.clone().filter(|turn| !turn.is_over) {
+            self.ledger.drift.turn = Some(Turn { is_over: !self.keep_inspecting(&turn), ..turn });
             return;
         }
         let (fleet, interval) = (&self.ledger.workers, self.interval());
@@ -132,9 +130,7 @@ impl Pass<'_> {
         if seen.config.is_none() || !has_rested || !fleet.visits.is_empty() || self.ledger.claim.is_some() {
             return;
         }
-        let census = Census::take(&seen.workers, fleet, &fleet.applied);
-        let set = census.entries.iter().filter(|e| e.runs && e.node.is_ready() && !census.configuration(e).is_empty());
-        let names: Vec<_> = set.map(|entry| &entry.node.name).collect();
+        let names: Vec<_> = self.inspectable_workers().into_iter().map(|node| &node.name).collect();
         let gap = (interval / i32::try_from(names.len().max(1)).unwrap_or(i32::MAX)).max(LEAST_GAP);
         let last = self.ledger.drift.turn.as_ref();
         let next = names.iter().find(|name| last.is_some_and(|last| ***name > last.node)).or(names.first());
@@ -142,6 +138,22 @@ impl Pass<'_> {
             let (node, attempt) = ((*node).clone(), self.ledger.next_attempt(now));
             self.ledger.drift.turn = Some(Turn { node, attempt, since: now, is_over: false });
         }
+    }
+
+    pub(super) fn has_answered(&self, turn: &Turn) -> bool {
+        self.seen.workers.report(&turn.node).is_some_and(|report| report.attempt >= turn.attempt)
+    }
+
+    /// Starts the Job if there is none. False once the turn is over.
+    pub(super) fn keep_inspecting(&mut self, turn: &Turn) -> bool {
+        let seen = self.seen;
+        // A node has one desk for such orders, so a later one displaces this.
+        let is_displaced = self.ledger.workers.visits.contains_key(&turn.node)
+            || self.ledger.drift.open_turns().any(|other| other.node == turn.node && other.attempt > turn.attempt);
+        let is_wanted = seen.config.is_some() && !is_displaced && seen.now < turn.since + TURN_TIMEOUT;
+        let Some(order) = self.turn_order(turn).filter(|_| is_wanted && !self.has_answered(turn)) else { return false };
+        self.effects.extend(seen.job(turn.attempt).is_none().then(|| Effect::StartJobs(vec![order])));
+        true
     }
 
     fn turn_order(&self, turn: &Turn) -> Option<Order> {

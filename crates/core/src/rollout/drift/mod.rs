@@ -3,6 +3,7 @@
 //! kubeadm's ConfigMaps and the addons are compared on every pass. Nodes compare themselves when they are inspected.
 //! A repair only marks its stage as due, and the ordinary rollout does the rest.
 
+mod calls;
 mod inspection;
 mod record;
 mod repair;

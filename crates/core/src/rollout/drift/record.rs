@@ -16,6 +16,12 @@ pub struct Drift {
     pub inspections: BTreeMap<String, Inspection>,
     /// Workers take turns by name. This one's came last.
     pub turn: Option<Turn>,
+    /// Inspections of workers out of turn that are open, or that got no answer. The oldest comes first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<Turn>,
+    /// The user has asked for one repair of the workers, and not all of them have been inspected since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers_asked: Option<Round>,
     /// When each field was repaired within the last day, by place and field.
     pub repairs: BTreeMap<String, Vec<Timestamp>>,
     /// The user has asked for one repair, whatever the policy.
@@ -33,6 +39,9 @@ pub struct Inspection {
     /// Of what the controller saw when it sent the order. `None` once kubeturn itself has outdated it.
     pub stamp: Option<String>,
     pub time: Timestamp,
+    /// By the node's clock.
+    #[serde(rename = "nodeTime", skip_serializing_if = "Option::is_none")]
+    pub node_time: Option<Timestamp>,
     pub findings: Findings,
     /// Why it came to nothing. The findings are then an earlier one's.
     pub trouble: Option<String>,
@@ -47,6 +56,15 @@ pub struct Turn {
     pub is_over: bool,
 }
 
+/// One inspection of every worker, by name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Round {
+    /// A worker that has answered a later attempt needs none.
+    pub after: u64,
+    /// The worker that was called last.
+    pub last: String,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Upgrade {
     /// `None` while it is under way.
@@ -55,9 +73,10 @@ pub struct Upgrade {
 
 impl Drift {
     /// For a new revision or another try.
-    pub(in crate::rollout) fn retarget(&mut self, is_retry: bool) {
+    pub(in crate::rollout) fn retarget(&mut self, is_retry: bool, last_attempt: u64) {
         self.repairs.clear();
         self.is_asked = is_retry;
+        self.workers_asked = is_retry.then(|| Round { after: last_attempt, last: String::new() });
         if is_retry {
             self.inspections.values_mut().for_each(|inspection| inspection.stamp = None);
         }
@@ -74,8 +93,9 @@ impl Drift {
         }
     }
 
-    pub(in crate::rollout) fn open_turn(&self) -> Option<&Turn> {
-        self.turn.as_ref().filter(|turn| !turn.is_over)
+    /// The inspections of workers that are out.
+    pub(in crate::rollout) fn open_turns(&self) -> impl Iterator<Item = &Turn> {
+        self.turn.iter().chain(&self.calls).filter(|turn| !turn.is_over)
     }
 }
 

@@ -25,6 +25,7 @@ impl Pass<'_> {
         let held = self.hold_back(Purpose::Repair).filter(|_| !departures.drift.is_empty());
         // An inspection that is out may yet show that kubeadm is at work.
         let is_known = self.all_are_inspected() && held.is_none();
+        let workers_are_known = is_known && self.workers_are_inspected();
         let drift = &mut self.ledger.drift;
         drift.repairs.values_mut().for_each(|times| times.retain(|time| now < *time + DAY));
         drift.repairs.retain(|_, times| !times.is_empty());
@@ -32,10 +33,16 @@ impl Pass<'_> {
         if is_known {
             (drift.upgrade, drift.is_asked) = (None, false);
         }
+        // Thousands of workers take a while, and the other places do not wait for them.
+        let workers_are_owed = drift.workers_asked.is_some();
+        drift.workers_asked.take_if(|_| workers_are_known);
 
         let (mut is_repairing, mut persistent) = (false, None);
-        for (place, differences) in departures.drift.iter().filter(|_| is_owed || policy == Some(DriftPolicy::Correct))
-        {
+        for (place, differences) in &departures.drift {
+            let is_owed = is_owed || (workers_are_owed && matches!(place, Place::Worker(_)));
+            if !is_owed && policy != Some(DriftPolicy::Correct) {
+                continue;
+            }
             let repairs = &self.ledger.drift.repairs;
             let is_spent = |difference: &&Difference| {
                 repairs.get(&key(difference)).map_or(repairs.len() >= MOST_COUNTED, |times| times.len() >= MOST_REPAIRS)
@@ -68,12 +75,17 @@ impl Pass<'_> {
                 "{drifted}. To put it back, set the annotation {} or drift.policy: Correct",
                 names::RETRY
             )),
-            _ if is_owed && !is_known && !self.ledger.applied.is_empty() => self
-                .unaccounted()
-                .unwrap_or_else(|| Progress::working("Inspecting", "checking what has to be put back on the nodes")),
-            _ => self
-                .unaccounted()
-                .unwrap_or_else(|| rest.and(departures.note()).and(self.seen.config.as_ref().and_then(Config::pause))),
+            _ if ((is_owed && !is_known) || (workers_are_owed && !workers_are_known))
+                && !self.ledger.applied.is_empty() =>
+            {
+                self.unaccounted()
+                    .unwrap_or_else(|| Progress::working("Inspecting", "checking what has to be put back on the nodes"))
+            }
+            _ => self.unaccounted().unwrap_or_else(|| {
+                rest.and(self.silence_note())
+                    .and(departures.note())
+                    .and(self.seen.config.as_ref().and_then(Config::pause))
+            }),
         }
     }
 

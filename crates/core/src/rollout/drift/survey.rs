@@ -65,6 +65,11 @@ impl Departures {
         self.drift.iter().flat_map(|(_, differences)| differences)
     }
 
+    /// Each node or object by its name.
+    pub(in crate::rollout) fn by_place(&self) -> impl Iterator<Item = (&String, &[Difference])> {
+        self.drift.iter().filter_map(|(_, differences)| Some((&differences.first()?.place, &differences[..])))
+    }
+
     /// `None` if nothing has drifted.
     pub fn message(&self) -> Option<String> {
         (!self.drift.is_empty()).then(|| list_first(MOST_TOLD, self.drifted()))

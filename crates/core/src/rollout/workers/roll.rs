@@ -70,13 +70,7 @@ impl<'a> Pass<'a> {
         let proven = proven(&census);
         self.choose(&census, &pending, |entry| proven.contains(census.configuration(entry)), Task::Apply, policy);
 
-        // A worker that is down delays nothing. A canary that fell silent may have been silenced by the change.
-        let fleet = &self.ledger.workers;
-        let can_wait = |entry: &&Entry| match fleet.visits.get(&entry.node.name) {
-            Some(visit) => fleet.is_silent(visit, self.seen.now) && proven.contains(census.configuration(entry)),
-            None => !entry.node.is_ready(),
-        };
-        if !fleet.is_committed() && pending.iter().all(can_wait) {
+        if !self.ledger.workers.is_committed() && self.can_commit(&census) {
             self.commit_workers();
         }
         if let Some(decision) = self.publish_kubelet() {
@@ -87,6 +81,23 @@ impl<'a> Pass<'a> {
             return Progress::ready(self.ready_message()).into();
         }
         self.describe(&census, &pending, Task::Apply, policy).into()
+    }
+
+    /// A worker that is down delays nothing. A canary that fell silent may have been silenced by the change.
+    fn can_commit(&self, census: &Census) -> bool {
+        let (fleet, proven) = (&self.ledger.workers, proven(census));
+        census.pending().all(|entry| match fleet.visits.get(&entry.node.name) {
+            Some(visit) => fleet.is_silent(visit, self.seen.now) && proven.contains(census.configuration(entry)),
+            None => !entry.node.is_ready(),
+        })
+    }
+
+    /// The control plane runs the revision, and no more workers will be begun.
+    pub(in crate::rollout) fn commit_workers_if_done(&mut self) {
+        let fleet = &self.ledger.workers;
+        if !fleet.is_committed() && fleet.failure.is_none() && self.can_commit(&self.census(Task::Apply)) {
+            self.commit_workers();
+        }
     }
 
     /// Puts back the workers that took the revision, and no others.
