@@ -159,6 +159,7 @@ metadata:
     app.kubernetes.io/name: kubeturn
 rules:
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [events], verbs: [list, watch]}
 ---
 # Source: kubeturn/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
