@@ -51,6 +51,7 @@ impl Settings {
 /// Everything that a node needs for one task, so that it can finish without the API.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent, and stored under these names")]
 pub struct Order {
     pub format: u32,
     /// Rises with every order in the cluster. A node never acts on one below the last that it took.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kubeturn_api::{Component, DrainMode, KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
 use serde_json::Value;
 
-use super::{Claim, Effect, JobState, Node, Pass, Policy};
+use super::{Claim, Effect, JobState, Pass, Policy};
 use crate::kubeadm;
 use crate::kubelet::published;
 use crate::overrides::Matched;
@@ -112,22 +112,12 @@ impl Pass<'_> {
         }
     }
 
-    /// Whether the node's kubelet may be changed with all of its pods there. As in a drain's survey, only another
-    /// worker has room for a worker's pods.
+    /// Whether the node's kubelet may be changed with all of its pods there.
     fn keeps_pods(&self, name: &str, policy: &Policy) -> bool {
-        let (seen, ledger) = (self.seen, &self.ledger);
-        let revisions = [&ledger.rollout.revision, &ledger.applied, &ledger.workers.applied];
-        let is_worker = seen.node(name).is_none();
-        // A cordon of kubeturn's will be lifted.
-        let has_room = |other: &Node| {
-            other.name != name
-                && other.is_ready()
-                && (!other.unschedulable || other.cordoned_for.is_some())
-                && (!is_worker || (!other.is_control_plane && other.is_linux()))
-        };
-        let mode = if is_worker { policy.worker_drain } else { policy.drain_mode };
+        let revisions = [&self.ledger.rollout.revision, &self.ledger.applied, &self.ledger.workers.applied];
+        let mode = if self.seen.node(name).is_some() { policy.drain_mode } else { policy.worker_drain };
         revisions.iter().any(|revision| revision.settings.concerns(Component::Kubelet))
-            && (mode == DrainMode::Never || !seen.all_nodes().any(has_room))
+            && (mode == DrainMode::Never || !self.seen.has_room_for_pods_of(name))
     }
 
     /// To end a sentence with.

@@ -71,13 +71,11 @@ impl<'a> Pass<'a> {
     fn shares(&self) -> Vec<Share<'a>> {
         let (seen, ledger) = (self.seen, &self.ledger);
         let policy = seen.config.as_ref().and_then(|config| Policy::new(&config.spec.rollout).ok()).unwrap_or_default();
-        let schedulable: Vec<_> =
-            seen.all_nodes().filter(|node| node.is_ready() && !node.unschedulable).take(2).collect();
         let group = |stage: &str, node: &Node, rehearsed: &Rehearsed, drains: bool| PlanGroup {
             stage: stage.into(),
             changes: rehearsed.changes.clone(),
             restarts: rehearsed.restarts.iter().map(ToString::to_string).collect(),
-            drains: drains && schedulable.iter().any(|other| other.name != node.name),
+            drains: drains && seen.has_room_for_pods_of(&node.name),
             ..PlanGroup::default()
         };
         let planes = seen.control_plane().filter(|node| !ledger.runs(node, &ledger.rollout.revision)).map(|node| {

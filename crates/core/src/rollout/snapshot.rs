@@ -182,6 +182,18 @@ impl Snapshot {
         self.nodes.iter().chain(self.workers.nodes.values().map(|node| &**node))
     }
 
+    /// What a drain's [`Survey`] will find, once kubeturn's own cordons are lifted. Only another worker has room for
+    /// a worker's pods.
+    pub(super) fn has_room_for_pods_of(&self, name: &str) -> bool {
+        let is_worker = self.node(name).is_none();
+        self.all_nodes().any(|other| {
+            other.name != name
+                && other.is_ready()
+                && (!other.unschedulable || other.cordoned_for.is_some())
+                && (!is_worker || (!other.is_control_plane && other.is_linux()))
+        })
+    }
+
     pub(super) fn matched(&self, node: &str, revision: &Revision) -> Option<Matched> {
         Some(self.any_node(node)?.matched(revision))
     }

@@ -6,13 +6,12 @@ use kubeturn_simulator::{Action, Fate, Misread, WorkerFlaw, specs};
 use crate::addons::NFTABLES;
 use crate::control_plane::API_SERVER;
 use crate::upkeep::ENCRYPTED;
-use crate::waits::{WAIT_FOR, approve_the_plan};
+use crate::waits::WAIT_FOR;
 use crate::workers::MAX_PODS;
-use crate::{Run, Scenario, applying, running, settled};
+use crate::{Run, Scenario, applying, running};
 
 pub const SCENARIOS: &[Scenario] = &[
     ("hanging-eviction-freezes-everything", hanging_eviction),
-    ("planned-drain-does-not-happen", planned_drain),
     ("slow-probe-makes-a-repair", slow_probe),
     ("kube-proxy-stays-on-delete", unparsable_file),
     ("flag-stays-out-while-a-node-is-silent", flag_stays_out),
@@ -27,14 +26,6 @@ fn hanging_eviction() -> Run {
     sim.cluster.say("a webhook on evictions stops answering");
     sim.run_for(900)?;
     Ok(sim)
-}
-
-/// The plan and the rollout should agree on whether the only worker's pod is evicted.
-fn planned_drain() -> Run {
-    let mut sim = applying(1, 1, "{kubelet: {config: {cpuManagerPolicy: static}}, rollout: {approval: Manual}}");
-    sim.run_for(30)?;
-    approve_the_plan(&mut sim);
-    settled(sim)
 }
 
 /// cp2 is healthy, so it should wait for the Deployment and be drained like the others.

@@ -399,3 +399,15 @@ fn a_node_that_no_drain_will_empty_is_told_so_from_its_rehearsal_on() -> Outcome
     }
     Ok(())
 }
+
+#[test]
+fn the_plan_promises_no_drain_to_the_only_worker() -> Outcome {
+    for (workers, drains) in [(1, false), (2, true)] {
+        let mut sim = fleet(workers);
+        apply(&mut sim, "{kubelet: {config: {cpuManagerPolicy: static}}, rollout: {approval: Manual}}");
+        sim.run_until(|cluster| cluster.api.reason() == "AwaitingApproval")?;
+        let plan = sim.cluster.api.status().and_then(|status| status.plan.clone()).unwrap();
+        assert_eq!(plan.groups.iter().find(|group| group.stage == "workers").unwrap().drains, drains);
+    }
+    Ok(())
+}
