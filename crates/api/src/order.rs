@@ -51,6 +51,7 @@ impl Settings {
 /// Everything that a node needs for one task, so that it can finish without the API.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent, and stored under these names")]
 pub struct Order {
     pub format: u32,
     /// Rises with every order in the cluster. A node never acts on one below the last that it took.
@@ -80,6 +81,9 @@ pub struct Order {
     /// The node has not been drained, so it must answer `NeedsDrain` to a change that would disturb its pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spare_pods: bool,
+    /// No drain will empty the node, so it must refuse a change that would end its pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_pods: bool,
     /// What the node's `config.yaml` may have absorbed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub published: Vec<PublishedField>,

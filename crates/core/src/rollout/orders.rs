@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
+use kubeturn_api::{Component, DrainMode, KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
 use serde_json::Value;
 
 use super::{Claim, Effect, JobState, Pass, Policy};
@@ -102,6 +102,7 @@ impl Pass<'_> {
             namespace: String::new(),
             worker: None,
             spare_pods: false,
+            keeps_pods: matches!(task, Task::Rehearse | Task::Apply) && self.keeps_pods(node, policy),
             joining_kubelet: None,
             compare: None,
             is_preview: false,
@@ -110,6 +111,14 @@ impl Pass<'_> {
             published: self.ledger.workers.published.clone(),
             keys: None,
         }
+    }
+
+    /// Whether the node's kubelet may be changed with all of its pods there.
+    fn keeps_pods(&self, name: &str, policy: &Policy) -> bool {
+        let revisions = [&self.ledger.rollout.revision, &self.ledger.applied, &self.ledger.workers.applied];
+        let mode = if self.seen.node(name).is_some() { policy.drain_mode } else { policy.worker_drain };
+        revisions.iter().any(|revision| revision.settings.concerns(Component::Kubelet))
+            && (mode == DrainMode::Never || !self.seen.has_room_for_pods_of(name))
     }
 
     /// To end a sentence with.

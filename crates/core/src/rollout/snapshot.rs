@@ -47,6 +47,8 @@ pub struct Workers {
     pub jobs: BTreeMap<u64, Job>,
     /// Of those that are being drained.
     pub surveys: BTreeMap<String, Survey>,
+    /// When each node's kubelet has lately started, by that node's clock. It has the control plane's too.
+    pub kubelet_starts: BTreeMap<String, Vec<Timestamp>>,
     /// `kubelet-config`, if it exists and can be read.
     pub config: Option<KubeadmConfig>,
 }
@@ -118,6 +120,8 @@ pub struct Node {
     pub static_pods: Vec<String>,
     /// A hash of its machine ID.
     pub machine: String,
+    /// Changes with each boot.
+    pub boot: String,
 }
 
 impl Node {
@@ -176,6 +180,18 @@ impl Snapshot {
 
     pub(super) fn all_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().chain(self.workers.nodes.values().map(|node| &**node))
+    }
+
+    /// What a drain's [`Survey`] will find, once kubeturn's own cordons are lifted. Only another worker has room for
+    /// a worker's pods.
+    pub(super) fn has_room_for_pods_of(&self, name: &str) -> bool {
+        let is_worker = self.node(name).is_none();
+        self.all_nodes().any(|other| {
+            other.name != name
+                && other.is_ready()
+                && (!other.unschedulable || other.cordoned_for.is_some())
+                && (!is_worker || (!other.is_control_plane && other.is_linux()))
+        })
     }
 
     pub(super) fn matched(&self, node: &str, revision: &Revision) -> Option<Matched> {

@@ -378,3 +378,36 @@ fn edits_crashes_and_lagging_watches_never_break_the_budget() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn a_node_that_no_drain_will_empty_is_told_so_from_its_rehearsal_on() -> Outcome {
+    for (workers, rollout, expected) in [
+        (0, "", &["cp0"][..]),
+        (1, "", &["w0"]),
+        (2, "", &[]),
+        (2, "workers: {drain: Never}", &["w0", "w1"]),
+        (2, "controlPlane: {drain: Never}", &["cp0"]),
+    ] {
+        let mut sim = fleet(workers);
+        apply(&mut sim, &format!("kubelet: {{config: {{maxPods: 50}}}}\nrollout: {{{rollout}}}"));
+        sim.settle()?;
+        let orders: Vec<_> = sim.cluster.orders().filter(|order| order.task != Task::Inspect).collect();
+        assert!(orders.iter().any(|order| order.task == Task::Rehearse));
+        for order in orders {
+            assert_eq!(order.keeps_pods, expected.contains(&&*order.node), "{workers} workers, {rollout}: {order:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_plan_promises_no_drain_to_the_only_worker() -> Outcome {
+    for (workers, drains) in [(1, false), (2, true)] {
+        let mut sim = fleet(workers);
+        apply(&mut sim, "{kubelet: {config: {cpuManagerPolicy: static}}, rollout: {approval: Manual}}");
+        sim.run_until(|cluster| cluster.api.reason() == "AwaitingApproval")?;
+        let plan = sim.cluster.api.status().and_then(|status| status.plan.clone()).unwrap();
+        assert_eq!(plan.groups.iter().find(|group| group.stage == "workers").unwrap().drains, drains);
+    }
+    Ok(())
+}

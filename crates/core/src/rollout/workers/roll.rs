@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubeturn_api::{Component, OnFailure, Task, names};
+use jiff::SignedDuration;
+use kubeturn_api::{Component, OnFailure, Outcome, Task, names, one_line};
 
 use super::census::Entry;
 use super::{Census, Visit, VisitStep, some};
@@ -70,13 +71,7 @@ impl<'a> Pass<'a> {
         let proven = proven(&census);
         self.choose(&census, &pending, |entry| proven.contains(census.configuration(entry)), Task::Apply, policy);
 
-        // A worker that is down delays nothing. A canary that fell silent may have been silenced by the change.
-        let fleet = &self.ledger.workers;
-        let can_wait = |entry: &&Entry| match fleet.visits.get(&entry.node.name) {
-            Some(visit) => fleet.is_silent(visit, self.seen.now) && proven.contains(census.configuration(entry)),
-            None => !entry.node.is_ready(),
-        };
-        if !fleet.is_committed() && pending.iter().all(can_wait) {
+        if !self.ledger.workers.is_committed() && self.can_commit(&census) {
             self.commit_workers();
         }
         if let Some(decision) = self.publish_kubelet() {
@@ -87,6 +82,23 @@ impl<'a> Pass<'a> {
             return Progress::ready(self.ready_message()).into();
         }
         self.describe(&census, &pending, Task::Apply, policy).into()
+    }
+
+    /// A worker that is down delays nothing. A canary that fell silent may have been silenced by the change.
+    fn can_commit(&self, census: &Census) -> bool {
+        let (fleet, proven) = (&self.ledger.workers, proven(census));
+        census.pending().all(|entry| match fleet.visits.get(&entry.node.name) {
+            Some(visit) => fleet.is_silent(visit, self.seen.now) && proven.contains(census.configuration(entry)),
+            None => !entry.node.is_ready(),
+        })
+    }
+
+    /// The control plane runs the revision, and no more workers will be begun.
+    pub(in crate::rollout) fn commit_workers_if_done(&mut self) {
+        let fleet = &self.ledger.workers;
+        if !fleet.is_committed() && fleet.failure.is_none() && self.can_commit(&self.census(Task::Apply)) {
+            self.commit_workers();
+        }
     }
 
     /// Puts back the workers that took the revision, and no others.
@@ -252,11 +264,22 @@ impl<'a> Pass<'a> {
         let (reason, message) = match &self.blocked_drain {
             Some(why) => ("DrainBlocked", why.clone()),
             None if busy.iter().all(|(_, visit)| visit.needs_survey()) => ("Draining", format!("{names}: draining")),
-            None => ("Applying", format!("{names}: changing the kubelet{}", self.job_trouble(oldest.attempt))),
+            None => {
+                let (trouble, step) = (self.job_trouble(oldest.attempt), self.slow_step(name, oldest));
+                ("Applying", format!("{names}: changing the kubelet{trouble}{}", step.unwrap_or_default()))
+            }
         };
         let deadline =
             if oldest.has_order() { fleet.deadline(oldest) } else { oldest.since + fleet.policy.drain_timeout };
         Some(Progress::working(reason, message).on(name).until(deadline))
+    }
+
+    /// What a worker that is taking long says of itself, such as a proof that it waits for or a disk that is full.
+    fn slow_step(&self, name: &str, visit: &Visit) -> Option<String> {
+        const SLOW: SignedDuration = SignedDuration::from_secs(40);
+        let report = self.seen.workers.report(name).filter(|report| report.attempt == visit.attempt)?;
+        let is_slow = report.outcome == Outcome::Working && self.seen.now >= visit.since + SLOW;
+        is_slow.then(|| format!("; {name}: {}", one_line(&report.message)))
     }
 
     fn ready_message(&self) -> String {
