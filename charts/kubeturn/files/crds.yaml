@@ -62,6 +62,7 @@ spec:
                       - Authorization
                       - DropsDefault
                       - Encryption
+                      - EndsPods
                       - EtcdQuota
                       - Eviction
                       - Heartbeat
@@ -2469,7 +2470,7 @@ spec:
                             type: string
                           type: array
                         stage:
-                          description: "`control plane`, `workers`, `kube-proxy`, `coredns`, `Secrets encryption`, or `not rehearsed` for nodes that gave no answer."
+                          description: "`control plane`, `workers`, `kube-proxy`, `coredns`, `Secrets encryption`, `not rehearsed` for nodes that gave no answer, or `drifted` for what only a repair changes."
                           type: string
                       required:
                       - stage
@@ -3137,6 +3138,11 @@ spec:
                       type: object
                     maxItems: 2
                     type: array
+                  time:
+                    description: Up to when it speaks for the node, by the node's clock. A kubelet that starts later is inspected.
+                    format: date-time
+                    nullable: true
+                    type: string
                 required:
                 - attempt
                 - outcome

@@ -150,7 +150,8 @@ fn a_node_gets_witnesses_only_while_it_works_on_the_order_that_stands() {
     let wanted = |node: &str, attempt, outcome| {
         let summons = vec![Summons { witness: Witness::Agent, number: 3 }];
         let reports = [(node.into(), Report { summons, ..Report::new(attempt, outcome, "") })].into();
-        Vec::from_iter(wanted_witnesses(&Snapshot { reports, ..snapshot(ledger.clone(), Node::default()) }).into_keys())
+        let seen = Snapshot { reports, ..snapshot(ledger.clone(), Node::default()) };
+        wanted_witnesses(&seen).into_keys().collect::<Vec<_>>()
     };
     assert_eq!(wanted("cp0", 1_700_000_042, Outcome::Working), ["kubeturn-witness-1700000042-agent-3"]);
     assert!(wanted("cp0", 1_700_000_042, Outcome::Succeeded).is_empty());

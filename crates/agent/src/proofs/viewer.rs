@@ -34,7 +34,7 @@ impl Viewer {
     async fn first_pod(&self, label: &str, value: &str, fields: &str) -> Result<Value> {
         let path = format!("{}?labelSelector={label}%3D{value}&fieldSelector={fields}", self.pods);
         let listed = async { self.api.get(&path, &[]).await?.granted() }.await;
-        Ok(listed.context("the node cannot list its pods")?["items"][0].take())
+        Ok(listed.context("the node cannot list its pods")?["items"][0].clone())
     }
 
     pub async fn witness(&self, name: &str) -> Result<Value> {

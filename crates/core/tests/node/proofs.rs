@@ -86,7 +86,7 @@ fn only_what_was_tried_and_did_not_pass_is_broken_already() {
     for proof in [Proof::Scheduling, Proof::Dns] {
         trial.note(proof, verdict(proof, &unplaced), at(1));
     }
-    assert_eq!(Vec::from_iter(trial.broken().into_keys()), [Proof::Scheduling]);
+    assert_eq!(trial.broken().into_keys().collect::<Vec<_>>(), [Proof::Scheduling]);
 }
 
 #[test]
