@@ -126,11 +126,11 @@ spec:
                           pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                           type: string
                         value:
-                          description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                          description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                           maxLength: 8192
                           type: string
                         valueFrom:
-                          description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                          description: Takes the value from the pod or from a Secret instead.
                           nullable: true
                           properties:
                             fieldRef:
@@ -160,6 +160,24 @@ spec:
                                   type: string
                               required:
                               - resource
+                              type: object
+                            secretKeyRef:
+                              description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in its data.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
                               type: object
                           type: object
                       required:
@@ -369,11 +387,11 @@ spec:
                           pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                           type: string
                         value:
-                          description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                          description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                           maxLength: 8192
                           type: string
                         valueFrom:
-                          description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                          description: Takes the value from the pod or from a Secret instead.
                           nullable: true
                           properties:
                             fieldRef:
@@ -403,6 +421,24 @@ spec:
                                   type: string
                               required:
                               - resource
+                              type: object
+                            secretKeyRef:
+                              description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in its data.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
                               type: object
                           type: object
                       required:
@@ -685,11 +721,11 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                               type: string
                             value:
-                              description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                              description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                               maxLength: 8192
                               type: string
                             valueFrom:
-                              description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                              description: Takes the value from the pod or from a Secret instead.
                               nullable: true
                               properties:
                                 fieldRef:
@@ -719,6 +755,24 @@ spec:
                                       type: string
                                   required:
                                   - resource
+                                  type: object
+                                secretKeyRef:
+                                  description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key in its data.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
                                   type: object
                               type: object
                           required:
@@ -955,11 +1009,11 @@ spec:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                                 type: string
                               value:
-                                description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                                 maxLength: 8192
                                 type: string
                               valueFrom:
-                                description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                description: Takes the value from the pod or from a Secret instead.
                                 nullable: true
                                 properties:
                                   fieldRef:
@@ -989,6 +1043,24 @@ spec:
                                         type: string
                                     required:
                                     - resource
+                                    type: object
+                                  secretKeyRef:
+                                    description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key in its data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
                                     type: object
                                 type: object
                             required:
@@ -1169,11 +1241,11 @@ spec:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                                 type: string
                               value:
-                                description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                                 maxLength: 8192
                                 type: string
                               valueFrom:
-                                description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                description: Takes the value from the pod or from a Secret instead.
                                 nullable: true
                                 properties:
                                   fieldRef:
@@ -1203,6 +1275,24 @@ spec:
                                         type: string
                                     required:
                                     - resource
+                                    type: object
+                                  secretKeyRef:
+                                    description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key in its data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
                                     type: object
                                 type: object
                             required:
@@ -1383,11 +1473,11 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                                     type: string
                                   value:
-                                    description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                    description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                                     maxLength: 8192
                                     type: string
                                   valueFrom:
-                                    description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                    description: Takes the value from the pod or from a Secret instead.
                                     nullable: true
                                     properties:
                                       fieldRef:
@@ -1417,6 +1507,24 @@ spec:
                                             type: string
                                         required:
                                         - resource
+                                        type: object
+                                      secretKeyRef:
+                                        description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key in its data.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
                                         type: object
                                     type: object
                                 required:
@@ -1644,11 +1752,11 @@ spec:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                                 type: string
                               value:
-                                description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                                 maxLength: 8192
                                 type: string
                               valueFrom:
-                                description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                description: Takes the value from the pod or from a Secret instead.
                                 nullable: true
                                 properties:
                                   fieldRef:
@@ -1678,6 +1786,24 @@ spec:
                                         type: string
                                     required:
                                     - resource
+                                    type: object
+                                  secretKeyRef:
+                                    description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key in its data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
                                     type: object
                                 type: object
                             required:
@@ -2014,11 +2140,11 @@ spec:
                           pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                           type: string
                         value:
-                          description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                          description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                           maxLength: 8192
                           type: string
                         valueFrom:
-                          description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                          description: Takes the value from the pod or from a Secret instead.
                           nullable: true
                           properties:
                             fieldRef:
@@ -2048,6 +2174,24 @@ spec:
                                   type: string
                               required:
                               - resource
+                              type: object
+                            secretKeyRef:
+                              description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in its data.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
                               type: object
                           type: object
                       required:
@@ -2493,6 +2637,10 @@ spec:
                 description: How Secrets are stored, once the spec has had `secretsEncryption`.
                 nullable: true
                 properties:
+                  leftover:
+                    description: Why etcd's file may still hold Secrets as they were stored before, and what to do.
+                    nullable: true
+                    type: string
                   pass:
                     description: The pass in hand. Absent once every Secret is stored as asked.
                     enum:
@@ -2501,6 +2649,7 @@ spec:
                     - Write
                     - Rewrite
                     - Drop
+                    - Purge
                     - null
                     nullable: true
                     type: string
@@ -2989,6 +3138,11 @@ spec:
                         - left
                         - rewritten
                         type: object
+                      leftover:
+                        description: Why a purge has left etcd's file as it was.
+                        maxLength: 2000
+                        nullable: true
+                        type: string
                       sealed:
                         description: The keys that it was asked to make or pass on.
                         items:

@@ -33,6 +33,7 @@ metadata:
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-config" "namespace" "kube-system" "account" "kubeturn-controller" "rules" `
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config, kubelet-config], verbs: [get, update]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeturn-ledger], verbs: [get, create, patch, update]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [kubeturn-salt], verbs: [get, create, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, watch, create, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns, kube-proxy], verbs: [get, patch]}

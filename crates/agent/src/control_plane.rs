@@ -1,7 +1,5 @@
 //! An order on a control-plane node, up to the first write.
 
-use std::path::Path;
-
 use anyhow::Context;
 use kubeturn_api::{Component, Order, Outcome, Task};
 use kubeturn_core::list;
@@ -84,11 +82,11 @@ fn gate(order: &Order, prepared: &Prepared) -> Result<(), Setback> {
 
 async fn ready_etcd(node: &Node, order: &Order) -> Result<(), Setback> {
     let Some(etcd) = &node.etcd else { return Ok(()) };
-    let folder = Path::new(layout::STATE).join("snapshots");
+    let folder = layout::snapshots();
     let snapshot = async {
         preflight::has_room_for_snapshot(etcd.cluster().await?.database_bytes)?;
         host::private_folder(&folder)?;
-        etcd.snapshot(&folder.join(format!("etcd-{}.db", order.attempt))).await.context("cannot take an etcd snapshot")
+        etcd.snapshot(&layout::snapshot(order.attempt)).await.context("cannot take an etcd snapshot")
     };
     let steps = [snapshot.await, etcd.hand_over().await.context("cannot hand over etcd's leadership")];
     host::prune(&folder, SNAPSHOTS_KEPT);

@@ -35,7 +35,7 @@ async fn answer(parcel: &Parcel) -> Result<Report, Setback> {
     let mut report = Report::new(order.attempt, Outcome::Succeeded, "");
     if let Some(stored) = &order.compare {
         // The certificates and etcd are still worth reporting.
-        match Box::pin(async { inspection::inspect(order, stored, &committed()?).await }).await {
+        match Box::pin(async { inspection::inspect(parcel, stored, &committed()?).await }).await {
             Ok(findings) => report.findings = Some(findings),
             Err(setback) => report = setback.report(order.attempt),
         }
@@ -53,7 +53,7 @@ async fn answer(parcel: &Parcel) -> Result<Report, Setback> {
     let committed = (order.task != Task::Inspect).then(committed).transpose()?;
     let node = Node::find(order)?;
     if let Some(keys) = order.keys.as_ref().filter(|_| order.task == Task::Chore) {
-        report.keys = Some(encryption::chores::perform(&node, keys).await?);
+        report.keys = Some(encryption::chores::perform(&node, keys, order.attempt).await?);
     } else if let Some(committed) = committed {
         let prepared = prepare(&node, parcel, &committed).await?;
         rehearsal::rehearse(&node, order, &prepared).await?;

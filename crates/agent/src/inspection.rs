@@ -7,22 +7,23 @@ use std::path::Path;
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kubeturn_api::{Component, Difference, Findings, MOST_DIFFERENCES, Order};
+use kubeturn_api::{Component, Difference, Findings, MOST_DIFFERENCES};
 use kubeturn_core::drift;
 use kubeturn_core::files::{self, Fingerprint};
 use kubeturn_core::kubelet::tree::Tree;
 use kubeturn_core::manifest::Manifest;
 
+use crate::delivery::parcel::Parcel;
 use crate::host::node::Node;
 use crate::prepare::manifests;
 use crate::transaction::{Disk, RealDisk, Record, Setback};
 use crate::{certificates, encryption, host, kubelet, layout, preflight};
 
 /// `stored` is what `kubelet-config` holds.
-pub async fn inspect(order: &Order, stored: &Tree, committed: &Record) -> Result<Findings, Setback> {
-    let mut findings = Findings { is_new: committed.node_uid != order.node_uid, ..Findings::default() };
+pub async fn inspect(parcel: &Parcel, stored: &Tree, committed: &Record) -> Result<Findings, Setback> {
+    let mut findings = Findings { is_new: committed.node_uid != parcel.order.node_uid, ..Findings::default() };
     let was_upgrading = is_upgrading();
-    let compared = Box::pin(compare(order, stored, committed, &mut findings)).await;
+    let compared = Box::pin(compare(parcel, stored, committed, &mut findings)).await;
     if was_upgrading || is_upgrading() {
         return Ok(Findings { is_upgrading: true, last_upgrade: last_upgrade(), ..Findings::default() });
     }
@@ -32,10 +33,11 @@ pub async fn inspect(order: &Order, stored: &Tree, committed: &Record) -> Result
     Ok(Findings { last_upgrade: last_upgrade(), ..findings })
 }
 
-async fn compare(order: &Order, stored: &Tree, committed: &Record, findings: &mut Findings) -> Result<(), Setback> {
+async fn compare(parcel: &Parcel, stored: &Tree, committed: &Record, findings: &mut Findings) -> Result<(), Setback> {
+    let order = &parcel.order;
     if order.worker.is_none() {
         let node = Node::find(order)?;
-        for planned in manifests::plans(&node, order, committed, &BTreeSet::from(Component::ALL)).await? {
+        for planned in manifests::plans(&node, parcel, committed, &BTreeSet::from(Component::ALL)).await? {
             let plan = &planned.plan;
             findings.drift.extend(drift::in_manifest(plan));
             if order.settings.control_plane.contains_key(&plan.before.component) {
@@ -43,7 +45,7 @@ async fn compare(order: &Order, stored: &Tree, committed: &Record, findings: &mu
             }
             findings.lost_at_upgrade.extend(drift::unowned_in_manifest(plan, &planned.found));
         }
-        findings.drift.extend(changed_files(&node, order)?);
+        findings.drift.extend(changed_files(&node, parcel)?);
         findings.drift.extend(encryption::drift(&node, order).await?);
         findings.drift.extend(certificates::drift(&node, order)?);
     }
@@ -65,18 +67,19 @@ async fn rival(node: &Node, manifest: &Manifest) -> Result<Option<Difference>> {
         .map(|_| Difference::new(component.section(), &own, &rival)))
 }
 
-fn changed_files(node: &Node, order: &Order) -> Result<Vec<Difference>> {
+fn changed_files(node: &Node, parcel: &Parcel) -> Result<Vec<Difference>> {
     let mut changed = Vec::new();
-    for (&component, frozen) in &order.settings.files {
+    for (&component, frozen) in &parcel.order.settings.files {
         for (name, file) in frozen {
             let content = RealDisk.read(&files::folder(component, &node.pki).join(name))?;
-            let digest = content.map(|content| Fingerprint::of(&content).digest);
-            let [expected, found] = match digest {
-                Some(digest) if digest == file.digest => continue,
+            let [expected, found] = match content {
+                Some(content) if parcel.is_content(name, file, &content)? => continue,
                 None => ["there".into(), "missing".into()],
                 // A digest would let a reader test guesses.
                 Some(_) if file.secret => ["as in its Secret".into(), "edited".into()],
-                Some(digest) => [&file.digest, &digest].map(|digest| format!("sha256:{digest:.12}")),
+                Some(content) => {
+                    [&file.digest, &Fingerprint::of(&content).digest].map(|digest| format!("sha256:{digest:.12}"))
+                }
             };
             changed.push(Difference::new(&format!("{}.files[{name}]", component.section()), &expected, &found));
         }

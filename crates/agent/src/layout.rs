@@ -29,6 +29,14 @@ pub fn manifest(component: Component) -> PathBuf {
     Path::new(MANIFESTS).join(format!("{component}.yaml"))
 }
 
+pub fn snapshots() -> PathBuf {
+    Path::new(STATE).join("snapshots")
+}
+
+pub fn snapshot(attempt: u64) -> PathBuf {
+    snapshots().join(format!("etcd-{attempt}.db"))
+}
+
 pub fn inbox() -> PathBuf {
     Path::new(RUN).join("order.json")
 }

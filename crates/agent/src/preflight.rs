@@ -13,7 +13,7 @@ use crate::{host, layout};
 /// The journal and manifests need far less, but a disk this full is about to fail the components too.
 const LEAST_FREE_BYTES: u64 = 16 << 20;
 /// etcd preallocates its log in files of 64 MB, and writes snapshots of its own.
-const ETCD_HEADROOM: u64 = 512 << 20;
+pub const ETCD_HEADROOM: u64 = 512 << 20;
 
 pub async fn control_plane() -> Result<(), Setback> {
     any_host().await?;

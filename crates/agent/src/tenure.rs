@@ -42,7 +42,9 @@ mod tests {
 
     #[test]
     fn a_reset_forgets_the_node_and_its_hand_edits() {
-        let owning = |original| [(Component::Scheduler, vec![Owned { slot: Slot::Flag("v".into()), original }])].into();
+        let owning = |original| {
+            [(Component::Scheduler, vec![Owned { slot: Slot::Flag("v".into()), original, secret: false }])].into()
+        };
         let before = Record { node_uid: "a".into(), owned: owning(Original::Absent), ..Record::default() };
         assert_eq!(after_reset(before), Record { owned: owning(Original::Default), ..Record::default() });
     }

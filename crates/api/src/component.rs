@@ -3,7 +3,7 @@ use std::fmt;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{File, is_default};
+use crate::{File, KeyRef, is_default};
 
 /// A static pod of the control plane, or the kubelet. Each static pod depends only on those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -106,13 +106,19 @@ pub struct EnvVar {
     /// The variable's name.
     #[schemars(length(max = 128), regex(pattern = "^[A-Za-z_][A-Za-z0-9_.-]*$"))]
     pub name: String,
-    /// The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+    /// The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 8192))]
     pub value: String,
-    /// Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+    /// Takes the value from the pod or from a Secret instead.
     #[serde(default, skip_serializing_if = "is_default")]
     pub value_from: Option<EnvSource>,
+}
+
+impl EnvVar {
+    pub fn secret(&self) -> Option<&KeyRef> {
+        self.value_from.as_ref()?.secret_key_ref.as_ref()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -124,6 +130,9 @@ pub struct EnvSource {
     /// A resource request or limit of the container.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resource_field_ref: Option<ResourceFieldRef>,
+    /// A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_key_ref: Option<KeyRef>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

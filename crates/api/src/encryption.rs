@@ -29,6 +29,9 @@ pub struct EncryptionStatus {
     /// The Secrets rewritten since this section last changed.
     #[serde(default)]
     pub rewritten: u32,
+    /// Why etcd's file may still hold Secrets as they were stored before, and what to do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leftover: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,4 +41,5 @@ pub enum EncryptionPass {
     Write,
     Rewrite,
     Drop,
+    Purge,
 }

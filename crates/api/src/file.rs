@@ -39,10 +39,10 @@ pub struct KeyRef {
     pub key: String,
 }
 
-/// A file in a revision. The content travels apart, in a Secret, under its digest.
+/// A file in a revision, or a variable from a Secret. The content travels apart, in a Secret, under its digest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FrozenFile {
-    /// SHA-256, in hex.
+    /// SHA-256, in hex. For content from a Secret, `salted-` and a hash that cannot be made without the cluster's salt.
     pub digest: String,
     /// It came from a Secret, so no message may quote it.
     #[serde(default, skip_serializing_if = "is_default")]

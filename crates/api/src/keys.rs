@@ -61,7 +61,7 @@ pub struct KeyOrder {
     pub chore: Option<Chore>,
 }
 
-/// Work between two passes, which changes nothing that runs.
+/// Work between two passes, which restarts nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Chore {
@@ -73,6 +73,8 @@ pub enum Chore {
     Seal(Vec<(String, String)>),
     /// Rewrite a batch of the Secrets that are not stored as the keyring writes, from this `namespace/name` on.
     Rewrite { from: String },
+    /// Clear the Secrets' earlier forms out of the node's snapshots and its etcd member's file.
+    Purge,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +92,10 @@ pub struct KeyReport {
     /// The Secrets that it was asked to rewrite.
     #[serde(default, skip_serializing_if = "is_default")]
     pub batch: Option<Batch>,
+    /// Why a purge has left etcd's file as it was.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = MESSAGE_LIMIT))]
+    pub leftover: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -42,6 +42,8 @@ pub const KUBE_SYSTEM: &str = "kube-system";
 /// The ConfigMap with the claim and the ownership record.
 pub const LEDGER: &str = "kubeturn-ledger";
 pub const LEDGER_KEY: &str = "ledger.json";
+/// The Secret beside the ledger, whose random bytes go into the digests of secret content.
+pub const SALT: &str = "kubeturn-salt";
 
 /// The `ControllerRevision` in kubeturn's namespace whose `data` is the spec that a revision came from.
 pub fn stored_spec(revision: &str) -> String {

@@ -23,6 +23,9 @@ pub struct Settings {
     /// By name. Their volume and flags are in `control_plane`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub files: BTreeMap<Component, BTreeMap<String, FrozenFile>>,
+    /// The values of the variables in `control_plane` that come from Secrets, by name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_variables: BTreeMap<Component, BTreeMap<String, FrozenFile>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub certificate_names: BTreeMap<ServingCertificate, NameChanges>,
     #[serde(default, skip_serializing_if = "is_default")]

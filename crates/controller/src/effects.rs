@@ -21,7 +21,10 @@ impl Controller {
             Effect::SaveLedger(ledger) => {
                 let (target, old) = (&ledger.rollout.revision, &seen.ledger);
                 // Frozen before the ledger names it, so that no later edit of a source can reach this revision.
-                if target.id != old.rollout.revision.id {
+                if *target != old.rollout.revision {
+                    if target.id == old.applied.id && *target != old.applied {
+                        files::thaw(client, &target.id).await?;
+                    }
                     files::freeze(client, Some(&target.id), &target.settings, &observed.contents).await?;
                 }
                 ledger::write(client, ledger, observed.ledger.as_ref()).await?;

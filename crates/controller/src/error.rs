@@ -8,6 +8,12 @@ pub enum Error {
     Ledger(#[from] stored::Error),
     #[error("another controller made the ledger first")]
     LedgerRace,
+    #[error(
+        "the Secret kube-system/kubeturn-salt does not hold 32 bytes under the key salt; delete it, and a new one is made"
+    )]
+    SaltDamaged,
+    #[error("the system gives no random numbers")]
+    NoRandomness,
     #[error("cannot write kubeadm's configuration: {0}")]
     KubeadmConfig(#[from] yaml::Error),
     #[error("cannot read this pod's service account: {0}")]

@@ -1,52 +1,59 @@
-//! Reads the content of the spec's files, and freezes it in one immutable Secret for each revision.
+//! Reads the content of the spec's files and secret variables, and freezes it in one immutable Secret for each revision.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 use kubeturn_api::{ClusterConfigSpec, Settings, names};
-use kubeturn_core::files::{self, Fingerprint, Source};
+use kubeturn_core::files::{self, Fingerprint, Source, Sources};
 
-use crate::Error;
 use crate::error::Action;
+use crate::{Error, salt};
 
-/// By digest.
+/// By digest, plain and salted.
 pub(crate) type Contents = BTreeMap<String, Vec<u8>>;
-type Found = BTreeMap<Source, Result<Fingerprint, String>>;
 
 /// A preview has no revision of its own.
 pub(crate) fn secret_name(revision: Option<&str>) -> String {
     revision.map_or("kubeturn-plan".into(), |revision| format!("kubeturn-revision-{revision}"))
 }
 
-pub(crate) async fn read(client: &Client, spec: Option<&ClusterConfigSpec>) -> Result<(Found, Contents), Error> {
-    let (mut found, mut contents) = (Found::new(), Contents::new());
-    let mut keep = |content: Vec<u8>| {
-        let fingerprint = Fingerprint::of(&content);
-        contents.insert(fingerprint.digest.clone(), content);
-        fingerprint
-    };
+pub(crate) async fn read(
+    client: &Client,
+    spec: Option<&ClusterConfigSpec>,
+    pki: PathBuf,
+) -> Result<(Sources, Contents), Error> {
+    let (mut sources, mut contents) = (Sources { pki, ..Sources::default() }, Contents::new());
+    for text in spec.map(files::all).unwrap_or_default().into_iter().filter_map(|file| file.content) {
+        contents.insert(Fingerprint::of(text.as_bytes()).digest, text.into());
+    }
     // Each object is read once, so that two keys of it, such as a certificate and its key, belong together.
     let mut objects = BTreeMap::new();
-    for file in spec.map(files::all).unwrap_or_default() {
-        if let Some(source) = files::source(&file) {
-            let object = source.to_string();
-            if !objects.contains_key(&object) {
-                objects.insert(object.clone(), data(client, &source).await?);
-            }
-            let (Source::ConfigMap(reference) | Source::Secret(reference)) = &source;
-            let content = match &objects[&object] {
-                Some(data) => data.get(&reference.key).ok_or_else(|| format!("{object} has no key {}", reference.key)),
-                None => Err(format!("{object} does not exist in the namespace {}", client.default_namespace())),
-            };
-            found.insert(source.clone(), content.cloned().map(&mut keep));
-        } else if let Some(text) = file.content {
-            keep(text.into());
+    for (_, source) in spec.into_iter().flat_map(files::references).collect::<Vec<_>>() {
+        let object = source.to_string();
+        if !objects.contains_key(&object) {
+            objects.insert(object.clone(), data(client, &source).await?);
         }
+        if matches!(source, Source::Secret(_)) && sources.salt.is_none() {
+            sources.salt = Some(salt::read(client).await?);
+        }
+        let (Source::ConfigMap(reference) | Source::Secret(reference)) = &source;
+        let content = match &objects[&object] {
+            Some(data) => data.get(&reference.key).ok_or_else(|| format!("{object} has no key {}", reference.key)),
+            None => Err(format!("{object} does not exist in the namespace {}", client.default_namespace())),
+        };
+        let keep = |content: &Vec<u8>| {
+            let fingerprint = Fingerprint::of(content);
+            let salted = sources.salt.as_ref().map(|salt| salt.digest(&fingerprint.digest));
+            contents.extend(salted.into_iter().chain([fingerprint.digest.clone()]).map(|key| (key, content.clone())));
+            fingerprint
+        };
+        sources.found.insert(source, content.map(keep));
     }
-    Ok((found, contents))
+    Ok((sources, contents))
 }
 
 async fn data(client: &Client, source: &Source) -> Result<Option<BTreeMap<String, Vec<u8>>>, Error> {
@@ -83,6 +90,13 @@ pub(crate) async fn freeze(
     let secret = Secret { metadata, data: Some(data), immutable: Some(true), ..Secret::default() };
     let created = Api::default_namespaced(client.clone()).create(&PostParams::default(), &secret).await;
     created.action_unless(409, "store the revision's files")
+}
+
+/// So that it can be frozen again under other digests.
+pub(crate) async fn thaw(client: &Client, revision: &str) -> Result<(), Error> {
+    let secrets = Api::<Secret>::default_namespaced(client.clone());
+    let deleted = secrets.delete(&secret_name(Some(revision)), &DeleteParams::default()).await;
+    deleted.action_unless(404, "replace the revision's files")
 }
 
 pub(crate) async fn keep_only(client: &Client, revisions: [&String; 2]) -> Result<(), Error> {

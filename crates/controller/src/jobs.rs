@@ -52,7 +52,7 @@ impl AgentTemplate {
         let secret = json!({"secretName": crate::files::secret_name((!order.is_preview).then_some(&order.revision)), "optional": true, "defaultMode": 0o400});
         let mut files = json!({"name": "files", "secret": secret});
         // A kubelet may read any Secret that one of its pods names, and waits for one that its server cannot decrypt.
-        if order.worker.is_some() || order.settings.files.is_empty() {
+        if order.worker.is_some() || kubeturn_core::files::digests(&order.settings).next().is_none() {
             files = json!({"name": "files", "emptyDir": {}});
         }
         if order.worker.is_some() {

@@ -21,6 +21,7 @@ mod nodes;
 mod observe;
 mod preview;
 mod resource;
+mod salt;
 mod specs;
 mod status;
 mod wake;

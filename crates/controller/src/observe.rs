@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
 use kubeturn_api::{ClusterConfig, NodeState, NodeStateStatus, names};
-use kubeturn_core::files::Sources;
 use kubeturn_core::rollout::{Config, KubeadmConfig, Ledger, Snapshot};
 use kubeturn_core::{kubeadm, yaml};
 
@@ -87,14 +86,14 @@ impl Controller {
         let report = |(name, state): (&String, &NodeStateStatus)| Some((name.clone(), state.report.clone()?));
         let stored = describe_kubeadm(kubeadm.as_ref());
         let pki = kubeadm::pki(stored.as_ref().map_or(&serde_json::Value::Null, |stored| &stored.config));
-        let (found, contents) = files::read(client, config.as_ref().map(|config| &config.spec)).await?;
+        let (sources, contents) = files::read(client, config.as_ref().map(|config| &config.spec), pki).await?;
         let awaited = config.as_ref().map_or(&[][..], |config| &config.spec.rollout.wait_for);
         let unavailable = awaited::first_unavailable(client, awaited).await;
         let mut snapshot = Snapshot {
             now: jiff::Timestamp::now(),
             config: config.as_ref().map(|config| Config {
                 spec: config.spec.clone(),
-                sources: Sources { found, pki },
+                sources,
                 unreadable,
                 renew_certificates: config.annotations().get(names::RENEW_CERTIFICATES).cloned(),
                 paused: config.annotations().get(names::PAUSED).cloned(),

@@ -99,6 +99,7 @@ impl Controller {
             "Generating",
             "Sealing",
             "Rewriting",
+            "Purging",
         ];
         let normal = routine.contains(&news.reason.as_str());
         let event = Event {

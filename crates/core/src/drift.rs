@@ -7,6 +7,7 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use crate::certificates::names::Names;
+use crate::credential::{self, HIDDEN};
 use crate::kubeadm::{Entries, List};
 use crate::kubelet::layers::{self, Layers};
 use crate::kubelet::tree::{self, Path, Tree};
@@ -26,16 +27,35 @@ fn show_all(values: impl IntoIterator<Item = Value>) -> String {
     Some(list(values)).filter(|all| !all.is_empty()).unwrap_or(UNSET.into())
 }
 
-fn slot_differences(expected: &Manifest, found: &Manifest, counts: impl Fn(&Slot) -> bool) -> Vec<Difference> {
+/// Of two values that differ, though they may be hidden alike.
+fn difference(field: &str, wanted: String, found: &str) -> Difference {
+    let wanted = if wanted == found && found.contains(HIDDEN) { format!("another {wanted}") } else { wanted };
+    Difference::new(field, &wanted, found)
+}
+
+/// `secret` names the variables that come from a Secret.
+fn slot_differences(
+    [expected, found]: [&Manifest; 2],
+    secret: &BTreeSet<String>,
+    counts: impl Fn(&Slot) -> bool,
+) -> Vec<Difference> {
+    let concealed = [expected, found].map(|manifest| manifest.concealed(secret));
     let describe = |slot: &Slot| {
-        let [wanted, there] = [expected, found].map(|manifest| match slot {
+        let read = |manifest: &Manifest| match slot {
             Slot::Flag(name) if manifest.get(slot).is_some() => {
                 show_all(manifest.values(name).into_iter().map(Value::from))
             }
             _ => show(manifest.get(slot).as_ref()),
+        };
+        let field = fields::name(found, slot);
+        let [wanted, there] = concealed.each_ref().map(|manifest| match (slot, manifest.get(slot)) {
+            (Slot::Field(_), Some(value)) if value["value"] == HIDDEN || credential::is_in_value(&field, &value) => {
+                HIDDEN.into()
+            }
+            _ => read(manifest),
         });
         // The same value in another spelling, such as `--name value`.
-        (wanted != there).then(|| Difference::new(&fields::name(found, slot), &wanted, &there))
+        (read(expected) != read(found)).then(|| difference(&field, wanted, &there))
     };
     let slots = expected.differences(found).into_iter().filter(counts);
     slots.filter_map(|slot| describe(&slot)).filter(|found| !found.field.ends_with(names::RESTARTED)).collect()
@@ -43,7 +63,7 @@ fn slot_differences(expected: &Manifest, found: &Manifest, counts: impl Fn(&Slot
 
 /// Whatever applying the plan would change.
 pub fn in_manifest(plan: &Plan) -> Vec<Difference> {
-    slot_differences(&plan.after, &plan.before, |_| true)
+    slot_differences([&plan.after, &plan.before], &plan.secret_variables, |_| true)
 }
 
 /// The hand edits in a manifest. `found` is what kubeadm renders without kubeturn's settings.
@@ -52,7 +72,8 @@ pub fn unowned_in_manifest(plan: &Plan, found: &Manifest) -> Vec<Difference> {
     let is_bootstrap = |slot: &Slot| {
         found.component == Component::Etcd && matches!(slot, Slot::Flag(name) if name.starts_with("initial-cluster"))
     };
-    slot_differences(found, &plan.unowned, |slot| !is_bootstrap(slot) && plan.owned.iter().all(|own| own.slot != *slot))
+    let is_unowned = |slot: &Slot| !is_bootstrap(slot) && plan.owned.iter().all(|own| own.slot != *slot);
+    slot_differences([found, &plan.unowned], &plan.secret_variables, is_unowned)
 }
 
 pub fn in_certificate(certificate: ServingCertificate, wanted: &NameChanges, has: &Names) -> Vec<Difference> {
@@ -70,8 +91,12 @@ pub fn in_config(section: &str, wanted: &Tree, found: &Tree) -> Vec<Difference> 
 }
 
 pub(crate) fn leaf(section: &str, path: &Path, wanted: &Tree, found: &Tree) -> Difference {
-    let [wanted, found] = [wanted, found].map(|side| show(tree::get(side, path)));
-    Difference::new(&format!("{section}.{}", path.join(".")), &wanted, &found)
+    let field = format!("{section}.{}", path.join("."));
+    let [wanted, found] = [wanted, found].map(|side| match tree::get(side, path) {
+        Some(value) if credential::is_in_value(&field, value) => HIDDEN.into(),
+        value => show(value),
+    });
+    difference(&field, wanted, &found)
 }
 
 /// What the kubelet would start with. The running process is the caller's to ask.
@@ -112,7 +137,10 @@ pub fn in_kubeadm_config(published: &[Entries], config: &Value) -> Vec<Differenc
             }))
         });
         let field = format!("{}.{}[{}]", edit.component.section(), edit.list.key(), edit.name);
-        (wanted != found).then(|| Difference::new(&field, &wanted, &found))
+        // Only a variable from a Secret is published as having no entry.
+        let is_secret = edit.list == List::ExtraEnvs && edit.values.is_empty();
+        let hides = is_secret || edit.read(config).values.iter().any(|entry| credential::is_in_value("", entry));
+        (wanted != found).then(|| Difference::new(&field, &wanted, if hides { HIDDEN } else { &found }))
     };
     published.iter().filter_map(describe).collect()
 }

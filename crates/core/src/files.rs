@@ -10,6 +10,7 @@ use kubeturn_api::{
 use sha2::{Digest, Sha256};
 
 use crate::overrides::all_layers;
+use crate::salt::Salt;
 
 pub const FILE_LIMIT: usize = 256 << 10;
 /// One Secret carries them all, and holds at most 1 MiB.
@@ -44,31 +45,43 @@ impl Fingerprint {
     }
 }
 
-/// What a spec's files depend on outside the spec.
+/// What a spec's files and variables depend on outside the spec.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     /// Each reference's content, or what is missing.
     pub found: BTreeMap<Source, Result<Fingerprint, String>>,
     /// kubeadm's `certificatesDir`.
     pub pki: PathBuf,
+    /// The cluster's, if any content comes from a Secret.
+    pub salt: Option<Salt>,
 }
 
 impl Sources {
     /// Where no reference can be read, each counts as an empty file.
     pub(crate) fn unread(spec: &ClusterConfigSpec, pki: PathBuf) -> Self {
-        Self {
-            found: all(spec).iter().filter_map(source).map(|source| (source, Ok(Fingerprint::of(&[])))).collect(),
-            pki,
-        }
+        let found = references(spec).map(|(_, source)| (source, Ok(Fingerprint::of(&[])))).collect();
+        Self { found, pki, salt: None }
     }
 }
 
-pub fn source(file: &File) -> Option<Source> {
+fn source(file: &File) -> Option<Source> {
     file.config_map_key_ref.clone().map(Source::ConfigMap).or(file.secret_key_ref.clone().map(Source::Secret))
 }
 
 pub fn all(spec: &ClusterConfigSpec) -> Vec<File> {
     sections(spec).flat_map(|(_, section)| section.files).collect()
+}
+
+/// Each with the field that has it, as a message starts.
+pub fn references(spec: &ClusterConfigSpec) -> impl Iterator<Item = (String, Source)> {
+    sections(spec).flat_map(|(path, section)| {
+        let files = section.files.iter().filter_map(|f| Some((format!("{path}.files: {}", f.name), source(f)?)));
+        let variables = section
+            .extra_envs
+            .iter()
+            .filter_map(|env| Some((format!("{path}.extraEnvs: {}", env.name), Source::Secret(env.secret()?.clone()))));
+        files.chain(variables).collect::<Vec<_>>()
+    })
 }
 
 /// Every static pod's section, those in overrides too, with its path.
@@ -95,16 +108,16 @@ pub fn is_safe_name(name: &str) -> bool {
 }
 
 pub fn digests(settings: &Settings) -> impl Iterator<Item = &String> {
-    all_layers(settings).flat_map(|layer| layer.files.values()).flat_map(BTreeMap::values).map(|file| &file.digest)
+    let by_component =
+        all_layers(settings).flat_map(|layer| layer.files.values().chain(layer.secret_variables.values()));
+    by_component.flat_map(BTreeMap::values).map(|content| &content.digest)
 }
 
 /// The first reference that leads nowhere.
 pub fn missing(spec: &ClusterConfigSpec, sources: &Sources) -> Option<String> {
-    sections(spec).find_map(|(path, section)| {
-        section.files.iter().find_map(|file| {
-            let why = sources.found.get(&source(file)?)?.as_ref().err()?;
-            Some(format!("{path}.files: {} cannot be read: {why}", file.name))
-        })
+    references(spec).find_map(|(field, source)| {
+        let why = sources.found.get(&source)?.as_ref().err()?;
+        Some(format!("{field} cannot be read: {why}"))
     })
 }
 

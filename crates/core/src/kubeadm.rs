@@ -128,7 +128,11 @@ pub fn edits(settings: &Settings) -> Vec<Entries> {
                 edits.push(entries(List::ExtraArgs, name, values.collect()));
             }
         }
-        edits.extend(section.extra_envs.iter().map(|env| entries(List::ExtraEnvs, &env.name, vec![json!(env)])));
+        for env in &section.extra_envs {
+            // Every node can read kubeadm's configuration, so a variable from a Secret is taken out of it.
+            let values = if env.secret().is_some() { Vec::new() } else { vec![json!(env)] };
+            edits.push(entries(List::ExtraEnvs, &env.name, values));
+        }
         edits.extend(section.extra_volumes.iter().map(|v| entries(List::ExtraVolumes, &v.name, vec![json!(v)])));
     }
     for (&certificate, changes) in &settings.certificate_names {

@@ -5,6 +5,7 @@
 
 pub mod addons;
 pub mod certificates;
+pub mod credential;
 pub mod diagnosis;
 pub mod drain;
 pub mod drift;
@@ -22,9 +23,11 @@ pub mod overrides;
 pub mod redact;
 pub mod revision;
 pub mod rollout;
+pub mod salt;
 pub mod stand_in;
 pub mod status;
 pub mod stored;
+pub mod variables;
 pub mod yaml;
 
 /// Joins things for a message.

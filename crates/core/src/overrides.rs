@@ -39,6 +39,9 @@ impl Matched {
             for (component, files) in &layer.files {
                 resolved.files.entry(*component).or_default().extend(files.clone());
             }
+            for (component, variables) in &layer.secret_variables {
+                resolved.secret_variables.entry(*component).or_default().extend(variables.clone());
+            }
             for (certificate, changes) in &layer.certificate_names {
                 let names = resolved.certificate_names.entry(*certificate).or_default();
                 names.add = &(&names.add - &changes.remove) | &changes.add;

@@ -15,7 +15,8 @@ use sha2::{Digest, Sha256};
 use crate::addons::{dns, kube_proxy};
 use crate::certificates::names;
 use crate::files::{self, Sources};
-use crate::{encryption, items, kubeadm, kubelet, overrides, yaml};
+use crate::salt::Salt;
+use crate::{encryption, items, kubeadm, kubelet, overrides, variables, yaml};
 
 /// The ledger holds two revisions, and their kubelet settings again, in one ConfigMap, and an order holds one, with kubeadm's configuration
 /// twice, in a pod annotation of at most 256 KiB.
@@ -70,8 +71,15 @@ impl Revision {
             size if size > SIZE_LIMIT => {
                 Err(format!("the components' settings take {size} bytes; the limit is {SIZE_LIMIT}"))
             }
-            _ => Ok(Self::of(settings)),
+            _ => Ok(Self::salted(settings, sources.salt.as_ref())),
         }
+    }
+
+    pub(crate) fn salted(mut settings: Settings, salt: Option<&Salt>) -> Self {
+        if let Some(salt) = salt {
+            salt.cover(&mut settings);
+        }
+        Self::of(settings)
     }
 
     fn of(settings: Settings) -> Self {
@@ -100,6 +108,10 @@ fn freeze_layer(spec: &ClusterConfigSpec, sources: &Sources, bytes: &mut usize) 
         let mut section = spec.component(component);
         let frozen = files::freeze(component, &mut section, sources, bytes).map_err(blame)?;
         let section = tidy(section).map_err(blame)?;
+        let secret_variables = variables::freeze(&section, sources, bytes).map_err(blame)?;
+        if !secret_variables.is_empty() {
+            settings.secret_variables.insert(component, secret_variables);
+        }
         if !frozen.is_empty() {
             settings.files.insert(component, frozen);
         }
@@ -156,10 +168,12 @@ fn tidy(mut section: ComponentSpec) -> Result<ComponentSpec, String> {
     once("extraVolumes", section.extra_volumes.iter().map(|volume| &volume.name))?;
     once("extraVolumes", section.extra_volumes.iter().map(|volume| &volume.mount_path))?;
     for env in &section.extra_envs {
-        if let Some(from) = &env.value_from
-            && (!env.value.is_empty() || from.field_ref.is_some() == from.resource_field_ref.is_some())
-        {
-            return Err(format!("extraEnvs: {} needs exactly one of value, fieldRef and resourceFieldRef", env.name));
+        let (name, Some(from)) = (&env.name, &env.value_from) else { continue };
+        let given = [from.field_ref.is_some(), from.resource_field_ref.is_some(), from.secret_key_ref.is_some()];
+        if !env.value.is_empty() || given.into_iter().filter(|given| *given).count() != 1 {
+            return Err(format!(
+                "extraEnvs: {name} needs exactly one of value, fieldRef, resourceFieldRef and secretKeyRef"
+            ));
         }
     }
     for (index, patch) in section.patches.iter_mut().enumerate() {

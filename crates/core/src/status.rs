@@ -20,7 +20,7 @@ pub fn cluster(
     generation: i64,
     previous: &[Condition],
 ) -> ClusterConfigStatus {
-    let target = seen.config.as_ref().and_then(|config| config.revision().ok());
+    let target = seen.config.as_ref().and_then(|config| ledger.revision_of(config).ok());
     let count = |nodes: usize| u32::try_from(nodes).unwrap_or(u32::MAX);
     let workers = Census::take(&seen.workers, &ledger.workers, &target.clone().unwrap_or_default().for_workers());
     let total = count(seen.control_plane().count() + workers.entries.len());

@@ -1,10 +1,14 @@
 //! The ledger outlives the program that wrote it, and a pass may hold an old copy.
+#![allow(clippy::unwrap_used)]
 
 use jiff::Timestamp;
+use kubeturn_api::KeyRef;
+use kubeturn_core::files::{Fingerprint, Source, Sources};
 use kubeturn_core::rollout::{
     Claim, ClaimStep, Config, Effect, KubeadmConfig, LEDGER_FORMAT, Ledger, Node, Snapshot, Workers, decide,
 };
-use kubeturn_core::stored;
+use kubeturn_core::salt::Salt;
+use kubeturn_core::{status, stored};
 use serde_json::{Value, json};
 
 /// Never edit this. Clusters hold ledgers like it, so a field added later needs a default.
@@ -137,4 +141,61 @@ fn anything_for_etcd_is_refused_where_it_is_external() {
         };
         assert_eq!(decide(&seen).progress.message, "etcd.local is set, but this cluster's etcd is external");
     }
+}
+
+/// A spec with a password in a file, on a cluster with this salt.
+fn with_password(password: &str, salt: Option<u8>) -> Config {
+    let reference = KeyRef { name: "s".into(), key: "k".into() };
+    let spec = json!({"scheduler": {"files": [{"name": "f", "secretKeyRef": reference}]}});
+    let found = [(Source::Secret(reference), Ok(Fingerprint::of(password.as_bytes())))].into();
+    let sources = Sources { found, pki: "/pki".into(), salt: salt.map(|byte| Salt([byte; 32])) };
+    Config { spec: serde_json::from_value(spec).unwrap(), sources, ..Config::default() }
+}
+
+fn saved(ledger: Ledger, config: Config) -> (Ledger, Option<String>) {
+    let seen = Snapshot { config: Some(config), ..snapshot(ledger, Node::default()) };
+    let decision = decide(&seen);
+    let Some(Effect::SaveLedger(ledger)) = decision.effect else { panic!("{decision:?}") };
+    let target = status::cluster(&seen, &ledger, &decision.progress, 1, &[]).target_revision;
+    (*ledger, target)
+}
+
+#[test]
+fn nothing_in_the_ledger_confirms_a_guess_at_a_password() {
+    let ledger = json!(saved(Ledger::default(), with_password("1234", Some(1))).0).to_string();
+    for (salt, is_confirmed) in [(None, false), (Some(2), false), (Some(1), true)] {
+        let guess = with_password("1234", salt).revision().unwrap();
+        let digest = kubeturn_core::files::digests(&guess.settings).next().unwrap();
+        assert_eq!([&guess.id, digest].map(|trace| ledger.contains(trace)), [is_confirmed; 2]);
+    }
+}
+
+#[test]
+fn a_revision_from_before_the_salt_keeps_its_name_and_loses_its_plain_digest() {
+    let old = with_password("1234", None).revision().unwrap();
+    let mut ledger = Ledger { applied: old.clone(), ..Ledger::default() };
+    (ledger.rollout.revision, ledger.workers.target) = (old.clone(), old.for_workers());
+    let (ledger, target) = saved(ledger, with_password("1234", Some(1)));
+    assert_eq!([&ledger.applied.id, &ledger.rollout.revision.id, &target.unwrap()], [&old.id; 3]);
+    assert!(!json!(ledger).to_string().contains(&Fingerprint::of(b"1234").digest));
+    assert_eq!(ledger.revision_of(&with_password("1234", Some(1))).unwrap(), ledger.applied);
+    assert_ne!(ledger.revision_of(&with_password("5678", Some(1))).unwrap().id, old.id);
+}
+
+#[test]
+fn the_ledger_keeps_no_earlier_value_of_a_variable_that_moves_to_a_secret() {
+    let variable = json!({"name": "X", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}});
+    let spec = serde_json::from_value(json!({"scheduler": {"extraEnvs": [variable]}})).unwrap();
+    let config = Config { spec, ..with_password("hunter2", Some(1)) };
+    let record = json!({"uid": "a", "revision": config.revision().unwrap().id, "restarted": []});
+    let ledger =
+        Ledger { nodes: [("cp0".into(), serde_json::from_value(record).unwrap())].into(), ..Ledger::default() };
+    let stored = json!({"etcd": {"external": {}}, "scheduler": {"extraEnvs": [{"name": "X", "value": "hunter2"}]}});
+    let seen = Snapshot {
+        config: Some(config),
+        kubeadm: Ok(KubeadmConfig { config: stored, published: 0 }),
+        ..snapshot(ledger, Node::default())
+    };
+    let Some(Effect::SaveLedger(ledger)) = decide(&seen).effect else { panic!("nothing was recorded") };
+    assert!(ledger.publishing.is_some() && !json!(ledger).to_string().contains("hunter2"), "{ledger:#?}");
 }

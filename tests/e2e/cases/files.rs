@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 const FOLDER: &str = "/etc/kubernetes/kubeturn/kube-apiserver";
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 const SECRET: &str = "hunter2swordfish";
+const PROXY: &str = "http://user:open$$sesame@proxy.example";
 
 fn store(cluster: &Cluster, kind: &str, key: &str, content: &str) {
     let data = if kind == "Secret" { "stringData" } else { "data" };
@@ -28,6 +29,7 @@ fn spec() -> Value {
             "files": [{"name": "policy.yaml", "flag": "audit-policy-file", "secretKeyRef": {"name": "source", "key": "policy"}}],
         },
         "etcd": {"local": {"files": [trusted]}},
+        "scheduler": {"extraEnvs": [{"name": "FTP_PROXY", "valueFrom": {"secretKeyRef": {"name": "proxy", "key": "url"}}}]},
     })
 }
 
@@ -37,6 +39,15 @@ pub fn referenced_files_roll_stay_secret_and_reach_a_prepared_node(cluster: &Clu
     cluster.wait_healthy();
     let (manifest, pids) = (node.sh(&format!("cat {MANIFEST}")), node.pids());
     store(cluster, "ConfigMap", "ca", &node.sh("cat /etc/kubernetes/pki/etcd/ca.crt"));
+    cluster.kubectl(&[
+        "-n",
+        "kubeturn-system",
+        "create",
+        "secret",
+        "generic",
+        "proxy",
+        &format!("--from-literal=url={PROXY}"),
+    ]);
     let stalls = |reason: &str, words: &str| {
         until(words, || {
             cluster.status().is_some_and(|s| s.state == "Stalled" && s.reason == reason && s.message.contains(words))
@@ -80,21 +91,41 @@ pub fn referenced_files_roll_stay_secret_and_reach_a_prepared_node(cluster: &Clu
         1
     );
 
+    // An inspection's order has the content, in the moment before its unit takes it from `errand.json`.
     let visible = [
         cluster.kubectl(&["get", "-A", "-o", "yaml", "clusterconfigs,nodestates,events,configmaps,jobs,pods"]),
         cluster.kubeturn_logs(),
-        node.sh("journalctl --no-pager; /opt/kubeturn/bin/kubeturn node status; find /var/lib/kubeturn /run/kubeturn -name '*.json' -exec cat {} +"),
+        node.sh("journalctl --no-pager; /opt/kubeturn/bin/kubeturn node status; find /var/lib/kubeturn /run/kubeturn -name '*.json' ! -name errand.json -exec cat {} +"),
     ];
     assert!(visible.iter().all(|text| text.contains("policy") && !text.contains(SECRET)));
+    let digest = node.sh(&format!("sha256sum <{FOLDER}/policy.yaml"));
+    assert!(visible[0].contains("salted-") && !visible[0].contains(&digest[..64]));
+    assert_the_variable_stays_on_its_node(cluster);
 
     join_a_prepared_node(cluster);
     // It took over the cluster's record, so it can give back what it never set itself.
     cluster.roll(&json!({"etcd": spec()["etcd"]}));
     let second = cluster.node("cp2");
-    assert!(["audit", "INHERITED"].iter().all(|word| !second.manifests().contains(word)));
+    assert!(["audit", "INHERITED", "FTP_PROXY"].iter().all(|word| !second.manifests().contains(word)));
     assert_eq!(second.sh(&format!("ls -A {FOLDER}")), "");
     assert!(!second.api_certificate().contains("api.example.com"));
     assert_eq!((node.sh(&format!("ls -A {FOLDER}")), node.sh(&format!("cat {MANIFEST}"))), (String::new(), manifest));
+}
+
+/// The mirror pod shows it, as it does the whole manifest.
+fn assert_the_variable_stays_on_its_node(cluster: &Cluster) {
+    let node = cluster.node("cp1");
+    assert!(node.environment("kube-scheduler").contains(&format!("FTP_PROXY={PROXY}")));
+    node.sh("grep -q sesame /etc/kubernetes/kubeturn/patches/kube-scheduler*");
+    let kinds = "clusterconfigs,nodestates,events,configmaps,jobs,controllerrevisions";
+    let objects =
+        [cluster.kubectl(&["get", "-A", "-o", "yaml", kinds]), cluster.kubeturn("export").says(0, &[]).out.clone()];
+    assert!(objects.iter().all(|text| text.contains("FTP_PROXY") && !text.contains("sesame")));
+    assert!(
+        !cluster.kubeturn_logs().contains("sesame")
+            && !node.sh("journalctl --no-pager -u 'kubeturn-*'").contains("sesame")
+    );
+    assert!(!cluster.kubeadm_config().contains("FTP_PROXY"));
 }
 
 fn join_a_prepared_node(cluster: &Cluster) {
@@ -108,6 +139,7 @@ fn join_a_prepared_node(cluster: &Cluster) {
     assert_eq!(second.pid("kube-apiserver"), pid);
     assert!(second.runs("kube-apiserver", &format!("--audit-policy-file={FOLDER}/policy.yaml")));
     assert!(second.environment("kube-apiserver").contains(&"INHERITED=1".into()));
+    assert!(second.environment("kube-scheduler").contains(&format!("FTP_PROXY={PROXY}")));
     assert_mentions(&second.api_certificate(), &["api.example.com"]);
     assert!(second.runs("etcd", "--trusted-ca-file=/etc/kubernetes/pki/etcd/kubeturn/clients.crt"));
 }

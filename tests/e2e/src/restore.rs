@@ -80,7 +80,7 @@ impl Cluster {
         self.lab(&["helm", "uninstall", "kubeturn", "-n", "kubeturn-system", "--no-hooks", "--ignore-not-found"]);
         let delete = |what: &[&str]| self.kubectl(&[&["delete", "--ignore-not-found"], what].concat());
         delete(&["crd/clusterconfigs.kubeturn.dev", "crd/nodestates.kubeturn.dev", "namespace/kubeturn-system"]);
-        delete(&["-n", "kube-system", "configmap/kubeturn-ledger"]);
+        delete(&["-n", "kube-system", "configmap/kubeturn-ledger", "secret/kubeturn-salt"]);
         self.kubectl(&["delete", "--raw", "/api/v1/namespaces/default/events"]);
         self.kubectl(&["annotate", "nodes", "--all", "kubeturn.dev/released-"]);
         for host in self.hosts() {

@@ -16,12 +16,16 @@ pub struct Secrets {
     pub stored: Vec<Option<String>>,
     /// A webhook refuses writes of the last.
     pub is_refused: bool,
+    /// The hosts that have purged since a Secret was last rewritten, in order.
+    pub purged: Vec<String>,
+    /// etcd is of a version that must not be defragmented.
+    pub is_etcd_old: bool,
     minted: u32,
 }
 
 impl Default for Secrets {
     fn default() -> Self {
-        Self { stored: vec![None; COUNT], is_refused: false, minted: 0 }
+        Self { stored: vec![None; COUNT], is_refused: false, purged: Vec::new(), is_etcd_old: false, minted: 0 }
     }
 }
 
@@ -45,6 +49,7 @@ impl Secrets {
                 (batch.left, batch.obstacle) = (1, Some("shop/last: the webhook denied the request".into()));
             } else if key.as_ref() != writes {
                 (*key, batch.rewritten) = (writes.cloned(), batch.rewritten + 1);
+                self.purged.clear();
             }
         }
         batch
@@ -106,6 +111,10 @@ impl Keys {
             Chore::Rewrite { .. } if self.keyring != keys.keyring => return Err("its server has other keys".into()),
             Chore::Rewrite { from } => {
                 report.batch = Some(secrets.rewrite(from.parse().unwrap_or(0), self));
+            }
+            Chore::Purge => {
+                secrets.purged.push(order.node.clone());
+                report.leftover = secrets.is_etcd_old.then(|| "etcd 3.5.16 is not safe to defragment".into());
             }
         }
         Ok(report)

@@ -9,7 +9,7 @@ use kubeturn_core::{items, text};
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::stored::Stored;
-use super::{Present, keys};
+use super::{Present, keys, purge};
 use crate::host::http::{self, Http};
 use crate::host::node::Node;
 use crate::layout;
@@ -21,7 +21,7 @@ const BATCH_TIME: Duration = Duration::from_secs(10);
 /// With it, no Secret's content comes back from the API.
 const METADATA: &str = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadata";
 
-pub async fn perform(node: &Node, order: &KeyOrder) -> Result<KeyReport> {
+pub async fn perform(node: &Node, order: &KeyOrder, attempt: u64) -> Result<KeyReport> {
     let present = Present::read(node)?;
     let mut report = KeyReport { state: present.state(node, order).await?, ..KeyReport::default() };
     match order.chore.as_ref().context("the order names no chore")? {
@@ -46,6 +46,7 @@ pub async fn perform(node: &Node, order: &KeyOrder) -> Result<KeyReport> {
             ensure!(has_keyring, "its API server does not have the keys that Secrets are to be rewritten with");
             report.batch = Some(rewrite(&admin(node).await?, &report.state, from).await?);
         }
+        Chore::Purge => report.leftover = purge::purge(node, attempt).await?,
     }
     Ok(report)
 }

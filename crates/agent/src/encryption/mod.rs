@@ -2,6 +2,7 @@
 
 pub mod chores;
 mod keys;
+mod purge;
 mod stored;
 
 use std::collections::BTreeSet;

@@ -1,7 +1,7 @@
 //! The local etcd member, through its JSON gateway.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,11 +16,16 @@ use kubeturn_core::{items, text};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::bolt;
 use super::http::Http;
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(4);
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
 const CHECKSUM_BYTES: usize = 32;
+/// A compaction and a defragmentation together must fit in the controller's deadline for an errand.
+const UPKEEP_TIMEOUT: Duration = Duration::from_secs(150);
+/// Lets watches and paged lists get past the revision that is about to be compacted.
+const COMPACTION_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Etcd {
     url: String,
@@ -33,6 +38,8 @@ pub struct Cluster {
     /// The local member's place in the view.
     pub own: Option<usize>,
     pub database_bytes: u64,
+    /// The local member's.
+    pub version: String,
     ids: Vec<String>,
 }
 
@@ -86,6 +93,7 @@ impl Etcd {
             view: EtcdView { members: futures::future::join_all(members.iter().map(describe)).await, alarms },
             own: members.iter().position(|member| member["ID"] == own["header"]["member_id"]),
             database_bytes: text(&own["dbSize"]).parse().unwrap_or(0),
+            version: text(&own["version"]).into(),
             ids: members.iter().map(|member| text(&member["ID"]).into()).collect(),
         })
     }
@@ -101,7 +109,24 @@ impl Etcd {
         Ok(())
     }
 
-    /// Writes the format of `etcdctl snapshot save`: the database, then its SHA-256.
+    /// Drops every value that has been replaced or deleted, and waits until the local member has freed their pages.
+    pub async fn compact(&self) -> Result<()> {
+        let any_read = self.call(&self.url, "/v3/kv/range", json!({"key": BASE64_STANDARD.encode("/")})).await?;
+        tokio::time::sleep(COMPACTION_GRACE).await;
+        let request = json!({"revision": any_read["header"]["revision"], "physical": true});
+        self.upkeep("/v3/kv/compaction", &request).await.context("cannot compact etcd")
+    }
+
+    /// Has the local member write its file anew. It answers nothing meanwhile.
+    pub async fn defragment(&self) -> Result<()> {
+        self.upkeep("/v3/maintenance/defragment", &json!({})).await.context("cannot defragment etcd")
+    }
+
+    async fn upkeep(&self, path: &str, request: &Value) -> Result<()> {
+        self.client(&self.url)?.post_patiently(path, request, UPKEEP_TIMEOUT).await?.granted().map(drop)
+    }
+
+    /// Writes the format of `etcdctl snapshot save`: the database, then its SHA-256. Free pages are left blank.
     pub async fn snapshot(&self, path: &Path) -> Result<()> {
         let folder = path.parent().context("a snapshot needs a folder")?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
@@ -121,6 +146,12 @@ impl Etcd {
             }
         }
         ensure!(last.len() == CHECKSUM_BYTES && hash.finalize()[..] == last, "the snapshot's checksum is wrong");
+        let length = file.stream_position()? - CHECKSUM_BYTES as u64;
+        bolt::blank_free_pages(file.as_file(), length).context("cannot blank the snapshot's free pages")?;
+        let mut hash = Sha256::new();
+        file.rewind()?;
+        io::copy(&mut file.as_file().take(length), &mut hash)?;
+        file.write_all(&hash.finalize())?;
         file.as_file().sync_all()?;
         file.persist(path)?;
         Ok(fs::File::open(folder)?.sync_all()?)

@@ -94,6 +94,11 @@ impl Http {
         self.answer(json_post(path, body)?, ANSWER_TIMEOUT).await
     }
 
+    /// For work that takes the server a while.
+    pub async fn post_patiently(&self, path: &str, body: &Value, patience: Duration) -> Result<Answer> {
+        self.answer(json_post(path, body)?, patience).await
+    }
+
     pub async fn patch(&self, path: &str, merge_patch: &str, accept: &str) -> Result<Answer> {
         let request =
             Request::patch(path).header("content-type", "application/merge-patch+json").header("accept", accept);

@@ -1,5 +1,6 @@
 //! The node's own programs and services.
 
+mod bolt;
 pub mod cri;
 pub mod etcd;
 pub mod http;

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use kubeturn_api::{Difference, Order};
 use kubeturn_core::drift::UNSET;
-use kubeturn_core::files::{self, Fingerprint};
-use kubeturn_core::manifest::carry;
+use kubeturn_core::manifest::{Manifest, carry};
 use kubeturn_core::redact::Redactor;
+use kubeturn_core::{files, variables};
 
 use crate::delivery::parcel::Parcel;
-use crate::host::node::Node;
+use crate::host::node::{Node, read_manifest};
 use crate::transaction::{FileChange, FileKind};
 use crate::{encryption, joining, layout};
 
@@ -33,15 +33,9 @@ pub fn changes(node: &Node, parcel: &Parcel) -> Result<Vec<FileChange>> {
         for (name, file) in parcel.order.settings.files.get(&component).unwrap_or(&BTreeMap::new()) {
             ensure!(files::is_safe_name(name), "'{name}' is not a plain file name");
             let old = present.remove(name);
-            if old.as_ref().is_some_and(|old| Fingerprint::of(&old.0).digest == file.digest) {
-                continue;
+            if !old.as_ref().map_or(Ok(false), |old| parcel.is_content(name, file, &old.0))? {
+                change(name, old, Some(parcel.content(name, file)?.clone()));
             }
-            let new = parcel.contents.get(&file.digest).filter(|new| Fingerprint::of(&new.0).digest == file.digest);
-            let revision = &parcel.order.revision;
-            let new = new.with_context(|| {
-                format!("the Secret kubeturn-revision-{revision} no longer has the content of {name}")
-            })?;
-            change(name, old, Some(new.clone()));
         }
         for (name, old) in present {
             change(&name, Some(old), None);
@@ -96,6 +90,14 @@ pub fn redactor(node: &Node, order: &Order, changes: &[FileChange]) -> Redactor 
             versions.flatten().for_each(|content| redactor.add(&content.0));
             redactor.add(&std::fs::read(path).unwrap_or_default());
         }
+    }
+    for (&component, section) in &order.settings.control_plane {
+        let names = variables::secret_names(section).cloned().collect();
+        let edits = changes.iter().filter(|file| file.path == layout::manifest(component));
+        let versions = edits.flat_map(|file| [&file.old, &file.new]).flatten();
+        let versions = versions.filter_map(|text| Manifest::parse(component, &String::from_utf8_lossy(&text.0)).ok());
+        let manifests = versions.chain(read_manifest(component).ok().map(|(manifest, _)| manifest));
+        manifests.flat_map(|manifest| manifest.values_of(&names)).for_each(|value| redactor.add(value.as_bytes()));
     }
     redactor
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use kubeturn_api::{Component, KubeadmConfigs, Order, Outcome, names};
+use kubeturn_api::{Component, KubeadmConfigs, Outcome, names};
 use kubeturn_core::manifest::{self, Manifest, Plan, Renders, Slot, Step, carry};
-use kubeturn_core::{kubeadm, yaml};
+use kubeturn_core::{kubeadm, variables, yaml};
 
+use crate::delivery::parcel::Parcel;
 use crate::host::node::{Node, read_manifest};
 use crate::layout;
 use crate::render::render;
@@ -25,10 +26,11 @@ pub struct Planned {
 /// One for each component that kubeturn has or wants a say in.
 pub async fn plans(
     node: &Node,
-    order: &Order,
+    parcel: &Parcel,
     committed: &Record,
     also: &BTreeSet<Component>,
 ) -> Result<Vec<Planned>, Setback> {
+    let order = &parcel.order;
     let KubeadmConfigs { stored, found, shared, earlier } = &order.kubeadm;
     let published = earlier.iter().chain([stored]);
     let inherited: Vec<_> =
@@ -39,12 +41,16 @@ pub async fn plans(
     };
     let components: Vec<_> = node.components.iter().copied().filter(concerns).collect();
 
-    let wanted = kubeadm::apply(found, &kubeadm::edits(&order.settings));
+    let filled = variables::fill(&order.settings, |digest| Some(&parcel.contents.get(digest)?.0));
+    let filled = filled.map_err(|why| Setback::new(Outcome::Refused, why))?;
+    let [public, wanted] = [&order.settings, &filled].map(|settings| kubeadm::apply(found, &kubeadm::edits(settings)));
+    // `kubeadm-config` lacks the variables from Secrets, so patches carry them through an upgrade.
+    let shared = shared.as_ref().or((public != wanted).then_some(&public));
     let render = |config| render(node, &order.node, config, &components);
     let (found, wanted, shared, inherited) = tokio::join!(
         render(found),
         render(&wanted),
-        try_join_all(shared.iter().map(render)),
+        try_join_all(shared.map(render)),
         try_join_all(inherited.iter().copied().map(render))
     );
     let (found, inherited) = (found?, inherited?);

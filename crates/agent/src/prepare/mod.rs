@@ -11,6 +11,7 @@ use kubeturn_core::drift;
 use kubeturn_core::encryption::FLAG;
 use kubeturn_core::guards::{self, Facts};
 use kubeturn_core::manifest::{Plan, carry};
+use kubeturn_core::redact::Redactor;
 
 use crate::delivery::parcel::Parcel;
 use crate::encryption::Rekeying;
@@ -119,7 +120,7 @@ async fn configure(node: &Node, parcel: &Parcel, prepared: &mut Prepared) -> Res
     prepared.rekeying = encryption::plan(node, order).await?;
     let keys = prepared.rekeying.as_ref().map(|keys| keys.file.clone());
     let readers = delivered.iter().chain(&keys).map(|file| file.component).collect();
-    for Planned { mut plan, text, patches, .. } in manifests::plans(node, order, &committed, &readers).await? {
+    for Planned { mut plan, text, patches, .. } in manifests::plans(node, parcel, &committed, &readers).await? {
         carried.extend(patches);
         let component = plan.after.component;
         if !plan.owned.is_empty() {
@@ -136,7 +137,9 @@ async fn configure(node: &Node, parcel: &Parcel, prepared: &mut Prepared) -> Res
             encryption::set_flag(&mut plan.after, keys.new.as_ref().map(|_| &keys.path));
         }
         if plan.restarts() {
-            manifests.push(manifests::change(&plan.before, &plan.after, text, order.attempt)?);
+            let change = manifests::change(&plan.before, &plan.after, text, order.attempt)?;
+            let mode = if plan.secret_variables.is_empty() { change.mode } else { 0o600 };
+            manifests.push(FileChange { mode, ..change });
         } else if readers.contains(&component) {
             manifests.push(manifests::restart(component, order.attempt)?);
         } else {
@@ -168,8 +171,10 @@ pub fn rewrites_encryption(plan: &Plan, files: &[FileChange]) -> bool {
 fn guard(order: &Order, plan: &Plan, facts: Facts) -> Result<(), Setback> {
     // An undo returns to what ran before, which a guard could only get in the way of.
     let findings = if order.task == Task::Undo { Vec::new() } else { guards::check(plan, facts) };
-    match findings.iter().find(|finding| !finding.is_waived(&order.accept_risks)) {
-        Some(finding) => Err(Setback::new(Outcome::Refused, finding.to_string())),
-        None => Ok(()),
-    }
+    let Some(finding) = findings.iter().find(|finding| !finding.is_waived(&order.accept_risks)) else { return Ok(()) };
+    // A flag can take its value from a variable.
+    let mut redactor = Redactor::default();
+    let secrets = [&plan.before, &plan.after].map(|manifest| manifest.values_of(&plan.secret_variables));
+    secrets.iter().flatten().for_each(|value| redactor.add(value.as_bytes()));
+    Err(Setback::new(Outcome::Refused, redactor.redact(&finding.to_string())))
 }

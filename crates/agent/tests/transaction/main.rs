@@ -47,7 +47,7 @@ fn change(manifests: &Path) -> Change {
 }
 
 fn new_record() -> Record {
-    let owned = vec![Owned { slot: Slot::Flag("v".into()), original: Original::Default }];
+    let owned = vec![Owned { slot: Slot::Flag("v".into()), original: Original::Default, secret: false }];
     Record {
         node_uid: "uid".into(),
         revision: "new".into(),

@@ -31,3 +31,13 @@ pub fn refuser(message: &str) -> &str {
     let ends = [after("denied the request"), after("denied request"), unreachable()];
     &message[..ends.into_iter().flatten().min().or(message.find(':')).unwrap_or(message.len())]
 }
+
+/// Before 3.5.23 and 3.6.5, a member that is defragmented while it applies a snapshot from the leader can be corrupted.
+pub fn is_safe_to_defragment(etcd_version: &str) -> bool {
+    let numbers: Option<Vec<u32>> = etcd_version.split('.').map(|number| number.parse().ok()).collect();
+    match numbers.as_deref() {
+        Some(&[3, 5, patch]) => patch >= 23,
+        Some(&[major, minor, patch]) => (major, minor, patch) >= (3, 6, 5),
+        _ => false,
+    }
+}

@@ -1,5 +1,6 @@
 //! How one static pod differs from what kubeadm and the present spec would make it.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use kubeturn_api::{Component, ComponentSpec, EnvVar, Guard, HostPathMount, flag_name};
@@ -7,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::entries::{self, Entries, Entry, Key};
 use super::stock::{self, Stock};
-use super::{LOCKED, left_out, pod, schema};
+use super::{LOCKED, left_out, pod, private, schema};
 use crate::guards::{self, Facts};
 use crate::manifest::{self, Manifest, Plan, Renders, Slot};
-use crate::{items, overrides, text, yaml};
+use crate::{credential, fields, items, overrides, text, variables, yaml};
 
 /// They tell how the member joined, and differ on every node.
 const JOINING: [&str; 2] = ["initial-cluster", "initial-cluster-state"];
@@ -21,21 +22,35 @@ struct Survey<'a> {
     /// What the present spec has for this node.
     asked: &'a ComponentSpec,
     live: Manifest,
+    /// The same without its credentials.
+    concealed: Manifest,
     expected: Manifest,
     entries: Entries,
     notes: Vec<String>,
 }
 
 pub(super) fn survey(stock: &Stock, shown: &Manifest, asked: &ComponentSpec) -> (Entries, Vec<String>) {
+    let shown = &without_secrets(shown, asked);
     let expected = patched(stock.render(shown, asked), asked);
     let live = pod::as_written(shown, &expected);
-    let mut survey = Survey { stock, asked, live, expected, entries: Entries::new(), notes: Vec::new() };
+    let concealed = live.concealed(&BTreeSet::new());
+    let mut survey = Survey { stock, asked, live, concealed, expected, entries: Entries::new(), notes: Vec::new() };
     survey.flags();
     survey.variables();
     survey.volumes();
     survey.the_rest(shown);
     survey.image();
     (survey.entries, survey.notes)
+}
+
+/// No Secret is read, so a variable that the spec takes from one counts as having its value.
+fn without_secrets(shown: &Manifest, asked: &ComponentSpec) -> Manifest {
+    let mut manifest = shown.clone();
+    for env in asked.extra_envs.iter().filter(|env| env.secret().is_some()) {
+        let slot = shown.container_slot("env", &env.name);
+        manifest.set(&slot, shown.get(&slot).map(|_| json!(variables::without_secret(env))));
+    }
+    manifest
 }
 
 /// A JSON patch may rest on a hand edit, and then does not fit. Its effect counts as one more.
@@ -55,11 +70,22 @@ impl Survey<'_> {
         let entry = Entry { is_local: contradicts, ..Entry::new(value) };
         if schema::is_locked(&key) {
             self.leave_out(&key, LOCKED);
+        } else if self.has_credential(&key) {
+            self.leave_out(&key, private(&key));
         } else if let Err(why) = schema::check(&entries::layer([(&key, &entry)])) {
             self.leave_out(&key, &why);
         } else {
             self.notes.extend(contradicts.then(|| super::cluster::contradiction(&key)));
             self.entries.insert(key, entry);
+        }
+    }
+
+    /// Also by way of a variable, since kubeadm must not get the one without the other.
+    fn has_credential(&self, key: &Key) -> bool {
+        match key {
+            Key::Flag(_, name) => self.live.values(name) != self.concealed.values(name),
+            Key::Variable(_, name) => self.live.environment().get(name) != self.concealed.environment().get(name),
+            _ => false,
         }
     }
 
@@ -163,6 +189,7 @@ impl Survey<'_> {
         }
         let mut take = |field| [&mut from, &mut to].map(|side| side.container_mut()?.as_object_mut()?.remove(field));
         let ([old, new], _, _) = (take("resources"), take("command"), take("args"));
+        self.leave_out_credentials(&from, &mut to);
         // Nodes often share their resources and nothing else.
         let resources = pod::patch("", &old.unwrap_or(json!({})), &new.unwrap_or(json!({})))
             .map(|resources| json!({"spec": {"containers": [{"name": component.name(), "resources": resources}]}}));
@@ -176,6 +203,23 @@ impl Survey<'_> {
         }
     }
 
+    /// Takes them out of `to`, so that no patch brings them.
+    fn leave_out_credentials(&mut self, from: &Manifest, to: &mut Manifest) {
+        for slot in from.differences(to) {
+            let (field, value) = (fields::name(to, &slot), to.get(&slot).unwrap_or_default());
+            let name = text(&value["name"]);
+            let variable = Key::Variable(to.component, name.into());
+            if slot == to.container_slot("env", name) && self.has_credential(&variable) {
+                self.leave_out(&variable, private(&variable));
+            } else if credential::is_in_value(&field, &value) {
+                self.notes.push(left_out(&field, private(&Key::Patch(to.component, ""))));
+            } else {
+                continue;
+            }
+            to.set(&slot, from.get(&slot));
+        }
+    }
+
     fn is_locked(&self, slot: &Slot, sides: [&Manifest; 2]) -> bool {
         let (Slot::Field(_), component) = (slot, self.live.component) else { return false };
         let names = sides.into_iter().filter_map(|side| side.get(slot)).map(|item| text(&item["name"]).to_owned());
@@ -186,8 +230,8 @@ impl Survey<'_> {
     /// kubeadm must never get a flag without the mount or the probe that makes it work.
     fn mark_dependent_flags(&mut self, unpatched: Manifest) {
         let plain = self.stock.render(&self.live, &ComponentSpec::default());
-        let change =
-            Plan { before: plain.clone(), unowned: plain, unpatched, after: self.live.clone(), owned: Vec::new() };
+        let (after, owned, secret_variables) = (self.live.clone(), Vec::new(), BTreeSet::new());
+        let change = Plan { before: plain.clone(), unowned: plain, unpatched, after, owned, secret_variables };
         let mut findings = guards::check(&change, Facts::default());
         findings.retain(|finding| finding.guard == Some(Guard::NeedsPatch));
         let known = self.entries.clone();

@@ -7,7 +7,7 @@ use kubeturn_api::{Component, flag_name};
 use serde_json::{Value, json};
 
 use crate::kubelet::tree::{self, Path};
-use crate::{items, text};
+use crate::{credential, items, text};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Key {
@@ -26,6 +26,10 @@ impl Key {
             Self::Flag(owner, _) | Self::Variable(owner, _) | Self::Volume(owner, _) | Self::Patch(owner, _) => *owner,
             Self::Field(_) => Component::Kubelet,
         }
+    }
+
+    pub fn has_credential(&self, value: &Value) -> bool {
+        credential::is_in_value(&self.to_string(), value)
     }
 }
 

@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use super::cluster::CONTROL_PLANE;
 use super::entries::{self, Key};
 use super::grouping::{self, HOSTNAME};
-use super::{Export, LOCKED, Notes, Options, addons, freeze, is_zero, kubelet, kubelet_flags, left_out, schema};
+use super::{
+    Export, LOCKED, Notes, Options, addons, freeze, is_zero, kubelet, kubelet_flags, left_out, private, schema,
+};
 use crate::kubelet::tree::{self, Tree};
 use crate::kubelet::unit;
 use crate::{items, text, yaml};
@@ -143,6 +145,8 @@ impl Conversion {
     fn add(&mut self, key: &Key, value: &Value) {
         if schema::is_locked(key) {
             self.notes.add(left_out(&key.to_string(), LOCKED));
+        } else if key.has_credential(value) {
+            self.notes.add(left_out(&key.to_string(), private(key)));
         } else {
             entries::write(&mut self.spec, key, value);
         }
@@ -186,6 +190,11 @@ impl Conversion {
         for (index, entry) in take_list(document, path)?.into_iter().enumerate() {
             let mut fields = entry.as_object().cloned().ok_or_else(|| format!("{path}[{index}] must be a map"))?;
             fields.retain(|_, value| !value.is_null() && value != "");
+            if !entry["valueFrom"]["secretKeyRef"].is_null() {
+                let why = "its valueFrom.secretKeyRef does nothing in kubeadm; add it once the Secret is in kubeturn's namespace";
+                self.notes.add(left_out(&format!("{path}[{}]", text(&entry["name"])), why));
+                continue;
+            }
             let typed: T =
                 serde_json::from_value(fields.clone().into()).map_err(|e| format!("{path}[{index}]: {e}"))?;
             let kept = json!(typed).as_object().cloned().unwrap_or_default();
@@ -236,6 +245,7 @@ impl Conversion {
             let why = match name.as_str() {
                 _ if schema::is_locked(&key) => LOCKED,
                 name if kubelet_flags::PRIVATE.contains(&name) => "it may hold a secret",
+                _ if key.has_credential(&json!(value)) => private(&key),
                 "node-ip" if node.is_none() => kubelet::ONE_NODE,
                 _ if !becomes_field && !unit::is_plain_word(&value) => kubelet::NOT_PLAIN,
                 _ => {

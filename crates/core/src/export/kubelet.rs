@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::cluster::{Kubelet, contradiction};
 use super::entries::{Entries, Entry, Key, values_of};
-use super::{LOCKED, Options, is_zero, kubelet_flags, left_out, schema};
+use super::{LOCKED, Options, is_zero, kubelet_flags, left_out, private, schema};
 use crate::certificates::names::service_address;
 use crate::kubelet::flags::{self, Flag};
 use crate::kubelet::tree::{self, Tree};
@@ -102,6 +102,7 @@ impl Survey<'_> {
                 _ if values == wanted => None,
                 _ if schema::is_locked(&key) => Some(LOCKED),
                 _ if kubelet_flags::PRIVATE.contains(&name) => Some("it may hold a secret"),
+                _ if key.has_credential(&json!(values)) => Some(private(&key)),
                 "node-ip" if wanted.is_empty() => Some(ONE_NODE),
                 _ if values.len() > 1 => Some("it is repeated, and naming it would restart the kubelet"),
                 _ if options.kubelet_flags_to_config && kubelet_flags::has_field(name) => {
@@ -146,6 +147,8 @@ impl Survey<'_> {
                 self.notes.push(left_out(&key.to_string(), LOCKED));
             } else if path[0] == "staticPodURLHeader" {
                 self.notes.push(left_out("kubelet.config.staticPodURLHeader", "the kubelet hides its values"));
+            } else if key.has_credential(value) {
+                self.notes.push(left_out(&key.to_string(), private(&key)));
             } else {
                 self.add(key, value.clone(), asked.is_some());
             }

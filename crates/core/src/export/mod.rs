@@ -85,6 +85,16 @@ fn left_out(field: &str, why: &str) -> String {
 
 const LOCKED: &str = "it cannot change on a running cluster";
 
+/// Why a credential is left out.
+fn private(key: &entries::Key) -> &'static str {
+    match key {
+        entries::Key::Variable(..) => {
+            "it holds a credential, which stays on the node. To manage it, put it in a Secret and use valueFrom.secretKeyRef"
+        }
+        _ => "it holds a credential, which stays on the node",
+    }
+}
+
 /// As the API server and the controller would judge the spec. Referenced files count as empty, since none is read.
 fn freeze(spec: &Value, config: &Value) -> Result<Revision, String> {
     schema::check(spec)?;

@@ -75,7 +75,7 @@ impl Stock<'_> {
             manifest.set_flag("authorization-mode", &[]);
         }
         for env in &section.extra_envs {
-            manifest.set(&live.container_slot("env", &env.name), Some(json!(env)));
+            manifest.set(&live.container_slot("env", &env.name), Some(json!(crate::variables::without_secret(env))));
         }
         let mut volumes = self.volumes(live, &manifest);
         volumes.retain(|own| section.extra_volumes.iter().all(|extra| extra.name != own.name));

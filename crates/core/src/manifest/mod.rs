@@ -5,6 +5,7 @@
 //! to B ends where going straight to B does.
 
 pub mod carry;
+mod conceal;
 mod flags;
 mod patch;
 mod plan;

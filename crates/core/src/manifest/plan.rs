@@ -1,5 +1,7 @@
 //! Works out one component's new manifest.
 
+use std::collections::BTreeSet;
+
 use kubeturn_api::ComponentSpec;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,13 +9,16 @@ use serde_json::{Value, json};
 
 use super::{Manifest, Slot, Step, patch};
 use crate::kubelet::quantity;
-use crate::{items, text};
+use crate::{items, text, variables};
 
 /// A slot that kubeturn has set, and what to return it to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Owned {
     pub slot: Slot,
     pub original: Original,
+    /// It is a variable from a Secret, so its value must not show even when it leaves the spec.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub secret: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,6 +50,8 @@ pub struct Plan {
     pub unpatched: Manifest,
     pub after: Manifest,
     pub owned: Vec<Owned>,
+    /// Those that come from a Secret, before or after.
+    pub secret_variables: BTreeSet<String>,
 }
 
 impl Plan {
@@ -76,18 +83,25 @@ pub fn plan(live: &Manifest, owned: &[Owned], renders: &Renders, spec: &Componen
     slots.extend(unowned.differences(&after));
     keep_spelling(live, &mut unpatched);
     keep_spelling(live, &mut after);
+    let variable = |name: &str| live.container_slot("env", name);
+    let was_secret = |name: &String| owned.iter().any(|own| own.secret && own.slot == variable(name));
+    let earlier = items(&live.container()["env"]).iter().map(|env| text(&env["name"]).to_owned()).filter(was_secret);
+    let secret_variables = variables::secret_names(spec).cloned().chain(earlier).collect();
     let mut owned: Vec<Owned> = Vec::new();
     for slot in slots {
         if owned.iter().all(|known| known.slot != slot) {
+            let secret = variables::secret_names(spec).any(|name| variable(name) == slot);
             let original = match unowned.get(&slot) {
+                // kubeadm's configuration is about to lose it for good.
+                Some(value) if secret => Original::Value(value),
                 value if value == renders.found.get(&slot) => Original::Default,
                 Some(value) => Original::Value(value),
                 None => Original::Absent,
             };
-            owned.push(Owned { slot, original });
+            owned.push(Owned { slot, original, secret });
         }
     }
-    Ok(Plan { before: live.clone(), unowned, unpatched, after, owned })
+    Ok(Plan { before: live.clone(), unowned, unpatched, after, owned, secret_variables })
 }
 
 /// kubeadm sorts repeated flags and drops authorization modes that it does not know. The spec has the last word.
@@ -141,7 +155,7 @@ fn give_back(live: &Manifest, owned: &[Owned], renders: &Renders) -> Manifest {
             manifest.set(slot, renders.found.get(slot));
         }
     }
-    for Owned { slot, original } in owned {
+    for Owned { slot, original, .. } in owned {
         let value = match original {
             Original::Default => renders.found.get(slot),
             Original::Absent => None,

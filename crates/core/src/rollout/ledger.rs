@@ -97,6 +97,24 @@ impl Ledger {
             || self.drift.open_turn().is_some_and(|turn| turn.node == node && turn.attempt == attempt)
     }
 
+    /// The spec's revision. One that was named before its digests were salted keeps that name, or it would roll again.
+    pub fn revision_of(&self, config: &Config) -> Result<Revision, String> {
+        let (fresh, salt) = (config.revision()?, config.sources.salt.as_ref());
+        // A preview's target has no name.
+        let mut known =
+            [&self.rollout.revision, &self.applied].into_iter().filter(|r| salt.is_some() && !r.id.is_empty());
+        Ok(known.find(|known| Revision::salted(known.settings.clone(), salt).id == fresh.id).cloned().unwrap_or(fresh))
+    }
+
+    /// Gives such a revision salted digests, while no order carries the plain ones.
+    pub(super) fn salt_digests(&mut self, config: &Config) {
+        let is_at_rest = self.applied == self.rollout.revision && self.claim.is_none() && self.errands.is_empty();
+        if let Some(salt) = config.sources.salt.as_ref().filter(|_| is_at_rest) {
+            salt.cover(&mut self.applied.settings);
+            salt.cover(&mut self.rollout.revision.settings);
+        }
+    }
+
     /// Whether the node is on the revision, and not due for a repair.
     pub fn runs(&self, node: &Node, revision: &Revision) -> bool {
         self.has_confirmed(node, revision) && self.nodes.get(&node.name).is_none_or(|record| !record.is_due)

@@ -115,7 +115,7 @@ impl<'a> Pass<'a> {
         if let Some(decision) = self.drive_claim().or_else(|| self.publish()).or_else(|| self.publish_kubelet()) {
             return decision;
         }
-        if let Some(decision) = self.keep_flag() {
+        if let Some(decision) = self.keep_flag().or_else(|| self.await_purge()) {
             return decision;
         } else if let Some(progress) = self.drive_addons() {
             return progress.into();
@@ -147,6 +147,7 @@ impl<'a> Pass<'a> {
             }
             self.retarget(revision, config);
         }
+        self.ledger.salt_digests(config);
         match self.ledger.rollout.failure.clone() {
             Some(failure) => self.recover(&failure, &policy),
             None => self.roll(&policy),
@@ -192,7 +193,7 @@ impl<'a> Pass<'a> {
         if let Some(why) = files::missing(&config.spec, &config.sources) {
             return Err(Progress::stalled("MissingReference", why));
         }
-        let revision = config.revision().map_err(invalid)?;
+        let revision = self.ledger.revision_of(config).map_err(invalid)?;
         expiry::renew_before(&config.spec.certificates, self.seen.lifetime()).map_err(invalid)?;
         check_pace(&config.spec).map_err(invalid)?;
         let policy = Policy::new(&config.spec.rollout).map_err(invalid)?;

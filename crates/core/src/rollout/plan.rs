@@ -122,7 +122,10 @@ impl<'a> Pass<'a> {
             restarts: vec![Component::ApiServer.to_string()],
             drains: drain == Some(DrainMode::Always) && schedulable.take(2).count() > 1,
         };
-        Some((group, format!("every Secret is rewritten, and the passes that restart each API server number {passes}")))
+        let purge =
+            if wish.enabled { ". Then kubeturn's etcd snapshots are replaced, and etcd is defragmented" } else { "" };
+        let note = format!("every Secret is rewritten, and the passes that restart each API server number {passes}");
+        Some((group, note + purge))
     }
 
     fn outages(&self, groups: &[PlanGroup]) -> Vec<String> {

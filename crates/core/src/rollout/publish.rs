@@ -3,7 +3,7 @@
 
 use super::ledger::Publication;
 use super::{Decision, Effect, Pass, Progress};
-use crate::kubeadm;
+use crate::{kubeadm, variables};
 
 impl Pass<'_> {
     /// Records the originals before anything overwrites them.
@@ -16,6 +16,8 @@ impl Pass<'_> {
                 ledger.originals.push(edit.read(&stored.config));
             }
         }
+        variables::forget_published(&mut ledger.originals, &ledger.applied.settings);
+        variables::forget_published(&mut ledger.earlier, &ledger.applied.settings);
         ledger.publishing = Some(Publication { attempt: ledger.next_attempt(self.seen.now), edits });
     }
 

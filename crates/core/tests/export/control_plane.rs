@@ -187,3 +187,42 @@ fn the_flag_of_secrets_encryption_is_no_hand_edit() {
     cluster.kubeadm["apiServer"] = json!({"extraArgs": [{"name": "encryption-provider-config", "value": file}]});
     assert_export(&describe(&cluster), spec, &[]);
 }
+
+#[test]
+fn a_credential_stays_on_the_node_and_its_field_is_named() {
+    let container = "    - --leader-elect=true
+    - --url=https://u:hunter2@a.example
+    - --login=$(PASSWORD)
+    env:
+    - {name: HTTPS_PROXY, value: 'http://user:hunter2@proxy.example'}
+    - {name: PASSWORD, value: hunter2}
+    - {name: DERIVED, value: a-$(PASSWORD)}
+    - {name: NO_PROXY, value: .svc}
+";
+    let sidecar = "  - {name: side, image: a, args: [--password, hunter2]}\n  hostNetwork: true\n";
+    let node = edited("cp1", &[(SCHEDULER, LAST_FLAG, container), (SCHEDULER, "  hostNetwork: true\n", sidecar)]);
+    let export = describe(&cluster(vec![node]));
+    let fields = [
+        "url",
+        "login",
+        "extraEnvs[HTTPS_PROXY]",
+        "extraEnvs[PASSWORD]",
+        "extraEnvs[DERIVED]",
+        "spec.containers[side]",
+    ];
+    let notes = fields.map(|field| format!("left out scheduler.{field}: it holds a credential"));
+    assert_export(
+        &export,
+        "scheduler: {extraEnvs: [{name: NO_PROXY, value: .svc}]}",
+        &notes.each_ref().map(String::as_str),
+    );
+    assert!(!export.to_yaml().unwrap().contains("hunter2"));
+}
+
+#[test]
+fn a_variable_from_a_secret_is_exported_as_its_reference() {
+    let node =
+        edited("cp1", &[(SCHEDULER, LAST_FLAG, "    - --leader-elect=true\n    env: [{name: X, value: hunter2}]\n")]);
+    let spec = "scheduler: {extraEnvs: [{name: X, valueFrom: {secretKeyRef: {name: s, key: k}}}]}";
+    assert_export(&describe(&managed(vec![node], spec)), spec, &[]);
+}

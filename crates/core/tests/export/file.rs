@@ -39,7 +39,7 @@ fn files_are_converted() {
         (
             cluster(4, "scheduler: {extraEnvs: [{name: A, valueFrom: {secretKeyRef: {name: s}}}], extraVolumes: [{name: a, hostPath: /a, mountPath: /a, readOnly: false, pathType: ''}]}"),
             "scheduler: {extraVolumes: [{name: a, hostPath: /a, mountPath: /a}]}".into(),
-            &["scheduler.extraEnvs[A]: a spec has no place for its valueFrom.secretKeyRef.name"],
+            &["scheduler.extraEnvs[A]: its valueFrom.secretKeyRef does nothing in kubeadm"],
         ),
         (
             "---\n# none\n---\n{kind: Secret}\n---\n{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, \
@@ -99,4 +99,14 @@ fn a_bad_file_gets_its_reason() {
         let error = from_file(&file, Options::default()).unwrap_err();
         assert!(error.contains(reason), "no {reason:?} in {error:?}");
     }
+}
+
+#[test]
+fn a_credential_is_named_and_not_copied() {
+    let section = "extraArgs: [{name: db-password, value: hunter2}], extraEnvs: [{name: HTTPS_PROXY, value: 'http://u:hunter2@p'}]";
+    let file =
+        kubeadm(4, "Cluster", &format!("apiServer: {{{section}}}")) + &flags("Init", "", "x: 'https://u:hunter2@a'");
+    let export = from_file(&file, Options::default()).unwrap();
+    assert_export(&export, "{}", &["apiServer.db-password", "apiServer.extraEnvs[HTTPS_PROXY]", "kubelet.x"]);
+    assert!(!export.to_yaml().unwrap().contains("hunter2"));
 }

@@ -111,3 +111,10 @@ fn the_flag_has_one_owner() {
         freeze("secretsEncryption: {enabled: false}")
     );
 }
+
+#[test]
+fn only_an_etcd_with_the_fix_is_defragmented() {
+    let is_safe = kubeturn_core::encryption::storage::is_safe_to_defragment;
+    assert!(["3.5.23", "3.5.24", "3.6.5", "3.6.10", "3.7.0", "4.0.0"].into_iter().all(is_safe));
+    assert!(!["3.4.37", "3.5.16", "3.5.22", "3.6.0", "3.6.4", "3.6.5-rc.0", ""].into_iter().any(is_safe));
+}

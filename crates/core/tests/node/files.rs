@@ -2,6 +2,7 @@ use kubeturn_api::{ClusterConfig, Component, KeyRef};
 use kubeturn_core::files::{self, FILE_LIMIT, Fingerprint, Source, Sources};
 use kubeturn_core::redact::Redactor;
 use kubeturn_core::revision::Revision;
+use kubeturn_core::salt::Salt;
 use kubeturn_core::{list, yaml};
 use serde_json::json;
 
@@ -10,7 +11,7 @@ use crate::spec;
 fn with_secret(content: Result<&str, &str>) -> Sources {
     let source = Source::Secret(KeyRef { name: "s".into(), key: "k".into() });
     let found = content.map(|content| Fingerprint::of(content.as_bytes())).map_err(String::from);
-    Sources { found: [(source, found)].into(), pki: "/pki".into() }
+    Sources { found: [(source, found)].into(), pki: "/pki".into(), salt: Some(Salt([1; 32])) }
 }
 
 #[test]

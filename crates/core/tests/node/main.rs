@@ -14,6 +14,7 @@ mod guards;
 mod guards_page;
 mod kubelet;
 mod planning;
+mod secrets;
 mod stand_in;
 
 use kubeturn_api::{ClusterConfigSpec, Component, ComponentSpec};

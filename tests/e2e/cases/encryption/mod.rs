@@ -11,6 +11,7 @@ use secrets::{CONTENT, Client};
 
 const FILE: &str = "/etc/kubernetes/pki/kubeturn/encryption.yaml";
 const FLAG: &str = "encryption-provider-config";
+const SNAPSHOTS: &str = "/var/lib/kubeturn/snapshots";
 const COUNT: usize = 1000;
 
 fn on(version: u32) -> Value {
@@ -157,12 +158,36 @@ fn crash_in_the_write_pass(cluster: &Cluster) {
     assert_mentions(&cluster.get("/api/v1/namespaces/default/secrets/busy").to_string(), &[CONTENT]);
 }
 
+/// Of kubeturn's files and etcd's database, those with the Secrets' content.
+fn files_in_the_clear(node: &Node) -> String {
+    node.sh(&format!(
+        "grep -rlF $(echo {CONTENT} | base64 -d) /var/lib/kubeturn /var/lib/etcd/member/snap || [ $? = 1 ]"
+    ))
+}
+
+/// The new snapshot is taken before etcd is defragmented, so it is clean only because its free pages are blank.
+fn assert_purged(cluster: &Cluster) {
+    let node = cluster.node("cp1");
+    let left = files_in_the_clear(&node);
+    match cluster.wait_ready().whole["secretsEncryption"]["leftover"].as_str() {
+        Some(why) => assert!(why.contains("not safe to defragment") && !left.contains("kubeturn"), "{why}: {left}"),
+        None => assert_eq!(left, ""),
+    }
+    node.etcdctl(&format!("snapshot status {SNAPSHOTS}/etcd-*.db"));
+    node.etcdctl(&format!("snapshot restore {SNAPSHOTS}/etcd-*.db --data-dir /root/restored"));
+    node.sh("grep -qF /registry/secrets/default/s-19 /root/restored/member/snap/db");
+}
+
 pub fn neither_an_undo_nor_a_deletion_takes_a_key_away(cluster: &Cluster) {
     let node = cluster.node("cp1");
     cluster.install();
     secrets::create(cluster, 20);
     let plan = cluster.kubeturn_with("plan -f -", &resource(&on(1)).to_string());
     plan.says(0, &["secretsEncryption: off -> on with a new key of version 1", "Outage"]);
+
+    node.sh(&format!("mkdir -p {SNAPSHOTS}"));
+    node.etcdctl(&format!("snapshot save {SNAPSHOTS}/etcd-1.db"));
+    assert_eq!(files_in_the_clear(&node).lines().count(), 2);
 
     crash_in_the_write_pass(cluster);
 
@@ -176,6 +201,7 @@ pub fn neither_an_undo_nor_a_deletion_takes_a_key_away(cluster: &Cluster) {
     cluster.kubeturn("status").says(4, &["Secrets: written with the key v1-", "in the Rewrite pass"]);
     cluster.kubectl(&["delete", "validatingwebhookconfiguration", "strict"]);
     let key = assert_stored(cluster, Some(1), 20);
+    assert_purged(cluster);
 
     let pids = cluster.pids();
     cluster.roll(&json!({}));

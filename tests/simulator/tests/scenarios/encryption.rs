@@ -1,5 +1,5 @@
 use kubeturn_api::{
-    Approval, ClusterConfigSpec, Component, DriftPolicy, EncryptionPass, EncryptionStatus, Keyring, Task,
+    Approval, Chore, ClusterConfigSpec, Component, DriftPolicy, EncryptionPass, EncryptionStatus, Keyring, Task,
 };
 use kubeturn_simulator::{Action, Cluster, Fate, Flaw, Host, Simulation, Violation, specs};
 
@@ -25,14 +25,14 @@ fn reach(sim: &mut Simulation, pass: EncryptionPass) -> Outcome {
 
 #[test]
 fn each_change_takes_its_passes_and_no_more() -> Outcome {
-    use EncryptionPass::{Drop, Generate, Read, Rewrite, Write};
+    use EncryptionPass::{Drop, Generate, Purge, Read, Rewrite, Write};
     let mut sim = Simulation::new(0, 3);
     for (spec, expected, restarts) in [
         (specs::decrypted(), &[Write][..], 0),
-        (specs::encrypted(1), &[Generate, Read, Write, Rewrite], 6),
+        (specs::encrypted(1), &[Generate, Read, Write, Rewrite, Purge], 6),
         (ClusterConfigSpec::default(), &[], 0),
         (specs::encrypted(1), &[], 0),
-        (specs::encrypted(0), &[Generate, Read, Write, Rewrite, Drop], 9),
+        (specs::encrypted(0), &[Generate, Read, Write, Rewrite, Drop, Purge], 9),
         (specs::decrypted(), &[Write, Rewrite, Drop], 6),
     ] {
         let (before, mut passes) = (restarted(&sim, Task::Apply).len(), Vec::new());
@@ -45,6 +45,44 @@ fn each_change_takes_its_passes_and_no_more() -> Outcome {
         assert_eq!((&passes[..], restarted(&sim, Task::Apply).len() - before), (expected, restarts));
         assert!(restarts == 0 || status(&sim.cluster).rewritten >= 5);
     }
+    Ok(())
+}
+
+/// The nodes whose order to purge stands.
+fn purging(cluster: &Cluster) -> usize {
+    cluster.api.ledger.errands.values().filter(|errand| errand.chore == Some(Chore::Purge)).count()
+}
+
+#[test]
+fn every_node_purges_before_ready_one_at_a_time_and_the_leader_last() -> Outcome {
+    let mut sim = applying(3, specs::encrypted(1));
+    sim.cluster.act(Action::Elect(0));
+    while !sim.cluster.api.is("Ready") {
+        sim.tick()?;
+        assert!(purging(&sim.cluster) <= 1);
+    }
+    assert_eq!(sim.cluster.secrets.purged, ["cp1", "cp2", "cp0"]);
+    assert_eq!(status(&sim.cluster).leftover, None);
+
+    sim.cluster.secrets.is_etcd_old = true;
+    sim.cluster.apply(specs::encrypted(2));
+    sim.settle()?;
+    assert_ready(&sim);
+    assert_eq!(status(&sim.cluster).leftover.as_deref(), Some("etcd 3.5.16 is not safe to defragment"));
+    Ok(())
+}
+
+#[test]
+fn an_edit_waits_for_the_purge_in_hand_and_the_rest_follow_it() -> Outcome {
+    let mut sim = applying(3, specs::encrypted(1));
+    sim.run_until(|cluster| purging(cluster) == 1)?;
+    let (target, done) = (sim.cluster.api.ledger.rollout.revision.id.clone(), sim.cluster.secrets.purged.len());
+    sim.cluster.apply(specs::good());
+    sim.run_until(|cluster| cluster.api.ledger.rollout.revision.id != target)?;
+    assert_eq!(sim.cluster.secrets.purged.len(), done + 1);
+    sim.settle()?;
+    assert_ready(&sim);
+    assert_eq!(sim.cluster.secrets.purged.len(), 3);
     Ok(())
 }
 

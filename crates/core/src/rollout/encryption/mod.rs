@@ -4,6 +4,7 @@
 //! [step](crate::encryption::next) after each roll call that shows it on every server. No undo carries it, so nothing
 //! takes it back.
 
+mod purge;
 mod record;
 mod supply;
 
@@ -43,8 +44,11 @@ impl Pass<'_> {
             return Some(publishing);
         }
         let Some(step) = step else {
+            if let Some(purging) = self.purge_next(&nodes, policy) {
+                return Some(purging);
+            }
             let record = &mut self.ledger.encryption;
-            (record.pass, record.incoming, record.sealed) = (None, None, Vec::new());
+            (record.pass, record.incoming, record.sealed, record.purged) = (None, None, Vec::new(), None);
             self.ledger.restart_campaign();
             return None;
         };
@@ -106,6 +110,7 @@ impl Pass<'_> {
             }
             Step::Rewrite => {
                 record.pass = Some(EncryptionPass::Rewrite);
+                (record.purged, record.leftover) = (keyring.writes.is_some().then(Default::default), None);
                 let from = record.sweep.next.clone().unwrap_or_default();
                 let message = format!("going through the Secrets in etcd, {} rewritten so far", record.rewritten);
                 let refused = record.sweep.obstacle.iter().map(|obstacle| format!("not {obstacle}"));
@@ -159,6 +164,7 @@ impl Pass<'_> {
         let made = report.sealed.first().map(|key| &key.name);
         match (chore, &report.batch) {
             (Chore::RollCall, _) => {}
+            (Chore::Purge, _) => self.take_purge(node, report),
             (Chore::Seal(_), _) if made.is_some() => record.sealed.extend(report.sealed.iter().cloned()),
             (Chore::Generate { version, .. }, _) if made.and_then(|key| encryption::version(key)) == Some(*version) => {
                 record.keyring.get_or_insert_default().reads.extend(made.cloned());

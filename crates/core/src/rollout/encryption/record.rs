@@ -31,6 +31,12 @@ pub struct Encryption {
     /// Those of this pass that rewrote all they found.
     pub(super) sweeps: u32,
     pub(super) rewritten: u32,
+    /// The UIDs of the Nodes that have purged since Secrets were last rewritten. `None` if no purge is owed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) purged: Option<BTreeSet<String>>,
+    /// What the last purge could not do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) leftover: Option<String>,
     /// On their way to a node.
     pub(super) sealed: Vec<SealedKey>,
     /// What each node last said, by the UID of its Node.
@@ -94,6 +100,7 @@ impl Encryption {
             write_key: writes,
             read_keys: reads.into_iter().collect(),
             rewritten: self.rewritten,
+            leftover: self.leftover.clone(),
         })
     }
 }

@@ -97,7 +97,8 @@ impl View {
         head.extend(status.secrets_encryption.iter().map(|secrets| {
             let key = secrets.write_key.as_ref().map_or("in the clear".into(), |key| format!("with the key {key}"));
             let pass = secrets.pass.map(|pass| format!("; in the {pass:?} pass, {} rewritten", secrets.rewritten));
-            format!("Secrets: written {key}{}", pass.unwrap_or_default())
+            let leftover = secrets.leftover.as_ref().map(|why| format!("; {why}"));
+            format!("Secrets: written {key}{}{}", pass.unwrap_or_default(), leftover.unwrap_or_default())
         }));
         head.extend(status.earliest_expiry.iter().map(|first| {
             format!("Earliest expiry: {} on {}, {}", first.name, first.node, first.not_after.0.strftime("%F"))
