@@ -130,11 +130,11 @@ spec:
                           pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                           type: string
                         value:
-                          description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                          description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                           maxLength: 8192
                           type: string
                         valueFrom:
-                          description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                          description: Takes the value from the pod or from a Secret instead.
                           nullable: true
                           properties:
                             fieldRef:
@@ -164,6 +164,24 @@ spec:
                                   type: string
                               required:
                               - resource
+                              type: object
+                            secretKeyRef:
+                              description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in its data.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
                               type: object
                           type: object
                       required:
@@ -373,11 +391,11 @@ spec:
                           pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                           type: string
                         value:
-                          description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                          description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                           maxLength: 8192
                           type: string
                         valueFrom:
-                          description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                          description: Takes the value from the pod or from a Secret instead.
                           nullable: true
                           properties:
                             fieldRef:
@@ -407,6 +425,24 @@ spec:
                                   type: string
                               required:
                               - resource
+                              type: object
+                            secretKeyRef:
+                              description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in its data.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
                               type: object
                           type: object
                       required:
@@ -689,11 +725,11 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                               type: string
                             value:
-                              description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                              description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                               maxLength: 8192
                               type: string
                             valueFrom:
-                              description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                              description: Takes the value from the pod or from a Secret instead.
                               nullable: true
                               properties:
                                 fieldRef:
@@ -723,6 +759,24 @@ spec:
                                       type: string
                                   required:
                                   - resource
+                                  type: object
+                                secretKeyRef:
+                                  description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key in its data.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
                                   type: object
                               type: object
                           required:
@@ -959,11 +1013,11 @@ spec:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                                 type: string
                               value:
-                                description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                                 maxLength: 8192
                                 type: string
                               valueFrom:
-                                description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                description: Takes the value from the pod or from a Secret instead.
                                 nullable: true
                                 properties:
                                   fieldRef:
@@ -993,6 +1047,24 @@ spec:
                                         type: string
                                     required:
                                     - resource
+                                    type: object
+                                  secretKeyRef:
+                                    description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key in its data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
                                     type: object
                                 type: object
                             required:
@@ -1173,11 +1245,11 @@ spec:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                                 type: string
                               value:
-                                description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                                 maxLength: 8192
                                 type: string
                               valueFrom:
-                                description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                description: Takes the value from the pod or from a Secret instead.
                                 nullable: true
                                 properties:
                                   fieldRef:
@@ -1207,6 +1279,24 @@ spec:
                                         type: string
                                     required:
                                     - resource
+                                    type: object
+                                  secretKeyRef:
+                                    description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key in its data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
                                     type: object
                                 type: object
                             required:
@@ -1387,11 +1477,11 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                                     type: string
                                   value:
-                                    description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                    description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                                     maxLength: 8192
                                     type: string
                                   valueFrom:
-                                    description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                    description: Takes the value from the pod or from a Secret instead.
                                     nullable: true
                                     properties:
                                       fieldRef:
@@ -1421,6 +1511,24 @@ spec:
                                             type: string
                                         required:
                                         - resource
+                                        type: object
+                                      secretKeyRef:
+                                        description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key in its data.
+                                            maxLength: 253
+                                            minLength: 1
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
                                         type: object
                                     type: object
                                 required:
@@ -1648,11 +1756,11 @@ spec:
                                 pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                                 type: string
                               value:
-                                description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                                description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                                 maxLength: 8192
                                 type: string
                               valueFrom:
-                                description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                                description: Takes the value from the pod or from a Secret instead.
                                 nullable: true
                                 properties:
                                   fieldRef:
@@ -1682,6 +1790,24 @@ spec:
                                         type: string
                                     required:
                                     - resource
+                                    type: object
+                                  secretKeyRef:
+                                    description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key in its data.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
                                     type: object
                                 type: object
                             required:
@@ -2022,11 +2148,11 @@ spec:
                           pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
                           type: string
                         value:
-                          description: The variable's value. Every node can read it in `kubeadm-config`, so it is no place for a secret.
+                          description: The variable's value. Every node can read it in `kubeadm-config`, so take a secret from `valueFrom.secretKeyRef`.
                           maxLength: 8192
                           type: string
                         valueFrom:
-                          description: Takes the value from the pod instead. A static pod cannot read Secrets or ConfigMaps.
+                          description: Takes the value from the pod or from a Secret instead.
                           nullable: true
                           properties:
                             fieldRef:
@@ -2056,6 +2182,24 @@ spec:
                                   type: string
                               required:
                               - resource
+                              type: object
+                            secretKeyRef:
+                              description: A key of a Secret in kubeturn's namespace. Its value goes into each node's manifest, and not into `kubeadm-config`.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key in its data.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
                               type: object
                           type: object
                       required:
@@ -2501,6 +2645,10 @@ spec:
                 description: How Secrets are stored, once the spec has had `secretsEncryption`.
                 nullable: true
                 properties:
+                  leftover:
+                    description: Why etcd's file may still hold Secrets as they were stored before, and what to do.
+                    nullable: true
+                    type: string
                   pass:
                     description: The pass in hand. Absent once every Secret is stored as asked.
                     enum:
@@ -2509,6 +2657,7 @@ spec:
                     - Write
                     - Rewrite
                     - Drop
+                    - Purge
                     - null
                     nullable: true
                     type: string
@@ -3000,6 +3149,11 @@ spec:
                         - left
                         - rewritten
                         type: object
+                      leftover:
+                        description: Why a purge has left etcd's file as it was.
+                        maxLength: 2000
+                        nullable: true
+                        type: string
                       sealed:
                         description: The keys that it was asked to make or pass on.
                         items:

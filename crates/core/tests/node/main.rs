@@ -16,6 +16,7 @@ mod guards_page;
 mod kubelet;
 mod planning;
 mod proofs;
+mod secrets;
 mod stand_in;
 
 use kubeturn_api::{ClusterConfigSpec, Component, ComponentSpec};
