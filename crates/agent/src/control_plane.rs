@@ -42,7 +42,7 @@ pub async fn begin(parcel: &Parcel, committed: &Record) -> Result<(Verifier, Cha
             format!("{down} is not healthy, and this change would not mend it"),
         ));
     }
-    let duties = Duties::learn(order, &prepared.files, Some(node.endpoint.to_string())).await?;
+    let duties = Duties::learn(order, &prepared.files, Some(node.endpoint.to_string()), mends).await?;
     if node.etcd.is_some() && (is_plain_change || !spares_etcd) {
         gate(&node, order).await?;
     }

@@ -34,8 +34,10 @@ pub async fn begin(order: &Order, committed: &Record) -> Result<(Worker, Change,
     if order.spare_pods && (disturbs_pods || (!restarted(&files).is_empty() && order.restarts.is_empty())) {
         return Err(Setback::new(Outcome::NeedsDrain, "the node has to be drained first"));
     }
-    let worker =
-        Worker { kubelet: Watch::before(order, &files).await?, duties: Duties::learn(order, &files, None).await? };
+    let worker = Worker {
+        kubelet: Watch::before(order, &files).await?,
+        duties: Duties::learn(order, &files, None, false).await?,
+    };
     let (restart, owned) = plan.map(|plan| (plan.restart, plan.owned)).unzip();
     let (mut record, marker) = tenure::begin(order)?;
     record.kubelet = Some(Owned { name: order.worker.clone().unwrap_or_default(), ..owned.unwrap_or_default() });
@@ -70,8 +72,8 @@ impl Machine for Worker {
 
     async fn confirm(&mut self, change: &Change) -> Result<(), Setback> {
         // No secret reaches a worker.
-        let (duties, redactor) = (std::mem::take(&mut self.duties), Redactor::default());
-        tokio::try_join!(self.kubelet.confirm(change), duties.prove(change, &redactor)).map(drop)
+        let redactor = Redactor::default();
+        tokio::try_join!(self.kubelet.confirm(change), self.duties.prove(change, &redactor)).map(drop)
     }
 
     async fn confirm_restored(&mut self, change: &Change, restored: Timestamp) -> Result<(), String> {
@@ -80,5 +82,6 @@ impl Machine for Worker {
 
     async fn describe(&mut self, change: &Change, report: &mut Report) {
         self.kubelet.describe(change, report).await;
+        self.duties.describe(report);
     }
 }

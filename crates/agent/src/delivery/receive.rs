@@ -54,11 +54,8 @@ fn journal() -> Result<Journal> {
 
 /// Fails only while the order has not been taken and cannot be. After that, the journal alone says how it ends.
 async fn change(order: &Order, json: &[u8], program: std::fs::File) -> Result<Report> {
-    if journal()?.attempt() < order.attempt && !host::is_active(layout::CHANGE_UNIT).await {
-        let _turn = install::turn()?;
-        install::program(program)?;
-        install::units().await?;
-    }
+    journal()?;
+    let mut uninstalled = Some(program);
     let started = Instant::now();
     let (mut said, mut is_taken, mut nudged) = (None, false, None::<Instant>);
     loop {
@@ -79,11 +76,16 @@ async fn change(order: &Order, json: &[u8], program: std::fs::File) -> Result<Re
             said = Some(report);
         }
         if nudged.is_none_or(|nudged| nudged.elapsed() > NUDGE) {
-            if !is_taken
-                && journal.is_ok_and(|journal| journal.open.is_none())
-                && !host::is_active(layout::CHANGE_UNIT).await
-            {
-                give_up_if_hopeless(order, started)?;
+            if !is_taken && !host::is_active(layout::CHANGE_UNIT).await {
+                // Only now, if the unit was busy at first. An earlier version's could not read this order.
+                if let Some(program) = uninstalled.take() {
+                    let _turn = install::turn()?;
+                    install::program(program)?;
+                    install::units().await?;
+                }
+                if journal.is_ok_and(|journal| journal.open.is_none()) {
+                    give_up_if_hopeless(order, started)?;
+                }
             }
             if let Err(error) = nudge(json).await {
                 tracing::warn!("{error:#}");

@@ -3,5 +3,6 @@
 pub mod live;
 pub mod objects;
 pub mod rehearsed;
+mod session;
 mod viewer;
 pub mod witness;

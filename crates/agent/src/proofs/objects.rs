@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 /// Of the namespace, the Node and the pods' account.
 pub const NAME: &str = "kubeturn-proof";
+pub const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 pub const JOIN_TOKEN: &str = "abcdef.0123456789abcdef";
 
 pub fn named(name: &str, mut object: Value) -> Value {

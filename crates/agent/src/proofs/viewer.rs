@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use kubeturn_api::{Order, names};
-use kubeturn_core::text;
+use kubeturn_core::{items, text};
 use serde_json::Value;
 
 use crate::host::http::{self, Http};
@@ -52,8 +52,34 @@ impl Viewer {
         self.api.get(&format!("/api/v1/nodes/{node}"), &[]).await.is_ok_and(|answer| answer.status == 404)
     }
 
-    pub async fn read_log(&self, pod: &str) -> Result<()> {
-        self.api.get(&format!("{pod}/log?container=agent&tailLines=1"), &[]).await?.granted().map(drop)
+    /// It takes the way of a log or an exec: the same address, certificate and trust.
+    async fn call_kubelet(&self, node: &str) -> Result<()> {
+        let answer = async { self.api.get(&format!("/api/v1/nodes/{node}/proxy/healthz"), &[]).await?.granted() }.await;
+        answer.map(drop).with_context(|| format!("the API server cannot call the kubelet of {node}"))
+    }
+
+    /// A few other nodes whose kubelets the API server can call: workers if there are any.
+    pub async fn neighbours(&self, own: &str) -> Vec<String> {
+        for labels in ["!node-role.kubernetes.io/control-plane", ""] {
+            let path = format!("/api/v1/nodes?limit=3&labelSelector={labels}&fieldSelector=metadata.name!%3D{own}");
+            let nodes = self.api.get(&path, &[]).await.map(|answer| answer.json()).unwrap_or_default();
+            let reached = items(&nodes["items"]).iter().map(async |node| {
+                let name = text(&node["metadata"]["name"]);
+                self.call_kubelet(name).await.ok().map(|()| name.to_owned())
+            });
+            let reached: Vec<_> = futures::future::join_all(reached).await.into_iter().flatten().collect();
+            if !reached.is_empty() {
+                return reached;
+            }
+        }
+        Vec::new()
+    }
+
+    /// A server may reach its own node by a name that resolves only there. One neighbour will do, since any may go down.
+    pub async fn read_logs(&self, pod: &str, neighbours: &[String]) -> Result<()> {
+        self.api.get(&format!("{pod}/log?container=agent&tailLines=1"), &[]).await?.granted()?;
+        let calls = futures::future::join_all(neighbours.iter().map(|node| self.call_kubelet(node))).await;
+        calls.into_iter().reduce(Result::or).unwrap_or(Ok(()))
     }
 
     /// The API server switches protocols only once the kubelet and the container runtime have.

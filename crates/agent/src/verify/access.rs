@@ -34,6 +34,8 @@ enum Check {
     },
     OldToken(String),
     NewToken,
+    /// What a joining node reads first.
+    ClusterInfo,
     Admitted {
         who: &'static str,
         path: String,
@@ -79,6 +81,9 @@ impl Access {
         }
         checks.push(Check::NewToken);
         checks.extend(admissions(&order.agent_job));
+        if order.task == Task::Apply && !Proof::Joining.is_waived(&order.accept_risks) {
+            checks.push(Check::ClusterInfo);
+        }
         if order.task == Task::Apply && !Proof::SystemPods.is_waived(&order.accept_risks) {
             let (who, path) = ("the system's own pods in kube-system", "/api/v1/namespaces/kube-system/pods".into());
             checks.push(Check::Admitted { who, path, object: objects::system_pod() });
@@ -143,6 +148,11 @@ impl Access {
             }
             Check::NewToken => {
                 async { self.present(&self.mint().await?).await }.await.context("does not issue tokens that it accepts")
+            }
+            Check::ClusterInfo => {
+                let anonymous = Http::unverified(&format!("https://{}", self.endpoint))?;
+                let read = async { anonymous.get(objects::CLUSTER_INFO, &[]).await?.granted().map(drop) };
+                read.await.context("does not let kubeadm join read cluster-info anonymously")
             }
             Check::Admitted { who, path, object } => {
                 let answer = async { self.admin().await?.post(&format!("{path}?dryRun=All"), object).await }.await;

@@ -84,6 +84,23 @@ impl Verifier {
         Ok(())
     }
 
+    async fn stays_healthy_and_proves(&mut self, change: &Change, duties: &mut Duties) -> Result<(), Setback> {
+        let redactor = self.redactor.clone();
+        if !self.node.has_stand_in {
+            return tokio::try_join!(self.stays_healthy(change), duties.prove(change, &redactor)).map(drop);
+        }
+        // The stand-in has the old flags, so nothing that it serves proves the new ones.
+        self.stays_healthy(change).await?;
+        self.lower_stand_in().await?;
+        let proven = duties.prove(change, &redactor).await;
+        if proven.is_err()
+            && let Err(setback) = self.raise_stand_in().await
+        {
+            tracing::warn!("the undo will have an outage: {}", setback.message);
+        }
+        proven
+    }
+
     async fn stays_healthy(&mut self, change: &Change) -> Result<(), Setback> {
         self.kubelet.confirm(change).await?;
         if change.has_effect() {
@@ -253,20 +270,10 @@ impl Machine for Verifier {
     }
 
     async fn confirm(&mut self, change: &Change) -> Result<(), Setback> {
-        let (duties, redactor) = (std::mem::take(&mut self.duties), self.redactor.clone());
-        if !self.node.has_stand_in {
-            return tokio::try_join!(self.stays_healthy(change), duties.prove(change, &redactor)).map(drop);
-        }
-        // The stand-in has the old flags, so nothing that it serves proves the new ones.
-        self.stays_healthy(change).await?;
-        self.lower_stand_in().await?;
-        let proven = duties.prove(change, &redactor).await;
-        if proven.is_err()
-            && let Err(setback) = self.raise_stand_in().await
-        {
-            tracing::warn!("the undo will have an outage: {}", setback.message);
-        }
-        proven
+        let mut duties = std::mem::take(&mut self.duties);
+        let confirmed = self.stays_healthy_and_proves(change, &mut duties).await;
+        self.duties = duties;
+        confirmed
     }
 
     async fn confirm_restored(&mut self, change: &Change, restored: Timestamp) -> Result<(), String> {
@@ -287,6 +294,7 @@ impl Machine for Verifier {
 
     async fn describe(&mut self, change: &Change, report: &mut Report) {
         self.kubelet.describe(change, report).await;
+        self.duties.describe(report);
         report.etcd = self.node.etcd_cluster().await.map(|cluster| cluster.view);
         report.certificates = certificates::inventory(&self.node, &change.order);
         report.keys = encryption::report(&self.node, &change.order).await;

@@ -17,8 +17,8 @@ pub type Failures = BTreeMap<String, String>;
 /// What the node knows beyond the pod.
 #[derive(Clone, Copy)]
 pub struct Circumstances {
-    /// A node that is full may turn a witness away, unless the change is what filled it.
-    pub has_less_room: bool,
+    /// Waiting has not made room for a witness, and the change is not what took it away.
+    pub may_lack_room: bool,
 }
 
 /// The witness that a proof needs.
@@ -33,6 +33,11 @@ pub fn needed_for(proof: Proof, is_scheduled: bool) -> Witness {
 /// Whether it will say no more.
 pub fn has_ended(pod: &Value) -> bool {
     pod["status"]["phase"] == "Failed" || pod["status"]["containerStatuses"][0]["state"]["terminated"].is_object()
+}
+
+/// Whether the kubelet has turned it away because the node is full or under pressure.
+pub fn lacks_room(pod: &Value) -> bool {
+    matches!(text(&pod["status"]["reason"]), "OutOfpods" | "Evicted")
 }
 
 /// `pod` is null while there is none.
@@ -59,18 +64,20 @@ pub fn judge(proof: Proof, pod: &Value, circumstances: Circumstances) -> Verdict
         return Verdict::Passed;
     }
     let state = &status["containerStatuses"][0]["state"];
-    match text(&status["reason"]) {
-        "" => {}
-        // Whether the change brought on such pressure is for the kubelet's own verification.
-        "Evicted" => return Verdict::Passed,
-        "OutOfpods" if !circumstances.has_less_room => return Verdict::Passed,
-        _ => return Verdict::Failed(format!("the kubelet turned it away: {}", text(&status["message"]))),
+    if lacks_room(pod) && circumstances.may_lack_room {
+        return Verdict::Passed;
+    }
+    if status["reason"].is_string() {
+        return Verdict::Failed(format!("the kubelet turned it away: {}", text(&status["message"])));
     }
     if state["terminated"].is_object() {
         return after_exit(proof, &state["terminated"]);
     }
     if state["running"].is_object() {
         return if proof == Proof::Pods { Verdict::Passed } else { Verdict::Waiting("its pod does not finish".into()) };
+    }
+    if matches!(proof, Proof::Dns | Proof::ApiAccess) {
+        return Verdict::Waiting("its pod has not started".into());
     }
     match (state["waiting"]["reason"].as_str(), state["waiting"]["message"].as_str()) {
         (Some(reason), Some(message)) => Verdict::Failed(format!("{reason}: {message}")),

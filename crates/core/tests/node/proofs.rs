@@ -28,7 +28,7 @@ fn container(state: &Value) -> Value {
 }
 
 fn verdict(proof: Proof, pod: &Value) -> Verdict {
-    judge(proof, pod, Circumstances { has_less_room: false })
+    judge(proof, pod, Circumstances { may_lack_room: false })
 }
 
 #[test]
@@ -72,11 +72,19 @@ fn only_a_witness_that_ran_to_its_end_confirms() {
 }
 
 #[test]
-fn a_full_node_is_excused_unless_the_change_filled_it() {
-    let pod = bound(json!({"phase": "Failed", "reason": "OutOfpods", "message": "no room"}));
-    assert_eq!(verdict(Proof::Pods, &pod), Verdict::Passed);
-    let filled = judge(Proof::Pods, &pod, Circumstances { has_less_room: true });
-    assert_eq!(filled, Verdict::Failed("the kubelet turned it away: no room".into()));
+fn only_a_lack_of_room_can_be_excused() {
+    let refused = |reason| bound(json!({"phase": "Failed", "reason": reason, "message": "no"}));
+    let excused = |reason| judge(Proof::Pods, &refused(reason), Circumstances { may_lack_room: true });
+    let failed = Verdict::Failed("the kubelet turned it away: no".into());
+    assert_eq!(verdict(Proof::Pods, &refused("OutOfpods")), failed);
+    assert_eq!([excused("OutOfpods"), excused("SysctlForbidden")], [Verdict::Passed, failed]);
+}
+
+#[test]
+fn a_pod_that_is_starting_does_not_count_against_what_it_has_yet_to_try() {
+    let pod = container(&json!({"waiting": {"reason": "ContainerCreating"}}));
+    assert!(matches!(verdict(Proof::Pods, &pod), Verdict::Failed(_)));
+    assert!(matches!(verdict(Proof::Dns, &pod), Verdict::Waiting(_)));
 }
 
 #[test]

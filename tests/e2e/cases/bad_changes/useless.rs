@@ -113,6 +113,15 @@ pub fn a_worker_proves_its_jobs_unless_they_are_waived_or_broken_already(cluster
     assert_eq!(cluster.kubelet_config("w1")["clusterDNS"], json!(["10.96.0.53"]));
     cluster.roll(&on_the_worker(with(silent_dns(), kubelet(&json!({"maxPods": 120})))));
     assert_eq!(cluster.kubelet_config("w1")["maxPods"], 120);
+    let report = cluster.node("w1").journal()["report"].to_string();
+    assert_mentions(&report, &["without the proofs that did not pass before: dns"]);
+
+    // Only the control-plane node's own name resolves there.
+    let plane = cluster.node("cp1");
+    plane.sh("getent hosts cp1; ! getent hosts w1");
+    let by_name = arg("apiServer", "kubelet-preferred-address-types", "Hostname");
+    let applied = on_the_worker(with(silent_dns(), kubelet(&json!({"maxPods": 120}))));
+    undone(cluster, vec![(with(applied, by_name), &["kubectl logs fails", "cannot call the kubelet of w1"])]);
     await_no_witness(cluster);
 }
 

@@ -12,7 +12,7 @@ use kubeturn_core::{items, text};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::objects::{self, NAME, named};
+use super::objects::{self, CLUSTER_INFO, NAME, named};
 use crate::host;
 use crate::host::http::{Denied, Http};
 pub use credentials::{Server, TOKENS};
@@ -215,7 +215,6 @@ impl Bench<'_> {
     }
 
     async fn lets_a_node_join(&mut self) -> Result<()> {
-        const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
         for (collection, object) in objects::for_joining() {
             self.make(collection, &object).await?;
         }

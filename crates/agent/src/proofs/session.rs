@@ -1,0 +1,146 @@
+//! One run through the proofs on the real node.
+//!
+//! The host asks for witnesses in a [`Note`], and reads their pods. So a confirmation has come the whole way that an
+//! undo would take: the courier, the API, the controller, the controller manager that leads and this node's kubelet.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use kubeturn_api::{Order, Summons, Witness};
+use kubeturn_core::proofs::testimony::{self, Circumstances};
+use kubeturn_core::proofs::trial::Trial;
+use kubeturn_core::proofs::{Proof, Verdict};
+use kubeturn_core::{list, text};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::live::Duties;
+use super::viewer::Viewer;
+use crate::delivery::note::Note;
+use crate::kubelet;
+
+const POLL: Duration = Duration::from_millis(500);
+/// Between a witness that failed and the next.
+const REST: Duration = Duration::from_secs(2);
+/// By then two witnesses have had their turns at a node's last free place.
+const SLOW: Duration = Duration::from_secs(15);
+
+pub(super) struct Session<'a> {
+    duties: &'a mut Duties,
+    attempt: u64,
+    pub viewer: Viewer,
+    note: Note,
+    pub trial: Trial,
+    started: Instant,
+    has_less_room: bool,
+    pub has_seen_a_pod: bool,
+    pub was_turned_away: bool,
+    /// Each witness that is wanted, with its pod as last seen.
+    witnesses: BTreeMap<Witness, (Summons, Value)>,
+}
+
+impl<'a> Session<'a> {
+    pub async fn open(duties: &'a mut Duties, order: &Order, step: &str) -> Result<Self> {
+        Ok(Self {
+            attempt: order.attempt,
+            viewer: Viewer::new(order, duties.server.as_deref()).await?,
+            note: Note::new(order.attempt, step),
+            trial: Trial::new(duties.proofs.iter().copied()),
+            started: Instant::now(),
+            has_less_room: kubelet::room_for_pods().await? < duties.room_for_pods,
+            has_seen_a_pod: false,
+            was_turned_away: false,
+            witnesses: BTreeMap::new(),
+            duties,
+        })
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.elapsed() > SLOW
+    }
+
+    /// `None` for a proof that the host tries itself.
+    fn witness_for(&self, proof: Proof) -> Option<Witness> {
+        let is_tried_here = self.duties.server.is_some() && matches!(proof, Proof::Logs | Proof::Exec);
+        (!is_tried_here).then(|| testimony::needed_for(proof, self.duties.proofs.contains(&Proof::Scheduling)))
+    }
+
+    pub async fn look(&mut self) -> Result<()> {
+        self.summon().await?;
+        sleep(POLL).await;
+        let mut blindness = None;
+        for (summons, pod) in self.witnesses.values_mut() {
+            match self.viewer.witness(&summons.name(self.attempt)).await {
+                Ok(seen) => *pod = seen,
+                Err(error) => blindness = Some(format!("{error:#}")),
+            }
+            self.has_seen_a_pod |= pod.is_object();
+            self.was_turned_away |= testimony::lacks_room(pod);
+        }
+        let circumstances = Circumstances { may_lack_room: self.is_slow() && !self.has_less_room };
+        for proof in self.trial.open() {
+            let pod = self.witness_for(proof).and_then(|witness| self.witnesses.get(&witness)).map(|(_, pod)| pod);
+            let verdict = match (pod, &blindness) {
+                (None, _) => self.try_here(proof).await,
+                (Some(_), Some(why)) => Verdict::Untried(why.clone()),
+                (Some(pod), None) => testimony::judge(proof, pod, circumstances),
+            };
+            self.trial.note(proof, verdict, self.elapsed());
+        }
+        Ok(())
+    }
+
+    /// Asks for the witnesses that open proofs need, and for a new one in place of each that has ended.
+    async fn summon(&mut self) -> Result<()> {
+        let needed: BTreeSet<_> = self.trial.open().into_iter().filter_map(|proof| self.witness_for(proof)).collect();
+        self.witnesses.retain(|witness, _| needed.contains(witness));
+        // What it says of logs is settled when it is made, so it need not start for that.
+        let awaits_only_logs = self.trial.open().iter().all(|proof| matches!(proof, Proof::Logs | Proof::Confirmation));
+        let is_spent = |witness: Witness, pod: &Value| {
+            testimony::has_ended(pod) || (awaits_only_logs && witness != Witness::Agent && pod.is_object())
+        };
+        if self.witnesses.iter().any(|(witness, (_, pod))| is_spent(*witness, pod)) {
+            self.witnesses.retain(|witness, (_, pod)| !is_spent(*witness, pod));
+            sleep(REST).await;
+        }
+        for witness in needed {
+            self.witnesses.entry(witness).or_insert_with(|| {
+                self.duties.summoned = self.duties.summoned.wrapping_add(1);
+                (Summons { witness, number: self.duties.summoned }, Value::Null)
+            });
+        }
+        let summons = self.witnesses.values().map(|(summons, _)| *summons).collect();
+        // Most pass in a few seconds, and status should not flicker with each.
+        let awaited = self
+            .is_slow()
+            .then(|| format!("waiting for the proof of {}", list(self.trial.open().into_iter().map(Proof::name))));
+        self.note.post(awaited, summons)
+    }
+
+    async fn try_here(&self, proof: Proof) -> Verdict {
+        let pod = match self.viewer.courier().await {
+            Ok(pod) => pod,
+            Err(error) => return Verdict::Untried(format!("{error:#}")),
+        };
+        let tried = match proof {
+            Proof::Logs => self.viewer.read_logs(&pod, &self.duties.neighbours).await,
+            _ => self.viewer.open_exec(&pod).await,
+        };
+        tried.map_or_else(|error| Verdict::Failed(format!("{error:#}")), |()| Verdict::Passed)
+    }
+
+    /// Why a sandbox cannot be made is only in the kubelet's log, and in Events that a worker may not read.
+    pub async fn explain(&self, proof: Proof, why: &str) -> String {
+        let pod = self.witness_for(proof).and_then(|witness| self.witnesses.get(&witness)).map(|(_, pod)| pod);
+        let Some(pod) = pod.filter(|pod| pod.is_object() && !testimony::has_ended(pod)) else { return why.into() };
+        match kubelet::last_error_about(text(&pod["metadata"]["name"])).await {
+            Some(error) => format!("{why}; the kubelet says: {error}"),
+            None => why.into(),
+        }
+    }
+}
