@@ -76,7 +76,7 @@ pub fn the_last_change_is_taken_back_with_no_api_and_stays_so(cluster: &Cluster)
     let node = cluster.node("cp1");
     cluster.install();
     let (manifests, stored) = (node.manifests(), cluster.kubeadm_config());
-    node.write(POLICY, "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}");
+    node.write(POLICY, "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n");
     let audit = args("apiServer", &[("audit-policy-file", POLICY), ("audit-log-path", "-")]);
     cluster.roll(&with(audit, json!({"drift": {"policy": "Correct"}})));
 
