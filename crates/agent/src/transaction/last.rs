@@ -29,9 +29,27 @@ impl Journal {
             return self.last.clone();
         }
         // Taking back an undo or a renewal would bring back what was wrong.
-        let is_safe = change.order.task == Task::Apply && !changes_encryption(change);
-        is_safe.then(|| Box::new(Last { change: change.clone(), before: self.committed.clone() }))
+        if change.order.task != Task::Apply || changes_encryption(change) {
+            return None;
+        }
+        Some(Box::new(Last { change: without_secrets(change)?, before: self.committed.clone() }))
     }
+}
+
+/// A secret must not outlast its file. So the content of a new one is left out, and `None` if an old one would be needed.
+fn without_secrets(change: &Change) -> Option<Change> {
+    let mut kept = change.clone();
+    for file in kept.files.iter_mut().filter(|file| file.kind == FileKind::Delivered) {
+        let named = || change.order.settings.files.get(&file.component)?.get(file.path.file_name()?.to_str()?);
+        // The order says nothing of a file that it removes.
+        if named().is_none_or(|named| named.secret) {
+            if file.old.is_some() {
+                return None;
+            }
+            file.new = None;
+        }
+    }
+    Some(kept)
 }
 
 /// Data written since may need a key that the old files lack.
@@ -67,11 +85,14 @@ impl<D: Disk> Transaction<'_, D> {
     pub fn reopen_last(&mut self, cause: Setback) -> Result<()> {
         ensure!(self.journal.open.is_none(), "a change is open; undo that first, with node restore and no --last");
         let Last { mut change, before } = *self.journal.last.clone().context(
-            "this node has no change to take back. Only its last one is kept, and never an undo, a renewal or a change \
-             of encryption keys",
+            "this node has no change to take back. Only its last one is kept, and never an undo, a renewal, or one that \
+             changed encryption keys, removed a file or replaced one from a Secret",
         )?;
         change.files.retain(|file| file.path != Path::new(layout::MARKER));
-        for file in change.files.iter().filter(|file| file.kind != FileKind::Dormant) {
+        for file in change.files.iter_mut().filter(|file| file.kind != FileKind::Dormant) {
+            if file.old.is_none() && file.new.is_none() {
+                file.new = self.disk.read(&file.path)?.map(Content);
+            }
             ensure!(
                 self.holds(&file.path, file.new.as_ref())? || self.holds(&file.path, file.old.as_ref())?,
                 "{} has been edited since that change, so nothing was taken back. The old and new manifests and \

@@ -25,6 +25,13 @@ fn commit(root: &Path, change: Change) {
     assert_eq!(transaction.journal.report.unwrap().outcome, Outcome::Succeeded);
 }
 
+/// It adds a file that may be secret, and removes none.
+fn keepable(root: &Path) -> Change {
+    let mut change = change(&root.join("manifests"));
+    change.files.retain(|file| file.new.is_some());
+    change
+}
+
 fn contents(root: &Path) -> Vec<Option<Vec<u8>>> {
     change(&root.join("manifests")).files.iter().map(|file| fs::read(&file.path).ok()).collect()
 }
@@ -33,7 +40,7 @@ fn contents(root: &Path) -> Vec<Option<Vec<u8>>> {
 fn the_files_and_their_ownership_go_back_once_even_across_a_power_cut() {
     let root = node();
     let (root, before) = (root.path(), contents(root.path()));
-    run(&RealDisk, root, |_| true).unwrap();
+    commit(root, keepable(root));
     assert_ne!(contents(root), before);
 
     reopen(root).unwrap();
@@ -50,7 +57,7 @@ fn the_files_and_their_ownership_go_back_once_even_across_a_power_cut() {
 #[test]
 fn a_later_edit_stops_it_before_any_write() {
     let root = node();
-    run(&RealDisk, root.path(), |_| true).unwrap();
+    commit(root.path(), keepable(root.path()));
     fs::write(root.path().join("manifests/etcd.yaml"), "upgraded").unwrap();
     let before = (contents(root.path()), journal(root.path()));
     assert!(reopen(root.path()).unwrap_err().to_string().contains("etcd.yaml has been edited"));
@@ -60,7 +67,7 @@ fn a_later_edit_stops_it_before_any_write() {
 #[test]
 fn a_change_that_failed_or_did_nothing_leaves_the_last_one_there() {
     let root = node();
-    run(&RealDisk, root.path(), |_| true).unwrap();
+    commit(root.path(), keepable(root.path()));
     let last = journal(root.path()).last;
     assert!(last.is_some());
     commit(root.path(), Change { files: Vec::new(), ..change(root.path()) });
@@ -74,7 +81,7 @@ fn a_change_that_failed_or_did_nothing_leaves_the_last_one_there() {
 fn an_undo_or_a_renewal_is_not_taken_back() {
     for task in [Task::Undo, Task::Renew] {
         let root = node();
-        let mut change = change(&root.path().join("manifests"));
+        let mut change = keepable(root.path());
         change.order.task = task;
         commit(root.path(), change);
         assert_eq!(journal(root.path()).last, None);
@@ -96,4 +103,18 @@ fn nor_is_a_change_of_encryption_keys() {
         commit(root.path(), Change { files: vec![file], ..change });
         assert_eq!(journal(root.path()).last.is_some(), is_kept);
     }
+}
+
+#[test]
+fn no_content_that_may_be_secret_stays_in_the_journal() {
+    let root = node();
+    let mut adding = keepable(root.path());
+    adding.files.iter_mut().find(|file| file.old.is_none()).unwrap().new = Some(String::from("hunter2").into());
+    commit(root.path(), adding);
+    assert!(journal(root.path()).last.is_some());
+    assert!(!fs::read_to_string(root.path().join("state/journal.json")).unwrap().contains("hunter2"));
+
+    let root = node();
+    commit(root.path(), change(&root.path().join("manifests")));
+    assert_eq!(journal(root.path()).last, None);
 }
