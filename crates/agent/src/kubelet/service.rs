@@ -57,14 +57,16 @@ pub async fn restart(restart: &Restart) -> Result<Run> {
 
 pub async fn last_words(run: &Run) -> String {
     let _ = host::output(host::command("journalctl").arg("--sync")).await;
+    log_of(run).await.and_then(|log| diagnosis::last_error(&log)).unwrap_or_else(|| "see journalctl -u kubelet".into())
+}
+
+async fn log_of(run: &Run) -> Option<String> {
     let of_run = format!("_SYSTEMD_INVOCATION_ID={}", run.invocation);
-    let log = host::output(host::command("journalctl").args(["--output=cat", "--lines=2000", &of_run])).await;
-    log.ok().and_then(|log| diagnosis::last_error(&log)).unwrap_or_else(|| "see journalctl -u kubelet".into())
+    host::output(host::command("journalctl").args(["--output=cat", "--lines=2000", &of_run])).await.ok()
 }
 
 /// From the lines of its present run that name this pod.
 pub async fn last_error_about(pod: &str) -> Option<String> {
-    let of_run = format!("_SYSTEMD_INVOCATION_ID={}", current().await.ok()?.invocation);
-    let log = host::output(host::command("journalctl").args(["--output=cat", "--lines=2000", &of_run])).await.ok()?;
+    let log = log_of(&current().await.ok()?).await?;
     diagnosis::last_complaint(&log.lines().filter(|line| line.contains(pod)).collect::<Vec<_>>().join("\n"))
 }

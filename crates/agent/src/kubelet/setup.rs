@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use kubeturn_core::kubelet::admission;
 use kubeturn_core::kubelet::layers::Layers;
 use kubeturn_core::kubelet::tree::Tree;
 use kubeturn_core::kubelet::unit::{self, Unit};
@@ -55,13 +56,8 @@ fn read_drop_ins(folder: &Path, found: &mut BTreeMap<PathBuf, Tree>) -> Result<(
 
 /// How many pods the kubelet would admit.
 pub async fn room_for_pods() -> Result<u64> {
-    const DEFAULT: u64 = 110;
-    let config = Setup::read().await?.layers.effective();
-    let limit = |field: &str| config.get(field).and_then(Value::as_u64).filter(|limit| *limit > 0);
     let cores = u64::try_from(std::thread::available_parallelism()?.get())?;
-    Ok(limit("maxPods")
-        .unwrap_or(DEFAULT)
-        .min(limit("podsPerCore").map_or(u64::MAX, |pods| pods.saturating_mul(cores))))
+    Ok(admission::room_for_pods(&Setup::read().await?.layers.effective(), cores))
 }
 
 impl Setup {

@@ -19,8 +19,8 @@ use crate::{host, kubelet};
 const BEFORE: Limits = Limits { patience: Duration::from_secs(15), deadline: Duration::from_secs(30) };
 /// Pods with readiness probes, such as CoreDNS, need about 20 s to serve again after their kubelet has restarted.
 const PATIENCE_AFTER: Duration = Duration::from_secs(45);
-/// A new leader may wait for its lease, and a kubelet for its watch, for most of this.
-const LEAST_TIME_AFTER: Duration = Duration::from_secs(90);
+/// A kubelet whose API server has restarted several times in a row can take 95 s to notice a new pod.
+const LEAST_TIME_AFTER: Duration = Duration::from_secs(150);
 
 /// What a change must prove. The default is nothing.
 #[derive(Default)]

@@ -18,7 +18,7 @@ use kubeturn_core::manifest::{Manifest, Plan};
 use kubeturn_core::redact::Redactor;
 use kubeturn_core::{fields, items, text};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::host::http::{self, Http};
 use crate::host::node::{Node, read_manifest};
@@ -45,13 +45,18 @@ struct Script {
     players: Vec<Player>,
     accept_risks: Vec<AcceptedRisk>,
     redactor: Redactor,
-    kube_system_labels: Value,
+    /// `None` if the API did not answer.
+    kube_system_labels: Option<Value>,
 }
 
 impl Script {
     fn present(&self, component: Component) -> Option<Manifest> {
         let player = self.players.iter().find(|player| player.component == component)?;
         Some(Manifest { component, pod: player.present.clone() })
+    }
+
+    fn waives_failure_of(&self, component: Component) -> bool {
+        self.accept_risks.contains(&AcceptedRisk { guard: Guard::RehearsalFailed, field: component.section().into() })
     }
 }
 
@@ -186,11 +191,10 @@ async fn perform(node: &Node, order: &Order, prepared: &Prepared) -> Result<Resu
     sandbox::run("stage", cap, &script).await
 }
 
-async fn kube_system_labels() -> Result<Value> {
+async fn kube_system_labels() -> Result<Option<Value>> {
     let api = Http::new(http::kubeconfig(layout::ADMIN_KUBECONFIG).await?)?;
     let namespace = async { api.get("/api/v1/namespaces/kube-system", &[]).await?.granted() }.await;
-    // The node checks the real namespace again before it commits.
-    Ok(namespace.map_or_else(|_| json!({}), |mut namespace| namespace["metadata"]["labels"].take()))
+    Ok(namespace.ok().map(|mut namespace| namespace["metadata"]["labels"].take()))
 }
 
 /// Half of what is free, so that a rehearsal cannot starve the node.

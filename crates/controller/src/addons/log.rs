@@ -43,7 +43,7 @@ async fn read(api: &Api<Pod>, pod: &Pod, previous: bool) -> kube::Result<String>
 
 /// The kubelet's answer when there is no such container.
 fn is_refusal(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == 400)
+    crate::error::code(error) == Some(400)
 }
 
 #[cfg(test)]

@@ -75,11 +75,20 @@ pub(super) fn max_pods(config: &Tree) -> u64 {
     config.get("maxPods").and_then(Value::as_u64).filter(|most| *most > 0).unwrap_or(DEFAULT_MAX_PODS)
 }
 
+/// How many pods a kubelet admits on a machine with so many cores.
+pub fn room_for_pods(config: &Tree, cores: u64) -> u64 {
+    max_pods(config).min(pods_for_cores(config, cores).unwrap_or(u64::MAX))
+}
+
+fn pods_for_cores(config: &Tree, cores: u64) -> Option<u64> {
+    let per_core = config.get("podsPerCore").and_then(Value::as_u64).filter(|most| *most > 0)?;
+    Some(per_core.saturating_mul(cores))
+}
+
 fn too_many(after: &Tree, node: &Value, count: usize) -> Vec<Harm> {
     let cores = text(&node["status"]["capacity"]["cpu"]).parse::<u64>().ok();
-    let per_core = after.get("podsPerCore").and_then(Value::as_u64).filter(|most| *most > 0);
     let limits =
-        [("maxPods", Some(max_pods(after))), ("podsPerCore", per_core.zip(cores).map(|(a, b)| a.saturating_mul(b)))];
+        [("maxPods", Some(max_pods(after))), ("podsPerCore", cores.and_then(|cores| pods_for_cores(after, cores)))];
     let exceeded = |(name, most): (&str, Option<u64>)| {
         let most = most.filter(|most| count as u64 > *most)?;
         Some((field(&[name]), format!("leaves room for {most} pods and {count} would be there, kubeturn's included")))

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kubeturn_api::{AcceptedRisk, Component, Guard};
+use kubeturn_api::{Component, Guard};
 use kubeturn_core::manifest::Manifest;
 use kubeturn_core::{diagnosis, external_etcd, fields};
 use rustix::mount::{MountFlags, mount};
@@ -57,9 +57,8 @@ impl Stage<'_> {
         let judge = |player: &Player, result: Result<Option<Problem>>| {
             let problem = result.unwrap_or_else(|error| {
                 // Whoever has waived a failure has waived what may be one.
-                let failure = AcceptedRisk { guard: Guard::RehearsalFailed, field: player.component.section().into() };
-                let is_waived = error.is::<Overloaded>() && script.accept_risks.contains(&failure);
-                let guard = if is_waived { failure.guard } else { Guard::RehearsalInconclusive };
+                let is_waived = error.is::<Overloaded>() && script.waives_failure_of(player.component);
+                let guard = if is_waived { Guard::RehearsalFailed } else { Guard::RehearsalInconclusive };
                 Some((guard, format!("cannot be rehearsed: {error:#}")))
             });
             let passed = problem.is_none();

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use kubeturn_api::{AcceptedRisk, Component, Guard, Outcome};
+use kubeturn_api::{Component, Guard, Outcome};
 use kubeturn_core::fields;
 use kubeturn_core::manifest::Manifest;
 use kubeturn_core::proofs::Proof;
@@ -22,10 +22,7 @@ impl Stage<'_> {
         let script = self.script;
         let changed: Vec<_> = script.players.iter().filter(|player| player.changed.is_some()).collect();
         // That waiver is for a component that cannot work without the network.
-        let is_waived = |player: &&Player| {
-            let field = player.component.section().into();
-            script.accept_risks.contains(&AcceptedRisk { guard: Guard::RehearsalFailed, field })
-        };
+        let is_waived = |player: &&Player| script.waives_failure_of(player.component);
         let is_up = |player: &&Player| self.process(player.component).is_some();
         if !script.has_etcd || self.lacking.is_some() || changed.iter().any(is_waived) || !changed.iter().all(is_up) {
             return Ok(());
@@ -52,10 +49,15 @@ impl Stage<'_> {
     async fn first_harm(&mut self) -> Result<Option<(Proof, String)>> {
         let script = self.script;
         let manager = script.present(Component::ControllerManager).context("there is no controller manager")?;
-        // With an external CA, the cluster signs nothing.
-        let signs = manager.value("cluster-signing-key-file").is_none_or(|file| !file.is_empty());
+        let can_be_tried = |proof: &Proof| match proof {
+            // With an external CA, the cluster signs nothing.
+            Proof::KubeletCertificates => manager.value("cluster-signing-key-file").is_none_or(|file| !file.is_empty()),
+            // The node tries it on the real namespace before it commits.
+            Proof::SystemPods => script.kube_system_labels.is_some(),
+            _ => true,
+        };
         let wanted = Proof::IN_REHEARSAL.into_iter().filter(|proof| !proof.is_waived(&script.accept_risks));
-        let wanted = wanted.filter(|proof| signs || *proof != Proof::KubeletCertificates).collect();
+        let wanted = wanted.filter(can_be_tried).collect();
         let mut failed = self.attempt(wanted, &manager).await?;
         if failed.is_empty() {
             return Ok(None);
@@ -97,7 +99,7 @@ impl Stage<'_> {
             proxy_client: proxy_client.map(Into::into),
         };
         let setting = Setting {
-            kube_system_labels: script.kube_system_labels.clone(),
+            kube_system_labels: script.kube_system_labels.clone().unwrap_or_default(),
             allocates_pod_ranges: manager.value("allocate-node-cidrs").is_some()
                 && !manager.is_off("allocate-node-cidrs"),
         };
