@@ -58,6 +58,11 @@ pub fn running_status() -> Value {
     json!({"status": {"phase": "Running", "podIP": "192.0.2.1", "podIPs": addresses, "conditions": [ready]}})
 }
 
+/// Just under Kubernetes' limit of 1 MiB. Helm's releases and the spec's own files come close to that.
+pub fn large_secret() -> Value {
+    named("large", json!({"stringData": {"it": "a".repeat(1_000_000)}}))
+}
+
 pub fn volume() -> Value {
     let spec =
         json!({"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/proof"}});

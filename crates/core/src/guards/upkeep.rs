@@ -1,4 +1,4 @@
-//! Changes to the controller manager whose harm takes longer to show than any proof can wait.
+//! Changes to the controller manager and scheduler whose harm takes longer to show than any proof can wait.
 
 use jiff::SignedDuration;
 use kubeturn_api::{Component, Guard};
@@ -9,8 +9,24 @@ use crate::manifest::Manifest;
 const GRACE: &str = "node-monitor-grace-period";
 /// A kubelet renews its Lease every 10 s, and may miss once.
 const LEAST_GRACE: SignedDuration = SignedDuration::from_secs(20);
+const LEASE: &str = "leader-elect-lease-duration";
+/// The next leader waits so long, and must still fit in the default `nodeTimeout`.
+const LONGEST_LEASE: SignedDuration = SignedDuration::from_secs(270);
 
 pub(super) fn check(change: &mut Change) {
+    let holds_on = |manifest: &Manifest| {
+        manifest
+            .value(LEASE)
+            .is_some_and(|lease| lease.parse().is_ok_and(|lease: SignedDuration| lease > LONGEST_LEASE))
+    };
+    if change.introduces(holds_on) {
+        change.warn(
+            Guard::LeaderElection,
+            LEASE,
+            "would leave the cluster with no leader for that long after its next restart, which no undo can shorten. \
+             Allow at most 4m30s",
+        );
+    }
     if change.after.component != Component::ControllerManager {
         return;
     }

@@ -12,6 +12,7 @@ use kubeturn_api::{AcceptedRisk, Guard};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Proof {
     SystemPods,
+    LargeObjects,
     Deployments,
     DaemonSets,
     StatefulSets,
@@ -36,8 +37,9 @@ pub enum Proof {
 }
 
 impl Proof {
-    pub const IN_REHEARSAL: [Self; 16] = [
+    pub const IN_REHEARSAL: [Self; 17] = [
         Self::SystemPods,
+        Self::LargeObjects,
         Self::Deployments,
         Self::DaemonSets,
         Self::StatefulSets,
@@ -61,6 +63,7 @@ impl Proof {
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::SystemPods => ("systemPods", "the system's own pods are refused in kube-system"),
+            Self::LargeObjects => ("largeObjects", "a Secret or ConfigMap of the full size cannot be stored"),
             Self::Deployments => ("deployments", "a Deployment gets no pod"),
             Self::DaemonSets => ("daemonSets", "a DaemonSet gets no pod"),
             Self::StatefulSets => ("statefulSets", "a StatefulSet gets no pod"),

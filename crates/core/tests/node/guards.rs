@@ -292,6 +292,8 @@ fn harm_that_no_proof_could_wait_for_needs_a_waiver() {
         ("concurrent-cron-job-syncs=0", Some(Guard::NoWorkers)),
         ("mirroring-concurrent-service-endpoint-syncs=-1", Some(Guard::NoWorkers)),
         ("concurrent-cron-job-syncs=1", None),
+        ("leader-elect-lease-duration=1000h", Some(Guard::LeaderElection)),
+        ("leader-elect-lease-duration=4m30s", None),
     ] {
         assert_eq!(findings(&Node::new(ControllerManager), &args(flag)).first().and_then(|f| f.guard), guard, "{flag}");
     }

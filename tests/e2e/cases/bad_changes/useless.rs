@@ -48,6 +48,11 @@ pub fn rehearsal() -> Vec<Case> {
         (restricted_everywhere(), &["the system's own pods are refused", "PodSecurity", "field: systemPods}"]),
         (without_rights(), &["a Deployment gets no pod", "forbidden", "use-service-account-credentials"]),
         (anonymous_only(&["/livez", "/readyz"]), &["a new node cannot join", "cluster-info", "401"]),
+        (arg("etcd.local", "max-request-bytes", "100000"), &["of the full size cannot be stored", "max-request-bytes"]),
+        (
+            arg("controllerManager", "endpointslice-updates-batch-period", "1h"),
+            &["a Service gets no endpoints", "its new pod was not listed", "endpointslice-updates-batch-period"],
+        ),
     ]
 }
 

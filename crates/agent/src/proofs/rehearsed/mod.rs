@@ -78,6 +78,7 @@ impl Bench<'_> {
         self.make("/api/v1/nodes", &objects::node()).await?;
         match proof {
             Proof::SystemPods => self.admits_system_pods().await,
+            Proof::LargeObjects => self.make(&core("secrets"), &objects::large_secret()).await.map(drop),
             Proof::Deployments => self.gets_a_pod("apps", "deployments", objects::workload).await,
             Proof::DaemonSets => self.gets_a_pod("apps", "daemonsets", objects::workload).await,
             Proof::StatefulSets => self.gets_a_pod("apps", "statefulsets", objects::workload).await,
@@ -155,18 +156,19 @@ impl Bench<'_> {
         Ok(())
     }
 
+    /// The pod comes second, since a Service's first sync does not show that it keeps up with its pods.
     async fn finds_endpoints(&mut self) -> Result<()> {
+        let service = json!({"spec": {"selector": {"proof": "serving"}, "ports": [{"port": 80}]}});
+        self.make(&core("services"), &named("serving", service)).await?;
+        let slices = self.read(&format!("/apis/discovery.k8s.io/v1/namespaces/{NAME}/endpointslices")).await?;
+        let slices = items(&slices["items"]);
+        ensure!(!slices.is_empty(), "it got no EndpointSlice in time");
+
         let mut pod = objects::pod("serving");
         pod["spec"]["nodeName"] = NAME.into();
         let path = self.make(&core("pods"), &pod).await?;
         self.patch(&format!("{path}/status"), &objects::running_status()).await?;
-        let service = json!({"spec": {"selector": {"proof": "serving"}, "ports": [{"port": 80}]}});
-        self.make(&core("services"), &named("serving", service)).await?;
-        let slices = self.read(&format!("/apis/discovery.k8s.io/v1/namespaces/{NAME}/endpointslices")).await?;
-        ensure!(
-            items(&slices["items"]).iter().any(|slice| slice["endpoints"][0].is_object()),
-            "none were listed in time"
-        );
+        ensure!(slices.iter().any(|slice| slice["endpoints"][0].is_object()), "its new pod was not listed in time");
         Ok(())
     }
 

@@ -109,7 +109,9 @@ impl Stage<'_> {
     /// What the component that has this job last complained of.
     fn clue(&self, proof: Proof) -> Option<String> {
         let component = match proof {
-            Proof::SystemPods | Proof::Joining | Proof::Aggregation | Proof::CaBundle => return None,
+            Proof::SystemPods | Proof::LargeObjects | Proof::Joining | Proof::Aggregation | Proof::CaBundle => {
+                return None;
+            }
             Proof::Scheduling => Component::Scheduler,
             _ => Component::ControllerManager,
         };
