@@ -39,6 +39,7 @@ struct Options {
 fn main() -> ExitCode {
     let options = Options::parse();
     let results = Results::open(options.fresh);
+    kubeturn_e2e::suite::save_idle_cpu();
     let first = boot(0);
     let mut changes = changes::all(&settings::read(&first), options.seed);
     println!("{} changes can be made", changes.len());

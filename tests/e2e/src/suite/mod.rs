@@ -100,6 +100,6 @@ fn take_out_passed(group: &mut Group, memory: &Memory) -> Vec<Row> {
 
 /// Lets the kernel fire timers up to 15 ms late, here and in every node. An idle control plane then needs a third
 /// less CPU, most of which goes on waking Go's runtime.
-fn save_idle_cpu() {
+pub fn save_idle_cpu() {
     std::fs::write("/proc/self/timerslack_ns", "15000000").expect("cannot set the timer slack");
 }
