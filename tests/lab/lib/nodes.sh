@@ -49,12 +49,12 @@ create_node() {
 make_thrifty() {
   touch "$1/thrifty"
   cat "$HERE/crun.toml" >>"$1/upper/etc/containerd/config.toml"
-  # With one thread, Go's runtime does not spin in search of work. Services and containers each get the variable.
+  # With one thread, Go's runtime does not spin in search of work. Services and containers each get the variables.
   mkdir -p "$1/upper/etc/systemd/system.conf.d"
-  printf '[Manager]\nDefaultEnvironment=GOMAXPROCS=1\n' >"$1/upper/etc/systemd/system.conf.d/thrifty.conf"
+  printf '[Manager]\nDefaultEnvironment=GOMAXPROCS=1 GOGC=200\n' >"$1/upper/etc/systemd/system.conf.d/thrifty.conf"
   # containerd drops these two limits from its own base spec, but not from one that it is given.
   chroot "$LAB/node-root" ctr oci spec |
-    jq 'del(.process.rlimits, .process.noNewPrivileges) | .process.env = ["GOMAXPROCS=1"]' \
+    jq 'del(.process.rlimits, .process.noNewPrivileges) | .process.env = ["GOMAXPROCS=1", "GOGC=200"]' \
       >"$1/upper/etc/containerd/base-spec.json"
 }
 

@@ -112,6 +112,11 @@ pub fn load_per_core() -> f64 {
     read().unwrap_or(0.0)
 }
 
+/// Waits between two looks at a process. On a starved node it waits longer, since each look takes CPU from that process.
+pub async fn rest(poll: Duration) {
+    tokio::time::sleep(poll.mul_f64(load_per_core().clamp(1.0, 4.0))).await;
+}
+
 pub fn resident(pid: u32) -> Result<u64> {
     size_in(&format!("/proc/{pid}/status"), "VmRSS")
 }

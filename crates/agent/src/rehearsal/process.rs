@@ -47,8 +47,11 @@ pub fn command(root: &Path, manifest: &Manifest) -> Command {
         let contexts = [&manifest.container()["securityContext"], &manifest.pod["spec"]["securityContext"]];
         contexts.into_iter().find_map(|context| context[field].as_u64()).unwrap_or(0).to_string()
     };
+    // The real control plane runs on the same cores.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     let mut command = host::command(HOST_BINARY);
     command
+        .env("GOMAXPROCS", threads.to_string())
         .envs(manifest.environment())
         .args(["node", "enter"])
         .arg(root)
@@ -121,7 +124,7 @@ impl Process {
                     }
                 }
             }
-            tokio::time::sleep(POLL).await;
+            host::rest(POLL).await;
         }
     }
 

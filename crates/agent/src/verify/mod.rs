@@ -22,7 +22,7 @@ use crate::kubelet::Watch;
 use crate::prepare::{Prepared, redactor};
 use crate::proofs::live::Duties;
 use crate::transaction::{Change, FileChange, FileKind, Machine, Setback};
-use crate::{encryption, stand_in};
+use crate::{encryption, host, stand_in};
 use access::Access;
 pub use blame::blame;
 use target::{Look, Pod, Target};
@@ -135,7 +135,7 @@ impl Verifier {
                 if Instant::now() >= deadline {
                     return Err(format!("{} does not serve {}: {error:#}", file.component, file.path.display()));
                 }
-                tokio::time::sleep(POLL).await;
+                host::rest(POLL).await;
             }
         }
         Ok(())
@@ -179,7 +179,7 @@ impl Verifier {
                 }
                 Err(_) => steady = None,
             }
-            tokio::time::sleep(POLL).await;
+            host::rest(POLL).await;
         }
     }
 

@@ -10,7 +10,7 @@ use kubeturn_core::proofs::trial::{Limits, Trial};
 use kubeturn_core::proofs::{Proof, Verdict};
 use kubeturn_core::{items, text};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::objects::{self, CLUSTER_INFO, NAME, named};
 use crate::host;
@@ -52,7 +52,7 @@ pub async fn attempt(server: &Server, setting: &Setting, proofs: Vec<Proof>) -> 
         ) {
             return Ok(trial.broken().into_iter().map(|(proof, why)| (proof, why.into())).collect());
         }
-        sleep(POLL).await;
+        host::rest(POLL).await;
     }
 }
 
