@@ -43,10 +43,21 @@ fn other_values(setting: &Setting) -> Vec<Value> {
         }
         Value::String(text) if is_duration(text) => vec![json!("0s"), json!("1ms"), json!("1000h")],
         Value::String(text) if names_a_file || text.starts_with('/') => {
-            let wrong = if name.contains("key") { "front-proxy-client.key" } else { "front-proxy-ca.crt" };
-            vec![json!("/missing/path"), json!(format!("/etc/kubernetes/pki/{wrong}"))]
+            vec![json!("/missing/path"), json!(wrong_file(setting.section, name.contains("key")))]
         }
         _ => Vec::new(),
+    }
+}
+
+/// One that the component's pod can see, or it would only be missing again.
+fn wrong_file(section: &str, is_key: bool) -> &'static str {
+    match (section, is_key) {
+        ("scheduler", _) => "/etc/kubernetes/scheduler.conf",
+        ("kubeProxy.config", _) => "/var/lib/kube-proxy/config.conf",
+        ("etcd.local", true) => "/etc/kubernetes/pki/etcd/healthcheck-client.key",
+        ("etcd.local", false) => "/etc/kubernetes/pki/etcd/healthcheck-client.crt",
+        (_, true) => "/etc/kubernetes/pki/front-proxy-client.key",
+        (_, false) => "/etc/kubernetes/pki/front-proxy-ca.crt",
     }
 }
 

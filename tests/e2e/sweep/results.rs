@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 
 use crate::changes::Change;
 
-const FILE: &str = "target/sweep.jsonl";
+/// In the repository, since a whole sweep takes hours and the manual gives its figures.
+const FILE: &str = "tests/e2e/sweep/results.jsonl";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
