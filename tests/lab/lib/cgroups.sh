@@ -54,6 +54,13 @@ favour() {
   done <"$STATE/nodes/$1/cgroups"
 }
 
+# Some may end meanwhile.
+stop_processes() {
+  local cgroup
+  read -r cgroup <"$STATE/nodes/$1/cgroups"
+  find "$cgroup" -name cgroup.procs -exec cat {} + 2>/dev/null | xargs -r kill -STOP 2>/dev/null || true
+}
+
 remove_cgroups() {
   local cgroup
   [[ -e $STATE/nodes/$1/cgroups ]] || return 0

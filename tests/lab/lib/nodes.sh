@@ -94,7 +94,8 @@ boot_is_over() {
 halt() {
   local keeper init
   if keeper=$(keeper_pid "$1"); then
-    # The kernel ends every process in a PID namespace along with its first.
+    # The kernel ends every process in a PID namespace, but only after its first has gone. None may see that happen.
+    stop_processes "$1"
     init=$(init_pid "$1") || init=$keeper
     kill -9 "$init" 2>/dev/null || true
     wait_for 60 ended "$keeper"
