@@ -85,6 +85,10 @@ impl Process {
         diagnosis::last_complaint(&String::from_utf8_lossy(&fs::read(&self.log).ok()?))
     }
 
+    pub async fn exit(&mut self) {
+        let _ = self.child.wait().await;
+    }
+
     pub async fn stop(mut self) -> Result<()> {
         Ok(self.child.kill().await?)
     }

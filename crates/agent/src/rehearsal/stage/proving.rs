@@ -103,18 +103,37 @@ impl Stage<'_> {
             allocates_pod_ranges: manager.value("allocate-node-cidrs").is_some()
                 && !manager.is_off("allocate-node-cidrs"),
         };
-        rehearsed::attempt(&server, &setting, proofs).await
+        let manager = self.running.iter_mut().find(|process| process.component() == Component::ControllerManager);
+        if let Some(manager) = manager {
+            tokio::select! {
+                failed = rehearsed::attempt(&server, &setting, proofs.clone()) => return failed,
+                () = manager.exit() => {}
+            }
+        }
+
+        // Its jobs would only wait for their deadline, as they do where the CA's key has been taken away.
+        let (lost, rest): (Vec<_>, _) = proofs.into_iter().partition(|p| worker(*p) == Component::ControllerManager);
+        let mut failed = rehearsed::attempt(&server, &setting, rest).await?;
+        failed.extend(lost.into_iter().map(|proof| (proof, "the controller manager is not running".into())));
+        Ok(failed)
     }
 
     /// What the component that has this job last complained of.
     fn clue(&self, proof: Proof) -> Option<String> {
-        let component = match proof {
-            Proof::SystemPods | Proof::LargeObjects | Proof::Joining | Proof::Aggregation | Proof::CaBundle => {
-                return None;
-            }
-            Proof::Scheduling => Component::Scheduler,
-            _ => Component::ControllerManager,
-        };
+        let component = worker(proof);
+        // The API server has said why in its answer.
+        if component == Component::ApiServer || matches!(proof, Proof::Joining | Proof::CaBundle) {
+            return None;
+        }
         Some(format!("; {component} says: {}", self.process(component)?.last_complaint()?))
+    }
+}
+
+/// The last component that a rehearsed job needs.
+fn worker(proof: Proof) -> Component {
+    match proof {
+        Proof::SystemPods | Proof::LargeObjects | Proof::Aggregation => Component::ApiServer,
+        Proof::Scheduling => Component::Scheduler,
+        _ => Component::ControllerManager,
     }
 }
