@@ -56,9 +56,10 @@ favour() {
 
 # Some may end meanwhile.
 stop_processes() {
-  local cgroup
+  local cgroup pids
   read -r cgroup <"$STATE/nodes/$1/cgroups"
-  find "$cgroup" -name cgroup.procs -exec cat {} + 2>/dev/null | xargs -r kill -STOP 2>/dev/null || true
+  mapfile -t pids < <(find "$cgroup" -name cgroup.procs -exec cat {} + 2>/dev/null)
+  kill -STOP "${pids[@]}" 2>/dev/null || true
 }
 
 remove_cgroups() {
