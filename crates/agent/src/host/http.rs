@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use http::{Request, Response};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::AttachParams;
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::{Api, Client, Config};
 use serde_json::Value;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -115,11 +117,19 @@ impl Http {
         self.answer(Request::delete(path).body(Body::from(Vec::new()))?, ANSWER_TIMEOUT).await
     }
 
-    /// Asks to switch protocols, and hangs up whatever the answer.
-    pub async fn upgrade(&self, path: &str, protocol: &str, headers: &[(&str, &str)]) -> Result<Answer> {
-        let request = Request::post(path).header("connection", "Upgrade").header("upgrade", protocol);
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        self.answer(request.body(Body::from(Vec::new()))?, ANSWER_TIMEOUT).await
+    /// Runs a command in a container as `kubectl exec` does, and waits for all of its output.
+    pub async fn exec(&self, namespace: &str, pod: &str, container: &str, command: &[&str]) -> Result<()> {
+        let pods = Api::<Pod>::namespaced(self.0.clone(), namespace);
+        let options = AttachParams::default().container(container).stderr(false);
+        let exchange = async {
+            let mut process = pods.exec(pod, command.iter().copied(), &options).await.map_err(root_cause)?;
+            let (mut output, status) = process.stdout().zip(process.take_status()).context("no stream")?;
+            tokio::io::copy(&mut output, &mut tokio::io::sink()).await?;
+            let status = status.await.context("the stream broke off")?;
+            ensure!(status.status.as_deref() == Some("Success"), "{}", status.message.unwrap_or_default());
+            Ok(())
+        };
+        tokio::time::timeout(ANSWER_TIMEOUT, exchange).await.context("the output did not arrive")?
     }
 
     /// For an answer that is too large to hold in memory.

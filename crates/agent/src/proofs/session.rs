@@ -129,7 +129,7 @@ impl<'a> Session<'a> {
         };
         let tried = match proof {
             Proof::Logs => self.viewer.read_logs(&pod, &self.duties.neighbours).await,
-            _ => self.viewer.open_exec(&pod).await,
+            _ => self.viewer.exec(&pod).await,
         };
         tried.map_or_else(|error| Verdict::Failed(format!("{error:#}")), |()| Verdict::Passed)
     }

@@ -11,7 +11,7 @@ use crate::layout;
 
 pub struct Viewer {
     api: Http,
-    pods: String,
+    namespace: String,
     /// A kubelet may list only its own node's pods.
     fields: String,
     attempt: u64,
@@ -27,12 +27,16 @@ impl Viewer {
                 format!("spec.nodeName%3D{}", order.node),
             ),
         };
-        Ok(Self { api, pods: format!("/api/v1/namespaces/{}/pods", order.namespace), fields, attempt: order.attempt })
+        Ok(Self { api, namespace: order.namespace.clone(), fields, attempt: order.attempt })
+    }
+
+    fn pods(&self) -> String {
+        format!("/api/v1/namespaces/{}/pods", self.namespace)
     }
 
     /// Null if there is none.
     async fn first_pod(&self, label: &str, value: &str, fields: &str) -> Result<Value> {
-        let path = format!("{}?labelSelector={label}%3D{value}&fieldSelector={fields}", self.pods);
+        let path = format!("{}?labelSelector={label}%3D{value}&fieldSelector={fields}", self.pods());
         let listed = async { self.api.get(&path, &[]).await?.granted() }.await;
         Ok(listed.context("the node cannot list its pods")?["items"][0].clone())
     }
@@ -41,11 +45,11 @@ impl Viewer {
         self.first_pod(names::WITNESS, name, &self.fields).await
     }
 
-    /// The path of the courier's pod, which runs on this node for as long as the change.
+    /// The name of the courier's pod, which runs on this node for as long as the change.
     pub async fn courier(&self) -> Result<String> {
         let pod = self.first_pod(names::ATTEMPT, &self.attempt.to_string(), "status.phase%3DRunning").await?;
         ensure!(pod.is_object(), "no agent pod is running to try it on");
-        Ok(format!("{}/{}", self.pods, text(&pod["metadata"]["name"])))
+        Ok(text(&pod["metadata"]["name"]).into())
     }
 
     pub async fn is_node_gone(&self, node: &str) -> bool {
@@ -77,16 +81,14 @@ impl Viewer {
 
     /// A server may reach its own node by a name that resolves only there. One neighbour will do, since any may go down.
     pub async fn read_logs(&self, pod: &str, neighbours: &[String]) -> Result<()> {
-        self.api.get(&format!("{pod}/log?container=agent&tailLines=1"), &[]).await?.granted()?;
+        self.api.get(&format!("{}/{pod}/log?container=agent&tailLines=1", self.pods()), &[]).await?.granted()?;
         let calls = futures::future::join_all(neighbours.iter().map(|node| self.call_kubelet(node))).await;
         calls.into_iter().reduce(Result::or).unwrap_or(Ok(()))
     }
 
-    /// The API server switches protocols only once the kubelet and the container runtime have.
-    pub async fn open_exec(&self, pod: &str) -> Result<()> {
-        let path = format!("{pod}/exec?container=agent&command=/proc/self/exe&command=--version&stdout=true");
-        let answer = self.api.upgrade(&path, "SPDY/3.1", &[("X-Stream-Protocol-Version", "v4.channel.k8s.io")]).await?;
-        ensure!(answer.status == 101, "{}", answer.complaint());
-        Ok(())
+    /// The image has no shell, but the courier's pod sees the host's processes, and so this program.
+    pub async fn exec(&self, pod: &str) -> Result<()> {
+        let program = format!("/proc/{}/exe", std::process::id());
+        self.api.exec(&self.namespace, pod, "agent", &[&program, "--help"]).await
     }
 }

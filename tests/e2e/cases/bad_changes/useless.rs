@@ -67,6 +67,10 @@ pub fn first_node() -> Vec<Case> {
             arg("apiServer", "kubelet-certificate-authority", "/etc/kubernetes/pki/ca.crt"),
             &["kubectl logs fails", "x509", "kubelet-certificate-authority"],
         ),
+        (
+            arg("apiServer", "max-connection-bytes-per-sec", "1"),
+            &["kubectl exec fails", "the output did not arrive", "max-connection-bytes-per-sec"],
+        ),
     ]
 }
 
