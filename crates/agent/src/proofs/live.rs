@@ -6,7 +6,7 @@ use std::time::Duration;
 use kubeturn_api::{Component, Order, Outcome, Report, Task};
 use kubeturn_core::list;
 use kubeturn_core::proofs::Proof;
-use kubeturn_core::proofs::trial::Limits;
+use kubeturn_core::proofs::trial::{Limits, time_to_prove};
 use kubeturn_core::redact::Redactor;
 
 use super::session::Session;
@@ -19,8 +19,6 @@ use crate::{host, kubelet};
 const BEFORE: Limits = Limits { patience: Duration::from_secs(15), deadline: Duration::from_secs(30) };
 /// Pods with readiness probes, such as CoreDNS, need about 20 s to serve again after their kubelet has restarted.
 const PATIENCE_AFTER: Duration = Duration::from_secs(45);
-/// A kubelet whose API server has restarted several times in a row can take 95 s to notice a new pod.
-const LEAST_TIME_AFTER: Duration = Duration::from_secs(150);
 
 /// What a change must prove. The default is nothing.
 #[derive(Default)]
@@ -78,7 +76,8 @@ impl Duties {
     async fn try_before(&mut self, order: &Order, may_be_a_repair: bool) -> Result<Vec<Proof>, Setback> {
         let needs_a_pod = self.proofs.contains(&Proof::Pods);
         let mut session = Session::open(self, order, "trying what works before the change").await?;
-        while !session.trial.is_over(session.elapsed(), stretched(BEFORE)) {
+        let limits = || Limits { patience: stretched(BEFORE.patience), deadline: stretched(BEFORE.deadline) };
+        while !session.trial.is_over(session.elapsed(), limits()) {
             session.look().await?;
             if session.was_turned_away && order.worker.is_some() && order.spare_pods {
                 return Err(Setback::new(Outcome::NeedsDrain, "the node has no room for a pod to confirm the change"));
@@ -107,6 +106,8 @@ impl Duties {
             return Ok(());
         }
         let mut session = Session::open(self, &change.order, "verifying").await?;
+        // Load does not stretch this, or the controller would call the node silent while it still waits.
+        let deadline = time_to_prove(change.order.node_timeout).unsigned_abs();
         while !session.trial.open().is_empty() {
             session.look().await?;
             if session.is_slow() && session.viewer.is_node_gone(&change.order.node).await {
@@ -115,8 +116,7 @@ impl Duties {
                     "its Node was deleted, so no pod could confirm the change",
                 ));
             }
-            let mut limits = stretched(Limits { patience: PATIENCE_AFTER, deadline: LEAST_TIME_AFTER });
-            limits.deadline = limits.deadline.max(change.order.node_timeout.unsigned_abs());
+            let limits = Limits { patience: stretched(PATIENCE_AFTER), deadline };
             if let Some((proof, why)) = session.trial.lost(session.elapsed(), limits) {
                 let why = redactor.redact(&session.explain(proof, why).await);
                 return Err(blame(change, |changed| proof.complaint(&why, changed)).await);
@@ -135,7 +135,6 @@ impl Duties {
 }
 
 /// A slow answer from a starved node is no failure of the change.
-fn stretched(limits: Limits) -> Limits {
-    let factor = host::load_per_core().clamp(1.0, 3.0);
-    Limits { patience: limits.patience.mul_f64(factor), deadline: limits.deadline.mul_f64(factor) }
+fn stretched(time: Duration) -> Duration {
+    time.mul_f64(host::load_per_core().clamp(1.0, 3.0))
 }

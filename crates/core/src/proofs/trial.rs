@@ -3,7 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::SignedDuration;
+
 use super::{Proof, Verdict};
+
+/// How long a node waits after a change for a proof that shows nothing. The controller must wait longer than that.
+pub fn time_to_prove(node_timeout: SignedDuration) -> SignedDuration {
+    // A kubelet whose API server has restarted several times in a row can take 95 s to notice a new pod.
+    node_timeout.max(SignedDuration::from_secs(150))
+}
 
 /// Times count from the start of the trial.
 #[derive(Clone, Copy, Debug)]

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::gate::Purpose;
+use crate::proofs::trial::time_to_prove;
 
 /// The kubelet alone can take 30 s to stop a pod, so a shorter deadline would undo every good change.
 const LEAST_TIME_TO_START: SignedDuration = SignedDuration::from_secs(30);
@@ -135,6 +136,7 @@ impl Policy {
 
     /// A node may need its full time for the change and again for the restore, plus time to start and take a snapshot.
     pub(super) fn report_timeout(&self) -> SignedDuration {
-        (self.node_timeout + self.min_ready) * 2 + SignedDuration::from_mins(2)
+        let (change, restore) = (time_to_prove(self.node_timeout), self.node_timeout);
+        change + restore + self.min_ready * 2 + SignedDuration::from_mins(2)
     }
 }

@@ -49,3 +49,18 @@ fn the_claim_ends_only_when_both_the_node_and_its_member_are_gone() -> Outcome {
     assert_ready(&sim);
     Ok(())
 }
+
+#[test]
+fn a_short_timeout_still_leaves_a_node_its_time_to_prove_the_change() -> Outcome {
+    let mut spec = specs::good();
+    spec.rollout.node_timeout = Some(kubeturn_api::Duration("30s".into()));
+    let mut sim = applying(3, spec);
+    sim.run_until(|cluster| cluster.hosts[0].is_in_mid_change())?;
+    sim.cluster.act(Action::PowerOff(0));
+    // 150 s for the proofs and 30 s for the restore, each with `minReady`, and two minutes.
+    sim.run_for(290)?;
+    assert!(sim.cluster.api.is("Reconciling"));
+    sim.run_for(40)?;
+    assert_says(&sim, "Stalled", "NodeSilent", "cp0");
+    Ok(())
+}
