@@ -133,9 +133,11 @@ fn join_a_prepared_node(cluster: &Cluster) {
     let second = cluster.join("cp2");
 
     let pid = second.pid("kube-apiserver");
-    until("the new node", || {
-        cluster.status().is_some_and(|s| s.state == "Ready" && s.whole["nodes"]["summary"] == "2/2")
+    // kubeadm labels the Node last. Until then it counts as a worker with nothing to change, and so as updated.
+    until("the new node's variable", || {
+        second.try_sh("grep -q FTP_PROXY /etc/kubernetes/manifests/kube-scheduler.yaml").is_ok()
     });
+    cluster.wait_until("Ready", "2/2");
     assert_eq!(second.pid("kube-apiserver"), pid);
     assert!(second.runs("kube-apiserver", &format!("--audit-policy-file={FOLDER}/policy.yaml")));
     assert!(second.environment("kube-apiserver").contains(&"INHERITED=1".into()));
