@@ -31,22 +31,23 @@ pub fn all() -> Vec<Group> {
         releases(),
         one_c(),
         two(),
+        alone("jobs", one, Test::new(Full, useless::every_job_is_proven_on_the_control_plane)),
         alone(
             "rsa",
             Layout { kubeadm: certificates::RSA, ..one },
             Test::new(Full, certificates::an_rsa_cluster_outlives_its_certificates),
         ),
-        alone("starts", one, Test::new(Full, live::the_node_catches_what_only_a_real_start_shows)),
-        alone("joins", one, Test::new(Full, upgrade::nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new)),
-        // Each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
-        alone("keys", one, Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away)),
-        one_a(),
-        proofs(),
         alone(
             "ecdsa",
             Layout { kubeadm: certificates::ECDSA, ..one },
             Test::new(Full, certificates::an_ecdsa_cluster_outlives_its_certificates),
         ),
+        // Each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
+        alone("keys", one, Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away)),
+        one_a(),
+        proofs(),
+        alone("starts", one, Test::new(Full, live::the_node_catches_what_only_a_real_start_shows)),
+        alone("joins", one, Test::new(Full, upgrade::nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new)),
         one_d(),
         // An empty spec would bring back the flag that broke the scheduler, so this cluster cannot be restored.
         alone("repair", one, Test::new(Full, repair)),
@@ -136,7 +137,6 @@ fn proofs() -> Group {
         tests: vec![
             Test::new(Core, useless::a_lost_job_stops_a_change_in_rehearsal_or_undoes_it),
             Test::new(Core, repair::the_last_change_is_taken_back_with_no_api_and_stays_so),
-            Test::new(Full, useless::every_job_is_proven_on_the_control_plane),
         ],
     }
 }

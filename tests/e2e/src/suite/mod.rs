@@ -8,7 +8,6 @@ mod memory;
 mod schedule;
 mod summary;
 
-use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -27,9 +26,9 @@ struct Options {
     /// Forget what has passed
     #[arg(long)]
     fresh: bool,
-    /// How many clusters run at once. Five keep two cores busy
-    #[arg(long, env = "LAB_CLUSTERS", default_value = "5")]
-    clusters: NonZeroUsize,
+    /// How many control-plane nodes the clusters that run at once may have. Seven keep two cores busy
+    #[arg(long, env = "LAB_CONTROL_PLANES", default_value_t = 7)]
+    control_planes: usize,
     /// Only print the tests' names
     #[arg(long)]
     list: bool,
@@ -82,7 +81,9 @@ pub fn main(mut groups: Vec<Group>) -> ExitCode {
 
     let started = Instant::now();
     save_idle_cpu();
-    rows.extend(schedule::run(groups, options.clusters, |group| group.run(&memory)).into_iter().flatten());
+    let size_of = |group: &Group| group.layout.planes;
+    let results = schedule::run(groups, options.control_planes, size_of, |group| group.run(&memory));
+    rows.extend(results.into_iter().flatten());
     rows.sort_by_key(|row| row.name);
     print!("{}", summary::table(&rows, started.elapsed()));
     if rows.iter().any(|row| row.outcome == Outcome::Failed) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
