@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kubeturn_api::Component;
 use kubeturn_core::manifest::Manifest;
 use tokio::time::Instant;
@@ -17,6 +17,8 @@ use crate::host::{self, http, probe};
 /// which would keep the member down for two minutes, by when its own probes have ended the server anyway.
 const KUBELET_STUCK: Duration = Duration::from_secs(8);
 const REVIVE_EVERY: Duration = Duration::from_secs(10);
+/// The kubelet lists containers every second. If one comes and goes between two lists, it does nothing for up to 90 s.
+const KUBELET_NOTICES: SignedDuration = SignedDuration::from_secs(5);
 
 pub enum Look {
     /// With the container's ID.
@@ -170,7 +172,8 @@ impl Target {
     /// A component that crashed while its API server or etcd was away can sit out a back-off of five minutes.
     /// The kubelet counts that from the dead containers, so without them it starts one at once.
     async fn revive(&mut self, node: &Node, containers: &[&Container]) {
-        if self.revived.is_some_and(|revived| revived.elapsed() < REVIVE_EVERY) {
+        let may_be_unseen = containers.iter().any(|container| container.created() + KUBELET_NOTICES > Timestamp::now());
+        if may_be_unseen || self.revived.is_some_and(|revived| revived.elapsed() < REVIVE_EVERY) {
             return;
         }
         self.revived = Some(Instant::now());
