@@ -137,7 +137,7 @@ fn join_a_prepared_node(cluster: &Cluster) {
     until("the new node's variable", || {
         second.try_sh("grep -q FTP_PROXY /etc/kubernetes/manifests/kube-scheduler.yaml").is_ok()
     });
-    cluster.wait_until("Ready", "2/2");
+    cluster.wait_updated("2/2");
     assert_eq!(second.pid("kube-apiserver"), pid);
     assert!(second.runs("kube-apiserver", &format!("--audit-policy-file={FOLDER}/policy.yaml")));
     assert!(second.environment("kube-apiserver").contains(&"INHERITED=1".into()));

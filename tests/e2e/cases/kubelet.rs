@@ -35,10 +35,6 @@ fn restart_with(cluster: &Cluster, node: &Node, (drop_in, fields): (&str, &str),
     cluster.kubelet_config(&node.name);
 }
 
-fn wait_updated(cluster: &Cluster, summary: &str) {
-    until(summary, || cluster.status().is_some_and(|s| s.state == "Ready" && s.whole["nodes"]["summary"] == summary));
-}
-
 /// A pod that gets a CPU of its own under the static policy.
 fn deploy_guaranteed(cluster: &Cluster) {
     let (labels, resources) = (json!({"app": "pinned"}), json!({"limits": {"cpu": "1", "memory": "32Mi"}}));
@@ -95,7 +91,7 @@ pub fn two_pools_take_their_settings_and_give_them_back(cluster: &Cluster) {
 
     // A join and an upgrade both copy what was published into config.yaml.
     cluster.join("w3");
-    wait_updated(cluster, "4/4");
+    cluster.wait_updated("4/4");
     assert_eq!(cluster.kubelet_config("w3")["eventRecordQPS"], 42);
     assert_mentions(
         &w1.sh("kubeadm upgrade node phase kubelet-config; cat /var/lib/kubelet/config.yaml"),
@@ -108,7 +104,7 @@ pub fn two_pools_take_their_settings_and_give_them_back(cluster: &Cluster) {
     until("the relabelled node", || cluster.kubelet_config("cp1")["maxPods"] == 250);
     cluster.kubectl(&["label", "node", "cp1", "size-"]);
     until("the relabelled node", || cluster.kubelet_config("cp1")["maxPods"] == 150);
-    wait_updated(cluster, "4/4");
+    cluster.wait_updated("4/4");
 
     let others = [&cp1, &w1, &w3].map(run);
     cluster.roll(&with(shared, large(json!({"cpuManagerPolicy": "static"}))));

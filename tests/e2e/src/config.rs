@@ -156,6 +156,13 @@ impl Cluster {
         self.wait_for("Stalled", |status| status.state == "Stalled")
     }
 
+    /// Until status is Ready with that count of updated nodes, such as `2/2`.
+    #[track_caller]
+    pub fn wait_updated(&self, summary: &str) {
+        let is_it = |status: Status| status.state == "Ready" && status.whole["nodes"]["summary"] == summary;
+        crate::until(summary, || self.status().is_some_and(is_it));
+    }
+
     /// Through any other state, for a change that status is not tied to by a generation.
     #[track_caller]
     pub fn wait_until(&self, state: &str, words: &str) -> Status {
