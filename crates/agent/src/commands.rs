@@ -6,9 +6,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use kubeturn_api::names::HOST_BINARY;
 use kubeturn_api::{Order, Outcome};
 use kubeturn_core::list;
-use kubeturn_core::rollout::HOST_BINARY;
 
 use crate::delivery::note::Note;
 use crate::delivery::parcel::Parcel;

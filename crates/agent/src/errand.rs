@@ -52,7 +52,7 @@ async fn answer(parcel: &Parcel) -> Result<Report, Setback> {
     // First, since a manifest may be missing in mid-change.
     let committed = (order.task != Task::Inspect).then(committed).transpose()?;
     let node = Node::find(order)?;
-    if let Some(keys) = order.keys.as_ref().filter(|_| order.task == Task::Chore) {
+    if let Some(keys) = order.keys.as_ref().filter(|_| order.task == Task::Campaign) {
         report.keys = Some(encryption::chores::perform(&node, keys, order.attempt).await?);
     } else if let Some(committed) = committed {
         let prepared = prepare(&node, parcel, &committed).await?;

@@ -8,9 +8,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kubeturn_api::{Component, Difference, Findings, MOST_DIFFERENCES};
+use kubeturn_core::document::tree::Tree;
 use kubeturn_core::drift;
 use kubeturn_core::files::{self, Fingerprint};
-use kubeturn_core::kubelet::tree::Tree;
 use kubeturn_core::manifest::Manifest;
 
 use crate::delivery::parcel::Parcel;

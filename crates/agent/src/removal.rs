@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kubeturn_api::Component;
+use kubeturn_api::names::HOST_BINARY;
 use kubeturn_core::kubelet::unit;
 use kubeturn_core::manifest::carry;
-use kubeturn_core::rollout::HOST_BINARY;
 use kubeturn_core::{encryption, files, kubeadm, list};
 
 use crate::layout::{self, BOOT_UNIT, CHANGE_UNIT, Desk};

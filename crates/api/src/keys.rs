@@ -58,13 +58,14 @@ pub struct KeyOrder {
     pub drops: BTreeSet<String>,
     /// Those that it may lack.
     pub sealed: Vec<SealedKey>,
-    pub chore: Option<Chore>,
+    #[serde(rename = "chore")]
+    pub task: Option<CampaignTask>,
 }
 
-/// Work between two passes, which restarts nothing.
+/// Work between two passes over the nodes, which restarts nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub enum Chore {
+pub enum CampaignTask {
     /// Say what the node has, and which API servers are running.
     RollCall,
     /// Make a key, and seal it to each of these public keys.

@@ -40,7 +40,7 @@ pub use duration::Duration;
 pub use encryption::{EncryptionPass, EncryptionStatus, SecretsEncryption};
 pub use file::{File, FrozenFile, KeyRef};
 pub use guard::{AcceptedRisk, Guard};
-pub use keys::{Batch, Chore, KeyOrder, KeyReport, KeyState, Keyring, MOST_KEYS, SealedKey};
+pub use keys::{Batch, CampaignTask, KeyOrder, KeyReport, KeyState, Keyring, MOST_KEYS, SealedKey};
 pub use kubelet::{Confirmed, KubeletSpec, PublishedField};
 pub use node_state::{NodePhase, NodeState, NodeStateSpec, NodeStateStatus};
 pub use order::{KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};

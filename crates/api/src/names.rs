@@ -41,6 +41,9 @@ pub const LOGS: &str = "kubeturn.dev/logs";
 /// On an agent pod: its order.
 pub const ORDER: &str = "kubeturn.dev/order";
 
+/// Where a user finds the agent on a node.
+pub const HOST_BINARY: &str = "/opt/kubeturn/bin/kubeturn";
+
 /// Holds the ledger, so that it outlives kubeturn's own namespace and CRDs.
 pub const KUBE_SYSTEM: &str = "kube-system";
 /// The ConfigMap with the claim and the ownership record.

@@ -121,8 +121,9 @@ pub enum Task {
     Undo,
     /// Renew the certificates, and leave the node on the revision that it has.
     Renew,
-    /// Do the chore in `keys`.
-    Chore,
+    /// Do the [`CampaignTask`](crate::CampaignTask) in `keys`.
+    #[serde(rename = "Chore")]
+    Campaign,
 }
 
 impl Task {

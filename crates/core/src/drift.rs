@@ -8,9 +8,9 @@ use similar::{ChangeTag, TextDiff};
 
 use crate::certificates::names::Names;
 use crate::credential::{self, HIDDEN};
+use crate::document::tree::{self, Path, Tree};
 use crate::kubeadm::{Entries, List};
 use crate::kubelet::layers::{self, Layers};
-use crate::kubelet::tree::{self, Path, Tree};
 use crate::manifest::{Manifest, Plan, Slot};
 use crate::{fields, list, text};
 

@@ -7,6 +7,7 @@ pub mod addons;
 pub mod certificates;
 pub mod credential;
 pub mod diagnosis;
+pub mod document;
 pub mod drain;
 pub mod drift;
 pub mod encryption;

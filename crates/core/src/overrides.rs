@@ -6,7 +6,7 @@ use kubeturn_api::{AcceptedRisk, Arg, ComponentSpec, Guard, NodeSelector, Operat
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::kubelet::tree;
+use crate::document::tree;
 
 pub const MOST: usize = 50;
 

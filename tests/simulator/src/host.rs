@@ -147,7 +147,7 @@ impl Host {
             _ if self.open.is_some() && !self.restore_failed() => {
                 report(Outcome::Deferred, "an earlier change is still running")
             }
-            _ if order.task == Task::Chore => match self.keys.chore(order, secrets, servers) {
+            _ if order.task == Task::Campaign => match self.keys.chore(order, secrets, servers) {
                 Ok(keys) => Report { keys: Some(keys), ..answer },
                 Err(why) => report(Outcome::HostUnfit, &why),
             },

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{Batch, Chore, KeyOrder, KeyReport, KeyState, Keyring, Order, SealedKey};
+use kubeturn_api::{Batch, CampaignTask, KeyOrder, KeyReport, KeyState, Keyring, Order, SealedKey};
 use kubeturn_core::encryption;
 
 const COUNT: usize = 7;
@@ -97,22 +97,24 @@ impl Keys {
         let (mut report, keys) = self.report(order).zip(order.keys.as_ref()).ok_or("no keys")?;
         let seal =
             |name: &String, to: &String| SealedKey { name: name.clone(), recipient: to.clone(), text: "x".into() };
-        match keys.chore.as_ref().ok_or("no chore")? {
-            Chore::RollCall => report.servers = servers.into(),
-            Chore::Generate { version, recipients } => {
+        match keys.task.as_ref().ok_or("no chore")? {
+            CampaignTask::RollCall => report.servers = servers.into(),
+            CampaignTask::Generate { version, recipients } => {
                 secrets.minted += 1;
                 let name = encryption::key_name(*version, &secrets.minted.to_string());
                 report.sealed = recipients.iter().map(|to| seal(&name, to)).collect();
             }
-            Chore::Seal(wanted) => {
+            CampaignTask::Seal(wanted) => {
                 wanted.iter().try_for_each(|(name, _)| self.has(&order.node, name, keys))?;
                 report.sealed = wanted.iter().map(|(name, to)| seal(name, to)).collect();
             }
-            Chore::Rewrite { .. } if self.keyring != keys.keyring => return Err("its server has other keys".into()),
-            Chore::Rewrite { from } => {
+            CampaignTask::Rewrite { .. } if self.keyring != keys.keyring => {
+                return Err("its server has other keys".into());
+            }
+            CampaignTask::Rewrite { from } => {
                 report.batch = Some(secrets.rewrite(from.parse().unwrap_or(0), self));
             }
-            Chore::Purge => {
+            CampaignTask::Purge => {
                 secrets.purged.push(order.node.clone());
                 report.leftover = secrets.is_etcd_old.then(|| "etcd 3.5.16 is not safe to defragment".into());
             }

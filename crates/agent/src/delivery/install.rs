@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use kubeturn_core::rollout::HOST_BINARY;
+use kubeturn_api::names::HOST_BINARY;
 
 use crate::layout::{BOOT_UNIT, CHANGE_UNIT};
 use crate::transaction::{Disk, RealDisk};

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kubeturn_api::names::HOST_BINARY;
 use kubeturn_api::{Order, Outcome, Report, one_line};
-use kubeturn_core::rollout::HOST_BINARY;
 use kubeturn_core::stored;
 
 use super::install;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use kubeturn_api::{Batch, Chore, KeyOrder, KeyReport, KeyState, MOST_KEYS, one_line};
+use kubeturn_api::{Batch, CampaignTask, KeyOrder, KeyReport, KeyState, MOST_KEYS, one_line};
 use kubeturn_core::encryption::storage::refuser;
 use kubeturn_core::{items, text};
 use tokio::time::{Instant, MissedTickBehavior};
@@ -24,29 +24,29 @@ const METADATA: &str = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMeta
 pub async fn perform(node: &Node, order: &KeyOrder, attempt: u64) -> Result<KeyReport> {
     let present = Present::read(node)?;
     let mut report = KeyReport { state: present.state(node, order).await?, ..KeyReport::default() };
-    match order.chore.as_ref().context("the order names no chore")? {
-        Chore::RollCall if order.keyring.reads.is_empty() => {}
-        Chore::RollCall => {
+    match order.task.as_ref().context("the order names no chore")? {
+        CampaignTask::RollCall if order.keyring.reads.is_empty() => {}
+        CampaignTask::RollCall => {
             let leases = Stored::open("masterleases")?.page("").await?.entries.into_iter();
             report.servers = leases.map(|(address, _)| address).take(MOST_KEYS).collect();
         }
-        Chore::Generate { version, recipients } => {
+        CampaignTask::Generate { version, recipients } => {
             // Nothing begins that could not be confirmed.
             secrets(&admin(node).await?).await?;
             let (name, secret) = keys::generate(*version)?;
             report.sealed = recipients.iter().map(|to| keys::seal(&name, &secret, to)).collect::<Result<_>>()?;
         }
-        Chore::Seal(wanted) => {
+        CampaignTask::Seal(wanted) => {
             for (name, recipient) in wanted {
                 report.sealed.push(keys::seal(name, &present.secret(name, order)?, recipient)?);
             }
         }
-        Chore::Rewrite { from } => {
+        CampaignTask::Rewrite { from } => {
             let has_keyring = report.state.is_loaded && report.state.keyring == order.keyring;
             ensure!(has_keyring, "its API server does not have the keys that Secrets are to be rewritten with");
             report.batch = Some(rewrite(&admin(node).await?, &report.state, from).await?);
         }
-        Chore::Purge => report.leftover = purge::purge(node, attempt).await?,
+        CampaignTask::Purge => report.leftover = purge::purge(node, attempt).await?,
     }
     Ok(report)
 }

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use kubeturn_api::{Difference, KubeletSpec, Order};
+use kubeturn_core::document::published;
+use kubeturn_core::document::tree::{self, Tree};
 use kubeturn_core::drift;
-use kubeturn_core::kubelet::tree::{self, Tree};
-use kubeturn_core::kubelet::{layers, published};
+use kubeturn_core::kubelet::layers;
 
 use super::service::{self, Run};
 use super::setup::Setup;

@@ -11,7 +11,7 @@ mod verify;
 
 use std::path::PathBuf;
 
-use kubeturn_core::kubelet::tree::Tree;
+use kubeturn_core::document::tree::Tree;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

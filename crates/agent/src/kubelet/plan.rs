@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use kubeturn_api::{Component, Difference, KubeletSpec, Order, Outcome, Task};
+use kubeturn_core::document::published;
+use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::admission::{self, Staying};
 use kubeturn_core::kubelet::disturbance::Load;
-use kubeturn_core::kubelet::tree::Tree;
-use kubeturn_core::kubelet::{self, disturbance, guards, published, unit};
+use kubeturn_core::kubelet::{self, disturbance, guards, unit};
 use kubeturn_core::{drift, text, yaml};
 use serde_json::Value;
 

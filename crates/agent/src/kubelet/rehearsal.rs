@@ -6,8 +6,8 @@ use std::io::{BufRead, BufReader};
 
 use anyhow::{Result, bail};
 use kubeturn_api::{Component, Guard, Order, Outcome};
+use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::layers::Layers;
-use kubeturn_core::kubelet::tree::Tree;
 use kubeturn_core::{diagnosis, fields, kubelet};
 use serde_json::{Value, json};
 

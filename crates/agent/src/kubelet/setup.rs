@@ -6,9 +6,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::admission;
 use kubeturn_core::kubelet::layers::Layers;
-use kubeturn_core::kubelet::tree::Tree;
 use kubeturn_core::kubelet::unit::{self, Unit};
 use kubeturn_core::yaml;
 use serde_json::Value;

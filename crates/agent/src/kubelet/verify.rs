@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use kubeturn_api::{Component, Order, Outcome, Report, Task};
-use kubeturn_core::kubelet::tree::Tree;
+use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::{layers, unit};
 use kubeturn_core::{fields, items, text};
 use serde_json::Value;

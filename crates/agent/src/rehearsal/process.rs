@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kubeturn_api::Component;
+use kubeturn_api::names::HOST_BINARY;
 use kubeturn_core::diagnosis;
 use kubeturn_core::manifest::{Manifest, Probe};
-use kubeturn_core::rollout::HOST_BINARY;
 use tokio::process::{Child, Command};
 use tokio::time::Instant;
 

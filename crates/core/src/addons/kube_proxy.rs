@@ -6,8 +6,8 @@ use kubeturn_api::{Guard, KubeProxySpec};
 use serde_json::Value;
 
 use crate::diagnosis;
+use crate::document::tree::{self, Tree};
 use crate::guards::Finding;
-use crate::kubelet::tree::{self, Tree};
 
 const HEADER: [(&str, &str); 2] =
     [("apiVersion", "kubeproxy.config.k8s.io/v1alpha1"), ("kind", "KubeProxyConfiguration")];

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Addon;
 use super::view::View;
-use crate::kubelet::tree::Tree;
+use crate::document::tree::Tree;
 use crate::{items, text, yaml};
 
 const CANDIDATE: &str = "kubeturn.dev/candidate";

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Addon;
 use super::dns::Answers;
-use crate::kubelet::tree::Tree;
+use crate::document::tree::Tree;
 use crate::{diagnosis, items, text, yaml};
 
 #[derive(Clone, Debug, Default)]

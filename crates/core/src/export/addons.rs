@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Notes, is_zero, left_out};
 use crate::addons::view::View;
 use crate::addons::{Addon, corefile};
-use crate::kubelet::tree::{self, Tree};
+use crate::document::tree::{self, Tree};
 use crate::{items, list, text};
 
 /// Zero is a setting for these fields of kube-proxy, and means the default for all others.

@@ -13,7 +13,7 @@ use super::{Export, Notes, Options, addons, control_plane, freeze, kubelet, kube
 use crate::addons::Addon;
 use crate::addons::view::View;
 use crate::certificates::names::canonical;
-use crate::kubelet::tree::Tree;
+use crate::document::tree::Tree;
 use crate::manifest::Manifest;
 use crate::overrides::Matched;
 use crate::revision::SIZE_LIMIT;

@@ -6,7 +6,7 @@ use std::fmt;
 use kubeturn_api::{Component, flag_name};
 use serde_json::{Value, json};
 
-use crate::kubelet::tree::{self, Path, Tree};
+use crate::document::tree::{self, Path, Tree};
 use crate::{credential, items, text};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -15,7 +15,7 @@ use super::grouping::{self, HOSTNAME};
 use super::{
     Export, LOCKED, Notes, Options, addons, freeze, is_zero, kubelet, kubelet_flags, left_out, private, schema,
 };
-use crate::kubelet::tree::{self, Tree};
+use crate::document::tree::{self, Tree};
 use crate::kubelet::unit;
 use crate::revision::SIZE_LIMIT;
 use crate::{items, limits, text, yaml};

@@ -11,9 +11,10 @@ use super::cluster::{Kubelet, contradiction};
 use super::entries::{Entries, Entry, Key, values_of};
 use super::{LOCKED, Options, is_zero, kubelet_flags, left_out, private, schema};
 use crate::certificates::names::service_address;
+use crate::document::published;
+use crate::document::tree::{self, Tree};
 use crate::kubelet::flags::{self, Flag};
-use crate::kubelet::tree::{self, Tree};
-use crate::kubelet::{published, unit};
+use crate::kubelet::unit;
 use crate::{items, kubeadm, list, text, yaml};
 
 /// What kubeadm or kubeturn passes to every kubelet, or by itself to those that need it.

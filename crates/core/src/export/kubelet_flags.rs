@@ -6,8 +6,8 @@ use kubeturn_api::{Component, flag_name};
 use serde_json::Value;
 
 use super::entries::{self, Key};
+use crate::document::tree;
 use crate::kubelet::flags::{self, Flag};
-use crate::kubelet::tree;
 use crate::{is_flag, items, text};
 
 /// They may hold a password.

@@ -5,8 +5,8 @@ use kubeturn_api::{Guard, NodeSelector};
 use serde_json::{Value, json};
 
 use super::disturbance::{Load, RESOURCES, SYSCTLS, TOPOLOGY, held_back};
-use super::quantity;
-use super::tree::{self, Tree};
+use crate::document::quantity;
+use crate::document::tree::{self, Tree};
 use crate::guards::Finding;
 use crate::{items, list_first, text};
 

@@ -4,8 +4,8 @@
 use serde_json::Value;
 
 use super::admission::{self, Staying};
-use super::quantity;
-use super::tree::{self, Tree};
+use crate::document::quantity;
+use crate::document::tree::{self, Tree};
 use crate::{items, text};
 
 /// The CPU and memory managers' checkpoints, each with the field that sets its policy.

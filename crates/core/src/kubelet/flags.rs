@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::tree::{self, Path, Tree};
+use crate::document::tree::{self, Path, Tree};
 
 /// Fields whose flag has the same words.
 const ALIKE: &str = "address allowedUnsafeSysctls clusterDNS clusterDomain containerLogMaxFiles containerLogMaxSize \

@@ -6,8 +6,8 @@ use kubeturn_api::Guard;
 use serde_json::{Value, json};
 
 use super::disturbance::{RESOURCES, held_back};
-use super::quantity;
-use super::tree::{self, Tree};
+use crate::document::quantity;
+use crate::document::tree::{self, Tree};
 use crate::guards::Finding;
 use crate::{items, text};
 

@@ -7,8 +7,9 @@ use kubeturn_api::KubeletSpec;
 use serde_json::{Value, json};
 
 use super::flags::Flag;
-use super::tree::{self, Tree};
-use super::{published, unit};
+use super::unit;
+use crate::document::published;
+use crate::document::tree::{self, Tree};
 
 /// Flags that add up when they are repeated.
 pub(crate) const CUMULATIVE: [&str; 2] = ["feature-gates", "node-labels"];

@@ -5,14 +5,13 @@ pub mod disturbance;
 pub mod flags;
 pub mod guards;
 pub mod layers;
-pub mod published;
-pub mod quantity;
 mod systemd;
-pub mod tree;
 pub mod unit;
 
 use kubeturn_api::{Component, KubeletSpec, flag_name, locked};
 use serde_json::{Map, Value};
+
+use crate::document::tree;
 
 /// What makes a file a `KubeletConfiguration`.
 const HEADER: [(&str, &str); 2] = [("apiVersion", "kubelet.config.k8s.io/v1beta1"), ("kind", "KubeletConfiguration")];

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Manifest, PatchError, Slot, Step, patch};
-use crate::kubelet::quantity;
+use crate::document::quantity;
 use crate::{items, text, variables};
 
 /// A slot that kubeturn has set, and what to return it to.

@@ -8,7 +8,7 @@
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
-use kubeturn_api::{Chore, Outcome, Report, Task, names};
+use kubeturn_api::{CampaignTask, Outcome, Report, Task, names};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -78,11 +78,17 @@ impl Pass<'_> {
 
     pub(super) fn ask(&mut self, nodes: &[&Node], policy: &Policy) -> Decision {
         let message = format!("asking {} what each runs", list(nodes.iter().map(|node| &node.name)));
-        self.assign(nodes, &Chore::RollCall, Progress::working("RollCall", message), policy)
+        self.assign(nodes, &CampaignTask::RollCall, Progress::working("RollCall", message), policy)
     }
 
     /// Has one of these do the chore, unless it is in hand. After a failure it is another's turn.
-    pub(super) fn delegate(&mut self, nodes: &[&Node], chore: &Chore, words: Progress, policy: &Policy) -> Decision {
+    pub(super) fn delegate(
+        &mut self,
+        nodes: &[&Node],
+        chore: &CampaignTask,
+        words: Progress,
+        policy: &Policy,
+    ) -> Decision {
         let has_it =
             |node: &&Node| self.ledger.errands.get(&node.name).is_some_and(|e| e.chore.as_ref() == Some(chore));
         let next = || nodes.iter().copied().cycle().nth(self.ledger.campaign.rests as usize);
@@ -90,14 +96,14 @@ impl Pass<'_> {
         self.assign(&chosen, chore, words, policy)
     }
 
-    fn assign(&mut self, nodes: &[&Node], chore: &Chore, words: Progress, policy: &Policy) -> Decision {
+    fn assign(&mut self, nodes: &[&Node], chore: &CampaignTask, words: Progress, policy: &Policy) -> Decision {
         self.ledger.campaign.rest.take_if(|rest| rest.until <= self.seen.now);
         if let Some(rest) = &self.ledger.campaign.rest {
             return Progress::working(&rest.reason, &rest.message).until(rest.until).into();
         }
         for node in nodes {
             if self.ledger.errands.get(&node.name).is_none_or(|errand| errand.chore.as_ref() != Some(chore)) {
-                self.send(node, Task::Chore, None).chore = Some(chore.clone());
+                self.send(node, Task::Campaign, None).chore = Some(chore.clone());
             }
         }
         let oldest = nodes.iter().filter_map(|node| self.ledger.errands.get(&node.name)).min_by_key(|e| e.since);
@@ -127,7 +133,7 @@ impl Pass<'_> {
             self.rest(node, BLOCKED, &format!("{node}: {why}"));
             return;
         };
-        if *chore == Chore::RollCall {
+        if *chore == CampaignTask::RollCall {
             self.ledger.campaign.answered.insert(errand.uid.clone());
             self.ledger.campaign.servers.extend(keys.servers.iter().cloned());
             if done.etcd.is_some() {

@@ -39,13 +39,13 @@ impl Pass<'_> {
                 self.ledger.encryption.sight(&errand.uid, &keys.state);
             }
             match (errand.task, report) {
-                (Task::Chore, _) if reachable => self.take_chore(&name, &errand, report),
+                (Task::Campaign, _) if reachable => self.take_chore(&name, &errand, report),
                 (Task::Rehearse, Some(report)) => self.take_verdict(&name, &errand, report),
                 (Task::Rehearse, None) if reachable => {
                     let why = format!("the rehearsal did not run{}", self.job_trouble(errand.attempt));
                     self.setback(&name, "RehearsalDidNotRun", &why);
                 }
-                (Task::Rehearse, None) | (Task::Chore, _) => {}
+                (Task::Rehearse, None) | (Task::Campaign, _) => {}
                 _ => self.sight_etcd(&name, report.and_then(|report| report.etcd.clone())),
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use kubeturn_api::{AcceptedRisk, Certificate, Chore, Component, Difference, EtcdView, Report, Task};
+use kubeturn_api::{AcceptedRisk, CampaignTask, Certificate, Component, Difference, EtcdView, Report, Task};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -322,7 +322,7 @@ pub struct Errand {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub chore: Option<Chore>,
+    pub chore: Option<CampaignTask>,
 }
 
 /// What the last node has seen pass its probes for `minReady`. The kubelet first probes a new container after 10 to

@@ -30,6 +30,7 @@ mod sweep;
 mod witnesses;
 mod workers;
 
+use kubeturn_api::names::HOST_BINARY;
 use kubeturn_api::{ClusterConfigSpec, Component};
 
 pub use addons::{Addons, Change, Stage, Step};
@@ -53,9 +54,6 @@ use crate::revision::Revision;
 use crate::{files, kubeadm};
 use ledger::{Failure, Rollout};
 use policy::Policy;
-
-/// Where a user finds the agent on a node.
-pub const HOST_BINARY: &str = "/opt/kubeturn/bin/kubeturn";
 
 pub fn decide(snapshot: &Snapshot) -> Decision {
     let mut pass = Pass::new(snapshot);

@@ -6,13 +6,13 @@ use kubeturn_api::{Component, DrainMode, KubeadmConfigs, ORDER_FORMAT, Order, Se
 use serde_json::Value;
 
 use super::{Claim, Effect, JobState, Pass, Policy};
+use crate::document::published;
 use crate::kubeadm;
-use crate::kubelet::published;
 use crate::overrides::Matched;
 use crate::revision::Revision;
 
 pub fn job_name(task: Task, attempt: u64) -> String {
-    format!("kubeturn-{task:?}-{attempt}").to_lowercase()
+    format!("kubeturn-{}-{attempt}", crate::text(&serde_json::json!(task))).to_lowercase()
 }
 
 impl Pass<'_> {
@@ -59,7 +59,7 @@ impl Pass<'_> {
             Task::Rehearse | Task::Apply => &self.ledger.rollout.revision,
             Task::Undo => &self.ledger.applied,
             Task::Inspect if order.compare.is_some() => &self.ledger.applied,
-            Task::Inspect | Task::Renew | Task::Chore => &Revision::default(),
+            Task::Inspect | Task::Renew | Task::Campaign => &Revision::default(),
         };
         order.accept_risks.extend(overrides.implied_risks(&revision.settings));
         let joining_kubelet = self.seen.workers.stored().filter(|_| order.task == Task::Rehearse).and_then(|stored| {

@@ -2,9 +2,9 @@
 
 use kubeturn_api::Component::{Etcd, Scheduler};
 use kubeturn_api::Difference;
+use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::flags::Flag;
 use kubeturn_core::kubelet::layers::Layers;
-use kubeturn_core::kubelet::tree::Tree;
 use kubeturn_core::manifest::carry;
 use kubeturn_core::revision::Revision;
 use kubeturn_core::{drift, kubeadm, yaml};

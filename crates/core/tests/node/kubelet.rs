@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use kubeturn_api::{Guard, KubeletSpec};
+use kubeturn_core::document::published;
+use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::disturbance::{Load, disturbs_pods, stale_state};
+use kubeturn_core::kubelet::flags;
 use kubeturn_core::kubelet::guards::{self, Facts};
 use kubeturn_core::kubelet::layers::{Layers, mismatch};
-use kubeturn_core::kubelet::tree::Tree;
 use kubeturn_core::kubelet::unit::{self, Unit};
-use kubeturn_core::kubelet::{flags, published};
 use kubeturn_core::overrides::Matched;
 use kubeturn_core::revision::Revision;
 use kubeturn_core::{diagnosis, yaml};

@@ -1,6 +1,6 @@
 use kubeturn_api::Component;
+use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::flags::Flag;
-use kubeturn_core::kubelet::tree::Tree;
 use kubeturn_core::kubelet::unit::Unit;
 use kubeturn_core::manifest::{Manifest, Slot};
 use proptest::prelude::*;

@@ -1,5 +1,5 @@
 use kubeturn_api::{
-    Approval, Chore, ClusterConfigSpec, Component, DriftPolicy, EncryptionPass, EncryptionStatus, Keyring, Task,
+    Approval, CampaignTask, ClusterConfigSpec, Component, DriftPolicy, EncryptionPass, EncryptionStatus, Keyring, Task,
 };
 use kubeturn_simulator::{Action, Cluster, Fate, Flaw, Host, Simulation, Violation, specs};
 
@@ -50,7 +50,7 @@ fn each_change_takes_its_passes_and_no_more() -> Outcome {
 
 /// The nodes whose order to purge stands.
 fn purging(cluster: &Cluster) -> usize {
-    cluster.api.ledger.errands.values().filter(|errand| errand.chore == Some(Chore::Purge)).count()
+    cluster.api.ledger.errands.values().filter(|errand| errand.chore == Some(CampaignTask::Purge)).count()
 }
 
 #[test]

@@ -11,8 +11,8 @@ use crate::addons::Addon;
 use crate::addons::dns::Check;
 use crate::addons::objects::{self, Kind};
 use crate::addons::view::View;
-use crate::kubelet::published;
-use crate::kubelet::tree::{self, Path, Tree};
+use crate::document::published;
+use crate::document::tree::{self, Path, Tree};
 use crate::rollout::{Pass, Policy, Progress};
 
 pub(super) enum Next {

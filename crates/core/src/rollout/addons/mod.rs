@@ -18,8 +18,8 @@ use super::{Decision, Effect, Ledger, Pass, Policy, Progress, Snapshot, State};
 use crate::addons::objects::Request;
 use crate::addons::view::View;
 use crate::addons::{Addon, corefile, dns};
-use crate::kubelet::published;
-use crate::kubelet::tree::{self, Path, Tree};
+use crate::document::published;
+use crate::document::tree::{self, Path, Tree};
 use crate::{drift, list, text};
 
 /// The fields of its document that the settings set outright.

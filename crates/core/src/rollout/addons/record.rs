@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::addons::Addon;
 use crate::addons::dns::{self, Check};
 use crate::addons::view::View;
-use crate::kubelet::tree::Tree;
+use crate::document::tree::Tree;
 use crate::revision::Revision;
 use crate::rollout::Policy;
 

@@ -8,7 +8,7 @@ mod purge;
 mod record;
 mod supply;
 
-use kubeturn_api::{Batch, Chore, EncryptionPass, KeyReport, Keyring, SecretsEncryption};
+use kubeturn_api::{Batch, CampaignTask, EncryptionPass, KeyReport, Keyring, SecretsEncryption};
 
 pub use record::Encryption;
 
@@ -101,7 +101,7 @@ impl Pass<'_> {
                 record.pass = Some(EncryptionPass::Generate);
                 let recipients = record.states.values().map(|state| state.public_key.clone()).collect();
                 let words = Progress::working("Generating", format!("making a key of version {version}"));
-                self.delegate(nodes, &Chore::Generate { version, recipients }, words, policy)
+                self.delegate(nodes, &CampaignTask::Generate { version, recipients }, words, policy)
             }
             Step::Write(writes) => {
                 record.keyring = Some(Keyring { writes, ..keyring });
@@ -115,7 +115,7 @@ impl Pass<'_> {
                 let message = format!("going through the Secrets in etcd, {} rewritten so far", record.rewritten);
                 let refused = record.sweep.obstacle.iter().map(|obstacle| format!("not {obstacle}"));
                 let words = Progress::working("Rewriting", message).and(refused);
-                self.delegate(nodes, &Chore::Rewrite { from }, words, policy)
+                self.delegate(nodes, &CampaignTask::Rewrite { from }, words, policy)
             }
             Step::Drop => {
                 let kept = Keyring { reads: keyring.writes.iter().cloned().collect(), writes: keyring.writes };
@@ -159,23 +159,25 @@ impl Pass<'_> {
         Some(Progress::working("Publishing", "updating kubeadm-config").doing(effect))
     }
 
-    pub(super) fn take_key_chore(&mut self, node: &str, chore: &Chore, report: &KeyReport) {
+    pub(super) fn take_key_chore(&mut self, node: &str, chore: &CampaignTask, report: &KeyReport) {
         let record = &mut self.ledger.encryption;
         let made = report.sealed.first().map(|key| &key.name);
         match (chore, &report.batch) {
-            (Chore::RollCall, _) => {}
-            (Chore::Purge, _) => self.take_purge(node, report),
-            (Chore::Seal(_), _) if made.is_some() => record.sealed.extend(report.sealed.iter().cloned()),
-            (Chore::Generate { version, .. }, _) if made.and_then(|key| encryption::version(key)) == Some(*version) => {
+            (CampaignTask::RollCall, _) => {}
+            (CampaignTask::Purge, _) => self.take_purge(node, report),
+            (CampaignTask::Seal(_), _) if made.is_some() => record.sealed.extend(report.sealed.iter().cloned()),
+            (CampaignTask::Generate { version, .. }, _)
+                if made.and_then(|key| encryption::version(key)) == Some(*version) =>
+            {
                 record.keyring.get_or_insert_default().reads.extend(made.cloned());
                 record.incoming = made.cloned();
                 record.sealed.extend(report.sealed.iter().cloned());
                 self.begin_key_pass(EncryptionPass::Read);
             }
-            (Chore::Rewrite { .. }, Some(batch)) if !batch.retired.is_empty() => {
+            (CampaignTask::Rewrite { .. }, Some(batch)) if !batch.retired.is_empty() => {
                 self.read_also(batch.retired.clone());
             }
-            (Chore::Rewrite { .. }, Some(batch)) => self.take_batch(node, batch),
+            (CampaignTask::Rewrite { .. }, Some(batch)) => self.take_batch(node, batch),
             _ => drop(self.rest(node, super::campaign::BLOCKED, &format!("{node} gave an answer to another question"))),
         }
     }

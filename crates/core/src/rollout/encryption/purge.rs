@@ -1,7 +1,7 @@
 //! The last pass: each node clears out the Secrets as they were stored before. An etcd member answers nothing while it
 //! is defragmented, so one node goes at a time, and nothing else is disturbed meanwhile.
 
-use kubeturn_api::{Chore, Component, EncryptionPass, EtcdMember, KeyReport, one_line};
+use kubeturn_api::{CampaignTask, Component, EncryptionPass, EtcdMember, KeyReport, one_line};
 
 use crate::rollout::errands::ERRAND_TIMEOUT;
 use crate::rollout::gate::{self, Purpose};
@@ -25,13 +25,14 @@ impl Pass<'_> {
         let closed = gate::nodes(self.seen, node, &[Component::Etcd].into(), Purpose::Change);
         Some(match closed.or_else(|| self.visits_in_hand()) {
             Some(wait) => wait.into(),
-            None => self.delegate(&[node], &Chore::Purge, purging(&node.name, ""), policy),
+            None => self.delegate(&[node], &CampaignTask::Purge, purging(&node.name, ""), policy),
         })
     }
 
     /// Like a claim, a purge that is out is seen to its end whatever has become of the spec.
     pub(in crate::rollout) fn await_purge(&self) -> Option<Decision> {
-        let (node, errand) = self.ledger.errands.iter().find(|(_, errand)| errand.chore == Some(Chore::Purge))?;
+        let (node, errand) =
+            self.ledger.errands.iter().find(|(_, errand)| errand.chore == Some(CampaignTask::Purge))?;
         let policy = self.seen.config.as_ref().and_then(|config| Policy::new(&config.spec.rollout).ok());
         let words = purging(node, &self.job_trouble(errand.attempt)).until(errand.since + ERRAND_TIMEOUT);
         Some(words.doing(self.run_errands(&policy.unwrap_or_default())))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kubeturn_api::{
-    Batch, Chore, EncryptionPass, EncryptionStatus, KeyOrder, KeyState, Keyring, SealedKey, SecretsEncryption,
+    Batch, CampaignTask, EncryptionPass, EncryptionStatus, KeyOrder, KeyState, Keyring, SealedKey, SecretsEncryption,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,11 +86,11 @@ impl Encryption {
     }
 
     /// `None` while the keys are none of kubeturn's business.
-    pub(in crate::rollout) fn order(&self, uid: &str, chore: Option<Chore>) -> Option<KeyOrder> {
+    pub(in crate::rollout) fn order(&self, uid: &str, chore: Option<CampaignTask>) -> Option<KeyOrder> {
         let keyring = self.keyring.clone().or(chore.as_ref().map(|_| Keyring::default()))?;
         let own = self.states.get(uid).map(|state| &state.public_key);
         let sealed = self.sealed.iter().filter(|key| Some(&key.recipient) == own).cloned().collect();
-        Some(KeyOrder { keyring, drops: self.drops.clone(), sealed, chore })
+        Some(KeyOrder { keyring, drops: self.drops.clone(), sealed, task: chore })
     }
 
     pub fn status(&self) -> Option<EncryptionStatus> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{Batch, Chore, EncryptionPass, MOST_KEYS};
+use kubeturn_api::{Batch, CampaignTask, EncryptionPass, MOST_KEYS};
 
 use crate::rollout::{Decision, Node, Pass, Policy, Progress, gate};
 
@@ -13,7 +13,9 @@ impl Pass<'_> {
         self.ledger.forget_roll_call();
         self.ledger.campaign.rest.take_if(|rest| rest.reason == super::REWRITE_BLOCKED);
         self.ledger.encryption.sweep = Batch::default();
-        self.ledger.errands.retain(|_, e| !matches!(e.chore, Some(Chore::Rewrite { .. } | Chore::Generate { .. })));
+        self.ledger
+            .errands
+            .retain(|_, e| !matches!(e.chore, Some(CampaignTask::Rewrite { .. } | CampaignTask::Generate { .. })));
         self.ledger.encryption.keyring.as_ref()?;
 
         let up: Vec<_> = pending.iter().copied().filter(|node| node.is_ready()).collect();
@@ -37,7 +39,7 @@ impl Pass<'_> {
             return Some(self.do_without(&key, &up.first()?.name, policy));
         }
         let words = Progress::working("Sealing", format!("sealing the key {key} for the nodes that lack it"));
-        Some(self.delegate(&sources, &Chore::Seal(missing), words, policy))
+        Some(self.delegate(&sources, &CampaignTask::Seal(missing), words, policy))
     }
 
     fn ask_unknown(&mut self, nodes: &[&Node], policy: &Policy) -> Option<Decision> {

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use crate::kubelet::published;
+use crate::document::published;
 use crate::rollout::{Decision, Effect, Pass, Progress};
 
 /// A join reads the ConfigMap minutes before its Node appears, if it has images to pull.
