@@ -26,7 +26,7 @@ pub(crate) type Summaries<T> = Arc<BTreeMap<String, Arc<T>>>;
 pub(crate) struct Cache<T>(watch::Receiver<Result<Summaries<T>, String>>);
 
 impl<T: Send + Sync + 'static> Cache<T> {
-    /// `is_news` says whether a change from one summary to another is worth a pass.
+    /// `is_news` says whether a change from one summary to another is worth a reconcile.
     pub(crate) fn start<K>(
         api: Api<K>,
         selection: watcher::Config,
@@ -84,7 +84,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
         Self(receiver)
     }
 
-    /// For what a pass can do without.
+    /// For what a reconcile can do without.
     pub(crate) fn read_if_listed(&self) -> Option<Summaries<T>> {
         self.0.borrow().clone().ok()
     }

@@ -32,7 +32,7 @@ impl Connection {
         // Every kubeadm API server has this name in its certificate.
         config.tls_server_name = Some("kubernetes.default.svc".into());
         config.connect_timeout = Some(HEALTH_TIMEOUT);
-        // A 429 from an eviction is an answer, and every other retry is the next pass.
+        // A 429 from an eviction is an answer, and every other retry is the next reconcile.
         config.default_retry = false;
 
         let routes = Arc::new(Mutex::new(VecDeque::new()));

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{DeleteParams, EvictParams, ListParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use kubeturn_core::drain::{self, Life, Owner};
-use kubeturn_core::rollout::Survey;
+use kubeturn_core::rollout::PodsToEvict;
 
 use crate::Error;
 use crate::error::Action;
@@ -13,8 +13,8 @@ use crate::nodes::{MIRROR, ready_since};
 /// Enough to find one Ready node, without reading thousands.
 const NODE_SAMPLE: u32 = 50;
 
-pub(crate) async fn survey(client: &Client, node: &str) -> Result<Survey, Error> {
-    Ok(Survey { pods: pods(client, node).await?, has_room: has_room(client, node).await? })
+pub(crate) async fn pods_to_evict(client: &Client, node: &str) -> Result<PodsToEvict, Error> {
+    Ok(PodsToEvict { pods: pods(client, node).await?, has_room: has_room(client, node).await? })
 }
 
 /// Tries each eviction as a dry run, which is how a budget shows before anything is cordoned.

@@ -1,7 +1,7 @@
 //! Performs what the core decided.
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use kubeturn_api::names;
@@ -10,7 +10,7 @@ use kubeturn_core::yaml;
 use serde_json::{Value, json};
 
 use crate::error::Action;
-use crate::observe::{KUBEADM_CONFIG, KUBELET_CONFIG, Observed, stored_text};
+use crate::observe::{Observed, stored_text};
 use crate::{Controller, Error, drain, files, jobs, ledger, specs};
 
 impl Controller {
@@ -51,7 +51,7 @@ impl Controller {
             }
             Effect::Evict(pods) => {
                 for pod in pods {
-                    // A refusal shows in the next survey.
+                    // A refusal shows in the next dry run.
                     if drain::evict(client, pod, false).await?.is_none() {
                         tracing::info!("evicted the pod {}/{}", pod.namespace, pod.name);
                     }
@@ -67,12 +67,7 @@ impl Controller {
                 }
             }
             Effect::DeleteJob(name) => jobs::delete(client, name).await?,
-            Effect::Publish { config, attempt } => {
-                self.publish(KUBEADM_CONFIG, observed.kubeadm.as_ref(), config, *attempt).await?;
-            }
-            Effect::PublishKubelet { config, attempt } => {
-                self.publish(KUBELET_CONFIG, observed.kubelet.as_ref(), config, *attempt).await?;
-            }
+            Effect::Publish { to, config, attempt } => self.publish(*to, config, *attempt, observed).await?,
             Effect::Addon(request) => self.send(request).await?,
             Effect::Several(effects) => {
                 // A conflict only means that one node's watch was behind, and must not keep status from being written.
@@ -88,17 +83,21 @@ impl Controller {
 
     async fn publish(
         &self,
-        place: [&str; 2],
-        read: Option<&ConfigMap>,
+        to: rollout::ConfigMap,
         config: &Value,
         attempt: u64,
+        observed: &Observed,
     ) -> Result<(), Error> {
-        let ([name, key], mut object) = (place, read.cloned().unwrap_or_default());
-        let text = yaml::rewrite(stored_text(&object, place).map_or("", String::as_str), config)?;
-        object.data.get_or_insert_default().insert(key.into(), text);
+        let read = match to {
+            rollout::ConfigMap::Kubeadm => &observed.kubeadm,
+            rollout::ConfigMap::Kubelet => &observed.kubelet,
+        };
+        let mut object = read.clone().unwrap_or_default();
+        let text = yaml::rewrite(stored_text(&object, to).map_or("", String::as_str), config)?;
+        object.data.get_or_insert_default().insert(to.key().into(), text);
         object.annotations_mut().insert(names::PUBLISHED.into(), attempt.to_string());
         let api = ledger::config_maps(&self.connection.client());
-        api.replace(name, &PostParams::default(), &object).await.map(drop).action(format!("update {name}"))
+        api.replace(to.name(), &PostParams::default(), &object).await.map(drop).action(format!("update {}", to.name()))
     }
 
     async fn patch_node(&self, node: Option<&rollout::Node>, annotations: Value, spec: Value) -> Result<(), Error> {

@@ -21,7 +21,7 @@ pub enum Error {
     #[error("cannot list the workers or their records: {0}")]
     NotListed(String),
     #[error("the API did not answer in time")]
-    PassTimedOut,
+    TimedOut,
 }
 
 impl Error {

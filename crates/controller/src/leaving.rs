@@ -7,13 +7,13 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{ListParams, Patch, PatchParams};
-use kubeturn_core::rollout::{self, Effect, Progress, State};
+use kubeturn_core::rollout::{self, Effect, Progress, Reason, State};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::error::Action;
 use crate::workers::Watches;
-use crate::{BUSY, Controller, Error, PASS_TIMEOUT, wake, witnesses};
+use crate::{BUSY, Controller, Error, RECONCILE_TIMEOUT, wake, witnesses};
 
 const CONTROLLER_PODS: &str = "app.kubernetes.io/name=kubeturn,app.kubernetes.io/component=controller";
 /// A pod on a node that is down never goes.
@@ -31,7 +31,7 @@ impl Controller {
         let watches = Watches::start(&client, &wake::watch(&client));
         insist("stop the controller", STOP_TIMEOUT, async || self.stop(deployment, own_job).await).await;
         let finish = async || {
-            timeout(PASS_TIMEOUT, Box::pin(self.pass(&watches))).await.unwrap_or(Err(Error::PassTimedOut))?;
+            timeout(RECONCILE_TIMEOUT, Box::pin(self.reconcile(&watches))).await.unwrap_or(Err(Error::TimedOut))?;
             let decision = rollout::decide(&Box::pin(self.observe(&watches)).await?.snapshot);
             let (ledger, _) = crate::ledger::read(&client).await?;
             let is_idle = decision.effect.is_none() && !ledger.workers.is_busy(jiff::Timestamp::now());
@@ -43,7 +43,7 @@ impl Controller {
             timeout(STOP_TIMEOUT, self.read_config()).await.ok().and_then(|config| config.ok()??.config.status);
         if status.is_some_and(|status| status.conditions.iter().any(|condition| condition.type_ == "Reconciling")) {
             let message = "kubeturn was uninstalled before the rollout ended; install it again to go on";
-            self.overrule_status(&Progress::stalled("Uninstalled", message)).await;
+            self.overrule_status(&Progress::stalled(Reason::Uninstalled, message)).await;
         }
     }
 

@@ -1,6 +1,6 @@
 //! The controller: observe, ask the core, perform one effect, write status.
 //!
-//! Every pass reads the ledger and the control plane afresh, so there a missed event costs time and nothing else.
+//! Every reconcile reads the ledger and the control plane afresh, so there a missed event costs time and nothing else.
 //! Workers come from watches.
 
 mod addons;
@@ -31,7 +31,7 @@ mod workers;
 
 use std::time::Duration;
 
-use kubeturn_core::rollout::{self, Effect, State};
+use kubeturn_core::rollout::{self, Effect, Reason, State};
 
 pub use connection::Connection;
 pub use error::Error;
@@ -46,13 +46,13 @@ const WAITING: Duration = Duration::from_secs(5);
 /// Shows drift in kubeadm's ConfigMaps and the addons, and bounds the harm of a watch that died unnoticed.
 const AT_REST: Duration = Duration::from_secs(15);
 /// kube has no read timeout, and an API server can stop in the middle of an answer.
-const PASS_TIMEOUT: Duration = Duration::from_mins(1);
-/// Lets the watches catch up with what a pass did to workers, or the next would do it again.
+const RECONCILE_TIMEOUT: Duration = Duration::from_mins(1);
+/// Lets the watches catch up with what a reconcile did to workers, or the next would do it again.
 const CATCH_UP: Duration = Duration::from_millis(300);
-/// A pass looks at every worker, so passes are spaced out as the cluster grows, and each then handles more news.
+/// A reconcile looks at every worker, so reconciles are spaced out as the cluster grows, and each then handles more news.
 const REST_PER_WORKER: Duration = Duration::from_micros(200);
 
-/// When the next pass starts: after `rest`, and then on news or at the end of `patience`.
+/// When the next reconcile starts: after `rest`, and then on news or at the end of `patience`.
 struct Pause {
     rest: Duration,
     patience: Duration,
@@ -95,10 +95,10 @@ impl Controller {
                 let labelled = namespace::admit_agents(&self.connection.client()).await;
                 must_label = labelled.inspect_err(|error| tracing::warn!("{error}")).is_err();
             }
-            let pass = tokio::time::timeout(PASS_TIMEOUT, Box::pin(self.pass(&watches))).await;
-            let pass = pass.unwrap_or(Err(Error::PassTimedOut));
-            self.monitor.passed(pass.as_ref().err());
-            match pass {
+            let result = tokio::time::timeout(RECONCILE_TIMEOUT, Box::pin(self.reconcile(&watches))).await;
+            let result = result.unwrap_or(Err(Error::TimedOut));
+            self.monitor.reconciled(result.as_ref().err());
+            match result {
                 Ok(pause) => {
                     tokio::time::sleep(pause.rest).await;
                     let _ = tokio::time::timeout(pause.patience, wake.notified()).await;
@@ -120,7 +120,7 @@ impl Controller {
         }
     }
 
-    async fn pass(&self, watches: &Watches) -> Result<Pause, Error> {
+    async fn reconcile(&self, watches: &Watches) -> Result<Pause, Error> {
         let observed = match Box::pin(self.observe(watches)).await {
             Ok(observed) => observed,
             Err(error) => {
@@ -141,12 +141,12 @@ impl Controller {
         };
         let is_written = match performed {
             Ok(()) => self.write_status(&observed, ledger, &decision.progress).await?,
-            // Someone else wrote first: the next pass decides again.
+            // Someone else wrote first: the next reconcile decides again.
             Err(error) if error.is_conflict() => {
                 return Ok(Pause { rest: Duration::ZERO, patience: Duration::from_millis(100) });
             }
             Err(error) => {
-                self.write_status(&observed, ledger, &rollout::Progress::working("Retrying", error.to_string()))
+                self.write_status(&observed, ledger, &rollout::Progress::working(Reason::Retrying, error.to_string()))
                     .await?;
                 return Err(error);
             }
@@ -164,7 +164,7 @@ impl Controller {
             Some(Effect::Evict(_) | Effect::DeleteJob(_) | Effect::Several(_)) => BUSY,
             Some(_) => Duration::ZERO,
             None if !is_written => Duration::ZERO,
-            None if !seen.workers.surveys.is_empty() || has_addon_in_hand => BUSY,
+            None if !seen.pods_to_evict.is_empty() || has_addon_in_hand => BUSY,
             None if decision.progress.state == State::Reconciling && ledger.claim.is_some() => BUSY,
             None if decision.progress.state == State::Reconciling || ledger.claim.is_some() => WAITING,
             None => AT_REST,

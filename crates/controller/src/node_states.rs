@@ -12,7 +12,7 @@ use crate::error::Action;
 use crate::observe::Observed;
 use crate::{Controller, Error};
 
-/// Keeps a pass short when thousands of nodes appear at once.
+/// Keeps a reconcile short when thousands of nodes appear at once.
 const MOST_WRITES: usize = 500;
 
 impl Controller {

@@ -1,4 +1,4 @@
-//! Builds one pass's snapshot.
+//! Builds one reconcile's snapshot.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,17 +6,13 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
 use kubeturn_api::{ClusterConfig, NodeState, NodeStateStatus, names};
-use kubeturn_core::rollout::{Config, KubeadmConfig, Ledger, Snapshot};
+use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, PodsToEvict, Snapshot};
 use kubeturn_core::{kubeadm, yaml};
 
 use crate::error::Action;
 use crate::resource::Stored;
 use crate::workers::Watches;
 use crate::{Controller, Error, Role, addons, awaited, drain, files, jobs, ledger, nodes};
-
-/// kubeadm's ConfigMaps, each with the key that holds its YAML.
-pub(crate) const KUBEADM_CONFIG: [&str; 2] = ["kubeadm-config", "ClusterConfiguration"];
-pub(crate) const KUBELET_CONFIG: [&str; 2] = ["kubelet-config", "kubelet"];
 
 /// A snapshot, and the objects behind it that an effect or a status may write back.
 pub(crate) struct Observed {
@@ -60,11 +56,12 @@ impl Controller {
         let config = stored.map(|stored| stored.config);
         let client = &self.connection.client();
         let claim = ledger.claim.as_ref();
-        let read =
-            async |[name, _]: [&str; 2]| ledger::config_maps(client).get_opt(name).await.action(format!("read {name}"));
+        let read = async |which: rollout::ConfigMap| {
+            ledger::config_maps(client).get_opt(which.name()).await.action(format!("read {}", which.name()))
+        };
         let (kubeadm, kubelet, nodes, (jobs, podless)) = tokio::try_join!(
-            read(KUBEADM_CONFIG),
-            read(KUBELET_CONFIG),
+            read(rollout::ConfigMap::Kubeadm),
+            read(rollout::ConfigMap::Kubelet),
             nodes::read(&self.connection, claim.map(|claim| claim.node.as_str())),
             jobs::read(client),
         )?;
@@ -78,14 +75,21 @@ impl Controller {
         let mut workers = watches.read(client, &ledger, &nodes).await?;
         workers.config = kubelet.as_ref().and_then(|object| {
             Some(KubeadmConfig {
-                config: yaml::parse(stored_text(object, KUBELET_CONFIG)?).ok()?,
+                config: yaml::parse(stored_text(object, rollout::ConfigMap::Kubelet)?).ok()?,
                 published: published(object),
             })
         });
-        let survey = match claim.filter(|claim| claim.needs_survey()) {
-            Some(claim) => Some(drain::survey(client, &claim.node).await?),
-            None => None,
+        let list_pods = async |name: &String| {
+            let listed = if claim.is_some_and(|claim| claim.node == *name) {
+                drain::pods_to_evict(client, name).await?
+            } else {
+                let mut others = workers.nodes.values().filter(|other| other.name != *name && other.is_linux());
+                let has_room = others.any(|other| other.is_ready() && !other.unschedulable);
+                PodsToEvict { pods: drain::pods(client, name).await?, has_room }
+            };
+            Ok::<_, Error>((name.clone(), listed))
         };
+        let pods_to_evict = futures::future::try_join_all(ledger.draining_nodes().map(list_pods)).await?;
         let report = |(name, state): (&String, &NodeStateStatus)| Some((name.clone(), state.report.clone()?));
         let stored = describe_kubeadm(kubeadm.as_ref());
         let pki = kubeadm::pki(stored.as_ref().map_or(&serde_json::Value::Null, |stored| &stored.config));
@@ -110,7 +114,7 @@ impl Controller {
             nodes,
             reports: node_states.iter().filter_map(report).collect(),
             jobs,
-            survey,
+            pods_to_evict: pods_to_evict.into_iter().collect(),
             own_node: self.own_node.clone(),
             workers,
             addons: BTreeMap::new(),
@@ -120,8 +124,8 @@ impl Controller {
     }
 }
 
-pub(crate) fn stored_text<'a>(object: &'a ConfigMap, [_, key]: [&str; 2]) -> Option<&'a String> {
-    object.data.as_ref()?.get(key)
+pub(crate) fn stored_text(object: &ConfigMap, which: rollout::ConfigMap) -> Option<&String> {
+    object.data.as_ref()?.get(which.key())
 }
 
 fn published(object: &ConfigMap) -> u64 {
@@ -131,7 +135,9 @@ fn published(object: &ConfigMap) -> u64 {
 fn describe_kubeadm(object: Option<&ConfigMap>) -> Result<KubeadmConfig, String> {
     let object = object.ok_or("it does not exist, so kubeadm did not make this cluster")?;
     Ok(KubeadmConfig {
-        config: kubeadm::parse(stored_text(object, KUBEADM_CONFIG).ok_or("it has no ClusterConfiguration")?)?,
+        config: kubeadm::parse(
+            stored_text(object, rollout::ConfigMap::Kubeadm).ok_or("it has no ClusterConfiguration")?,
+        )?,
         published: published(object),
     })
 }

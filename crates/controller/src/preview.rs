@@ -12,7 +12,7 @@ use kube::{Api, Client, ResourceExt};
 use kubeturn_api::{ClusterConfig, NodeStateStatus, Order, Plan, Report};
 use kubeturn_core::addons::Addon;
 use kubeturn_core::addons::objects::{Kind, Request};
-use kubeturn_core::rollout::{self, Effect, JobState, Progress, Snapshot, State};
+use kubeturn_core::rollout::{self, Effect, JobState, Progress, Reason, Snapshot, State};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Action;
@@ -26,7 +26,7 @@ use crate::{BUSY, Controller, Error, drain, files, jobs, ledger};
 pub const PLAN: &str = "kubeturn-plan";
 pub const PLAN_KEY: &str = "clusterconfig.json";
 /// Each costs a dry run of every eviction.
-const MOST_SURVEYS: usize = 20;
+const MOST_DRY_RUNS: usize = 20;
 const MOST_ERRORS: usize = 10;
 
 /// A line of the Job's log.
@@ -49,7 +49,7 @@ impl Controller {
         let candidate = Stored { config: candidate(&client).await?, unreadable: None };
         self.clear_preview().await?;
         let (watches, (stored, _)) = (Watches::start(&client, &Arc::default()), ledger::read(&client).await?);
-        let is_rolling = stored.claim.is_some() || !stored.workers.visits.is_empty();
+        let is_rolling = stored.claim.is_some() || !stored.workers.claims.is_empty();
         let (mut ledger, mut sent, mut errors) = (rollout::preview_ledger(&stored), Sent::new(), 0);
         loop {
             let step = async {
@@ -171,20 +171,20 @@ async fn collect(client: &Client, sent: &mut Sent, seen: &mut Snapshot) -> Resul
 }
 
 async fn conclude(client: &Client, seen: &Snapshot, verdict: Progress, is_rolling: bool) -> Result<PreviewLine, Error> {
-    if ["Deferred", "Interrupted", "RehearsalDidNotRun"].contains(&verdict.reason.as_str()) {
+    if matches!(verdict.reason, Reason::Deferred | Reason::Interrupted | Reason::RehearsalDidNotRun) {
         return Ok(PreviewLine::Failed(verdict.message));
     } else if verdict.state == State::Stalled {
-        return Ok(PreviewLine::Refused { reason: verdict.reason, message: verdict.message });
+        return Ok(PreviewLine::Refused { reason: verdict.reason.to_string(), message: verdict.message });
     }
     let (mut plan, drained) = (rollout::previewed(seen), rollout::drained_nodes(seen));
     let rules = seen.config.as_ref().map(|config| config.spec.rollout.drain.clone()).unwrap_or_default();
-    for node in drained.iter().take(MOST_SURVEYS) {
+    for node in drained.iter().take(MOST_DRY_RUNS) {
         let pods = drain::pods(client, node).await?;
         plan.obstacles
             .extend(pods.iter().filter_map(|pod| pod.obstacle(&rules)).take(5).map(|why| format!("{node}: {why}")));
     }
-    if drained.len() > MOST_SURVEYS {
-        plan.notes.push(format!("evictions were tried on {MOST_SURVEYS} of the {} nodes to drain", drained.len()));
+    if drained.len() > MOST_DRY_RUNS {
+        plan.notes.push(format!("evictions were tried on {MOST_DRY_RUNS} of the {} nodes to drain", drained.len()));
     }
     plan.notes.extend(
         is_rolling.then(|| "a rollout is under way, so the nodes may differ by the time that this one starts".into()),

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::Resource;
 use kube::runtime::events::{Event, EventType, Recorder};
 use kubeturn_api::{ClusterConfig, ClusterConfigStatus};
-use kubeturn_core::rollout::{Ledger, Progress, State};
+use kubeturn_core::rollout::{Attention, Ledger, Progress, Reason, State};
 use kubeturn_core::status;
 
 use crate::error::Action;
@@ -39,11 +39,11 @@ impl Controller {
     /// Says so in status if the cluster cannot be observed for a reason that will not pass, as with missing rights.
     pub(crate) async fn report_blindness(&self, error: &Error) {
         let progress = match error {
-            Error::Ledger(_) => Progress::stalled("LedgerUnreadable", error.to_string()),
+            Error::Ledger(_) => Progress::stalled(Reason::LedgerUnreadable, error.to_string()),
             Error::Api { source, .. } if matches!(crate::error::code(source), Some(403 | 404)) => {
-                Progress::working("Retrying", error.to_string())
+                Progress::working(Reason::Retrying, error.to_string())
             }
-            Error::NotListed(_) => Progress::working("Retrying", error.to_string()),
+            Error::NotListed(_) => Progress::working(Reason::Retrying, error.to_string()),
             _ => return,
         };
         self.monitor.show(&progress);
@@ -81,29 +81,10 @@ impl Controller {
 
     async fn announce(&self, config: &ClusterConfig, news: &Condition) {
         tracing::info!(reason = %news.reason, "{}", news.message);
-        let routine = [
-            "Rehearsing",
-            "CheckingEtcd",
-            "Draining",
-            "Applying",
-            "Settling",
-            "Releasing",
-            "Publishing",
-            "Inspecting",
-            "Paused",
-            "AwaitingApproval",
-            "OutsideWindow",
-            "UpToDate",
-            "Planning",
-            "RollCall",
-            "Generating",
-            "Sealing",
-            "Rewriting",
-            "Purging",
-        ];
-        let normal = routine.contains(&news.reason.as_str());
+        let attention = Reason::from(news.reason.as_str()).attention();
+        let is_normal = matches!(attention, Attention::Routine | Attention::AskedFor);
         let event = Event {
-            type_: if normal { EventType::Normal } else { EventType::Warning },
+            type_: if is_normal { EventType::Normal } else { EventType::Warning },
             reason: news.reason.clone(),
             note: Some(news.message[..news.message.floor_char_boundary(NOTE_LIMIT)].into()),
             action: "Reconcile".into(),

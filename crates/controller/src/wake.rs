@@ -1,4 +1,4 @@
-//! Says when something that a pass reads has changed.
+//! Says when something that a reconcile reads has changed.
 
 use std::fmt::Debug;
 use std::sync::Arc;

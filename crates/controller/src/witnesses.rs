@@ -14,7 +14,7 @@ use crate::effects::side_by_side;
 use crate::error::{self, Action};
 use crate::{AgentTemplate, Controller, Error, jobs};
 
-/// An API server hangs on a kubelet that a firewall hides, and a pass must not.
+/// An API server hangs on a kubelet that a firewall hides, and a reconcile must not.
 const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Controller {

@@ -1,4 +1,4 @@
-//! Reads the workers, their records and their Jobs from watches, so that a pass makes no request for each.
+//! Reads the workers, their records and their Jobs from watches, so that a reconcile makes no request for each.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,14 +10,14 @@ use kube::api::ObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
 use kubeturn_api::{NodeState, NodeStateStatus, names};
-use kubeturn_core::rollout::{self, JobState, Ledger, Survey, Workers};
+use kubeturn_core::rollout::{self, JobState, Ledger, Workers};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
 use crate::cache::Cache;
 use crate::kubelet_starts::KubeletStarts;
 use crate::nodes::CONTROL_PLANE_NODES;
-use crate::{Error, drain, jobs, nodes};
+use crate::{Error, jobs, nodes};
 
 /// By now a Job with no report is worth the requests that ask why.
 const SLOW_START: SignedDuration = SignedDuration::from_secs(20);
@@ -96,25 +96,17 @@ impl Watches {
                 Arc::make_mut(&mut nodes).remove(&plane.name);
             }
         }
-        let visits = &ledger.workers.visits;
-        let oldest = visits.iter().filter(|(_, visit)| visit.has_order()).min_by_key(|(_, visit)| visit.attempt);
-        let slow = oldest.filter(|(_, visit)| visit.since + SLOW_START < Timestamp::now());
+        let claims = &ledger.workers.claims;
+        let oldest = claims.iter().filter(|(_, claim)| claim.has_order()).min_by_key(|(_, claim)| claim.attempt);
+        let slow = oldest.filter(|(_, claim)| claim.since + SLOW_START < Timestamp::now());
         let mut described = BTreeMap::new();
         for (job, uid) in jobs.values().filter_map(|job| job.as_ref().as_ref()) {
             let mut job = job.clone();
-            if job.state == JobState::Active && slow.is_some_and(|(_, visit)| visit.attempt == job.attempt) {
+            if job.state == JobState::Active && slow.is_some_and(|(_, claim)| claim.attempt == job.attempt) {
                 job.trouble = jobs::trouble(client, uid).await?;
             }
             described.insert(job.attempt, job);
         }
-        let survey = async |name: &String| {
-            let mut others = nodes.values().filter(|other| other.name != *name && other.is_linux());
-            let has_room = others.any(|other| other.is_ready() && !other.unschedulable);
-            Ok::<_, Error>((name.clone(), Survey { pods: drain::pods(client, name).await?, has_room }))
-        };
-        let draining = visits.iter().filter(|(_, visit)| visit.needs_survey());
-        let surveys = futures::future::try_join_all(draining.map(|(name, _)| survey(name))).await?;
-        let (surveys, kubelet_starts) = (surveys.into_iter().collect(), self.kubelet_starts.by_node());
-        Ok(Workers { nodes, states, jobs: described, surveys, kubelet_starts, config: None })
+        Ok(Workers { nodes, states, jobs: described, kubelet_starts: self.kubelet_starts.by_node(), config: None })
     }
 }

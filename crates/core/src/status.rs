@@ -9,7 +9,8 @@ use kubeturn_api::{
 
 use crate::certificates::expiry;
 use crate::rollout::{
-    self, AWAITING_APPROVAL, Census, ClaimStep, Config, Departures, Ledger, Node, Progress, Snapshot, State, VisitStep,
+    self, ClaimStep, Config, DriftReport, Hold, Ledger, Node, Progress, Reason, Snapshot, State, WorkerStates,
+    WorkerStep, campaigns,
 };
 
 /// `ledger` is the one in force after the decision's effect.
@@ -22,44 +23,48 @@ pub fn cluster(
 ) -> ClusterConfigStatus {
     let target = seen.config.as_ref().and_then(|config| ledger.revision_of(config).ok());
     let count = |nodes: usize| u32::try_from(nodes).unwrap_or(u32::MAX);
-    let workers = Census::take(&seen.workers, &ledger.workers, &target.clone().unwrap_or_default().for_workers());
-    let total = count(seen.control_plane().count() + workers.entries.len());
+    let workers = WorkerStates::for_revision(seen, ledger, &target.clone().unwrap_or_default().for_workers());
+    let total = count(seen.control_plane().count() + workers.all.len());
     let updated = target.as_ref().map_or(0, |target| {
         let planes = seen.control_plane().filter(|node| ledger.runs(node, target)).count();
-        count(planes + workers.entries.len() - workers.pending().count())
+        count(planes + workers.all.len() - workers.pending().count())
     });
     let history = ledger.history.iter().map(|ending| HistoryEntry {
         revision: ending.revision.clone(),
-        outcome: ending.outcome.clone(),
+        outcome: ending.outcome.to_string(),
         time: time(ending.time),
     });
     let mut conditions = conditions(progress, generation, previous, seen.now);
-    let departures = Departures::gather(seen, ledger);
-    if let Some(drifted) = departures.message() {
+    let drift = DriftReport::gather(seen, ledger);
+    if let Some(drifted) = drift.message() {
         conditions.push(condition("Drifted", "True", &Progress::drifted(drifted), generation, previous, seen.now));
     }
     if let Some(warning) = certificate_warning(seen, ledger) {
         conditions.push(condition("CertificateWarning", "True", &warning, generation, previous, seen.now));
     }
-    ClusterConfigStatus {
+    let mut status = ClusterConfigStatus {
         observed_generation: generation,
         observed_annotations: seen.config.iter().flat_map(observed_annotations).collect(),
         conditions,
-        plan: (progress.reason == AWAITING_APPROVAL).then(|| rollout::plan(seen, ledger)),
-        secrets_encryption: ledger.encryption.status(),
+        plan: (progress.reason == Reason::AwaitingApproval).then(|| rollout::plan(seen, ledger)),
         earliest_expiry: earliest_expiry(seen, ledger),
         target_revision: target.map(|revision| revision.id),
         applied_revision: Some(ledger.addons.revision.clone()),
         nodes: Some(NodeCounts { total, updated, summary: format!("{updated}/{total}") }),
         current: (progress.state == State::Reconciling || progress.node.is_some()).then(|| CurrentStep {
             node: progress.node.clone(),
-            step: progress.reason.clone(),
+            step: progress.reason.to_string(),
             deadline: progress.deadline.map(time),
         }),
-        drift: departures.drifted().take(MOST_DIFFERENCES).cloned().collect(),
-        lost_at_upgrade: departures.lost_at_upgrade.into_iter().take(MOST_DIFFERENCES).collect(),
+        drift: drift.drifted().take(MOST_DIFFERENCES).cloned().collect(),
+        lost_at_upgrade: drift.lost_at_upgrade.into_iter().take(MOST_DIFFERENCES).collect(),
         history: history.collect(),
+        ..ClusterConfigStatus::default()
+    };
+    for campaign in campaigns::ALL {
+        campaign.write_status(ledger, &mut status);
     }
+    status
 }
 
 fn observed_annotations(config: &Config) -> impl Iterator<Item = (String, String)> {
@@ -90,7 +95,7 @@ fn condition(
     Condition {
         type_: kind.into(),
         status: status.into(),
-        reason: words.reason.clone(),
+        reason: words.reason.to_string(),
         message: words.message.clone(),
         observed_generation: Some(generation),
         last_transition_time: unchanged.map_or_else(|| time(now), |old| old.last_transition_time.clone()),
@@ -137,7 +142,7 @@ fn certificate_warning(seen: &Snapshot, ledger: &Ledger) -> Option<Progress> {
         ),
         None => message,
     };
-    (!warnings.is_empty()).then(|| Progress::stalled("CertificateWarning", message))
+    (!warnings.is_empty()).then(|| Progress::stalled(Reason::CertificateWarning, message))
 }
 
 /// The controller's part of a `NodeState`.
@@ -151,7 +156,7 @@ pub fn node(node: &Node, ledger: &Ledger, progress: &Progress) -> NodeStateStatu
         Some(ClaimStep::Applying) => NodePhase::Applying,
         Some(ClaimStep::Settling | ClaimStep::Releasing) => NodePhase::Settling,
         None if failure.is_some() => NodePhase::Failed,
-        None if ledger.errands.get(name).is_some_and(|errand| errand.task == Task::Rehearse) => NodePhase::Rehearsing,
+        None if ledger.read_only_jobs.get(name).is_some_and(|job| job.task == Task::Rehearse) => NodePhase::Rehearsing,
         None if ledger.runs(node, &ledger.rollout.revision) => NodePhase::UpToDate,
         None => NodePhase::Pending,
     };
@@ -179,32 +184,32 @@ fn with_findings(mut status: NodeStateStatus, node: &Node, findings: Option<&Fin
 
 /// The same for each Linux worker. A revision that changes nothing for a worker leaves its record alone.
 pub fn workers<'a>(seen: &'a Snapshot, ledger: &'a Ledger) -> impl Iterator<Item = (&'a Node, NodeStateStatus)> {
-    let fleet = &ledger.workers;
-    Census::take(&seen.workers, fleet, &fleet.target).entries.into_iter().map(move |entry| {
-        let name = &entry.node.name;
-        let failure = [&fleet.failure, &ledger.rollout.failure].into_iter().flatten().find(|f| f.node == *name);
-        let hold = fleet.holds.get(name);
-        let phase = match fleet.visits.get(name).map(|visit| (visit.task, visit.step)) {
+    let record = &ledger.workers;
+    WorkerStates::for_target(seen, ledger).all.into_iter().map(move |worker| {
+        let name = &worker.node.name;
+        let failure = [&record.failure, &ledger.rollout.failure].into_iter().flatten().find(|f| f.node == *name);
+        let hold = record.holds.get(name);
+        let phase = match record.claims.get(name).map(|claim| (claim.task, claim.step)) {
             Some((Task::Rehearse, _)) => NodePhase::Rehearsing,
-            Some((_, VisitStep::Queued | VisitStep::Checking | VisitStep::Draining)) => NodePhase::Draining,
-            Some((_, VisitStep::Trying | VisitStep::Applying)) => NodePhase::Applying,
-            Some((_, VisitStep::Releasing)) => NodePhase::Settling,
-            None if failure.is_some() || hold.is_some_and(|hold| hold.until.is_none()) => NodePhase::Failed,
-            None if entry.runs => NodePhase::UpToDate,
+            Some((_, WorkerStep::Queued | WorkerStep::Checking | WorkerStep::Draining)) => NodePhase::Draining,
+            Some((_, WorkerStep::Trying | WorkerStep::Applying)) => NodePhase::Applying,
+            Some((_, WorkerStep::Releasing)) => NodePhase::Settling,
+            None if failure.is_some() || hold.is_some_and(Hold::has_failed) => NodePhase::Failed,
+            None if worker.runs => NodePhase::UpToDate,
             None => NodePhase::Pending,
         };
         let message = failure.map(|failure| &failure.message).or(hold.map(|hold| &hold.message));
         let status = NodeStateStatus {
             phase: Some(phase),
-            revision: entry.confirmed.map(|confirmed| one_line(&confirmed.revision)),
+            revision: worker.confirmed.map(|confirmed| one_line(&confirmed.revision)),
             message: message.map(|message| message.trim_start_matches(&format!("{name}: ")).into()),
             ..NodeStateStatus::default()
         };
-        (entry.node, with_findings(status, entry.node, entry.findings))
+        (worker.node, with_findings(status, worker.node, worker.findings))
     })
 }
 
-/// The API keeps whole seconds. Anything finer would look like a change on every pass.
+/// The API keeps whole seconds. Anything finer would look like a change in every reconcile.
 fn time(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
 }

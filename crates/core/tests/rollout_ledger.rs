@@ -102,7 +102,7 @@ fn snapshot(ledger: Ledger, node: Node) -> Snapshot {
         nodes: vec![Node { name: "cp0".into(), uid: "a".into(), is_control_plane: true, ..node }],
         reports: [].into(),
         jobs: Vec::new(),
-        survey: None,
+        pods_to_evict: [].into(),
         own_node: None,
         workers: Workers::default(),
         addons: [].into(),
@@ -159,7 +159,7 @@ fn a_node_gets_witnesses_only_while_it_works_on_the_order_that_stands() {
     assert_eq!(wanted("cp0", 1_700_000_042, Outcome::Working), ["kubeturn-witness-1700000042-agent-3"]);
     assert!(wanted("cp0", 1_700_000_042, Outcome::Succeeded).is_empty());
     assert!(wanted("cp0", 1_700_000_040, Outcome::Working).is_empty());
-    // This one has an errand, which changes nothing.
+    // This one has a read-only Job, which changes nothing.
     assert!(wanted("cp2", 1_700_000_041, Outcome::Working).is_empty());
 }
 

@@ -119,7 +119,7 @@ fn add_later_stages(spec: &mut ClusterConfigSpec, rng: &mut Rng) {
 /// Returns what ends the fault, if it lasts.
 fn disturb_a_worker(sim: &mut Simulation) -> Option<Action> {
     // Accidents matter most on a worker in hand.
-    let in_hand = sim.rng.choice(sim.cluster.api.ledger.workers.visits.keys());
+    let in_hand = sim.rng.choice(sim.cluster.api.ledger.workers.claims.keys());
     let name = in_hand.or(sim.rng.choice(sim.cluster.workers.keys()))?.clone();
     let (fault, cure) = match sim.rng.u8(..7) {
         0 | 1 => (WorkerAction::PowerOff, Some(WorkerAction::PowerOn)),

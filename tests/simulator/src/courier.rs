@@ -102,7 +102,7 @@ impl Cluster {
             return if order.task.writes() {
                 worker.mailbox.hand_over(order, self.now)
             } else {
-                Some(worker.run_errand(order))
+                Some(worker.run_read_only(order))
             };
         }
         let index = self.hosts.iter().position(|host| host.name == order.node)?;
@@ -112,6 +112,6 @@ impl Cluster {
         let host = &self.hosts[index];
         let etcd = host.is_healthy(Component::Etcd).then(|| self.etcd());
         let servers: Vec<_> = self.hosts.iter().filter(|host| host.is_up).map(|host| host.name.clone()).collect();
-        Some(host.run_errand(order, etcd.as_ref(), &mut self.secrets, &servers))
+        Some(host.run_read_only(order, etcd.as_ref(), &mut self.secrets, &servers))
     }
 }

@@ -84,7 +84,7 @@ impl Faults {
         }
     }
 
-    /// Seconds until a new Job's pod runs. The longest outlast an errand's deadline.
+    /// Seconds until a new Job's pod runs. The longest outlast a read-only Job's deadline.
     pub(crate) fn job_delay(&self, rng: &mut Rng) -> i64 {
         if rng.f64() < self.late_job { rng.i64(10..300) } else { 0 }
     }

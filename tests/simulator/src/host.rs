@@ -127,7 +127,7 @@ impl Host {
     }
 
     /// `servers` are the hosts whose API server is running.
-    pub(crate) fn run_errand(
+    pub(crate) fn run_read_only(
         &self,
         order: &Order,
         etcd: Option<&EtcdView>,
@@ -147,7 +147,7 @@ impl Host {
             _ if self.open.is_some() && !self.restore_failed() => {
                 report(Outcome::Deferred, "an earlier change is still running")
             }
-            _ if order.task == Task::Campaign => match self.keys.chore(order, secrets, servers) {
+            _ if order.task == Task::Campaign => match self.keys.run_task(order, secrets, servers) {
                 Ok(keys) => Report { keys: Some(keys), ..answer },
                 Err(why) => report(Outcome::HostUnfit, &why),
             },

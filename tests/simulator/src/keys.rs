@@ -93,11 +93,16 @@ impl Keys {
         order.keys.as_ref().map(|_| KeyReport { state, ..KeyReport::default() })
     }
 
-    pub(crate) fn chore(&self, order: &Order, secrets: &mut Secrets, servers: &[String]) -> Result<KeyReport, String> {
+    pub(crate) fn run_task(
+        &self,
+        order: &Order,
+        secrets: &mut Secrets,
+        servers: &[String],
+    ) -> Result<KeyReport, String> {
         let (mut report, keys) = self.report(order).zip(order.keys.as_ref()).ok_or("no keys")?;
         let seal =
             |name: &String, to: &String| SealedKey { name: name.clone(), recipient: to.clone(), text: "x".into() };
-        match keys.task.as_ref().ok_or("no chore")? {
+        match keys.task.as_ref().ok_or("no task")? {
             CampaignTask::RollCall => report.servers = servers.into(),
             CampaignTask::Generate { version, recipients } => {
                 secrets.minted += 1;

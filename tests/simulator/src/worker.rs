@@ -92,7 +92,7 @@ impl Worker {
         }
     }
 
-    pub(crate) fn run_errand(&mut self, order: &Order) -> Report {
+    pub(crate) fn run_read_only(&mut self, order: &Order) -> Report {
         let wanted = &order.settings.kubelet.config;
         let answer = self.report(order, Outcome::Succeeded, "");
         if order.task == Task::Inspect {

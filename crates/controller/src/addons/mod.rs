@@ -15,7 +15,7 @@ use kubeturn_api::names;
 use kubeturn_core::addons::Addon;
 use kubeturn_core::addons::objects::{Kind, Request};
 use kubeturn_core::addons::view::{Probes, View};
-use kubeturn_core::rollout::{Change, Snapshot, Stage};
+use kubeturn_core::rollout::{AddonChange, AddonRecord, Snapshot};
 use kubeturn_core::{items, list, text};
 use serde_json::json;
 
@@ -51,7 +51,7 @@ pub(crate) async fn read(client: &Client, role: Role, seen: &Snapshot) -> Result
     Ok(views)
 }
 
-async fn view(client: &Client, role: Role, addon: Addon, stage: &Stage, seen: &Snapshot) -> Result<View, Error> {
+async fn view(client: &Client, role: Role, addon: Addon, stage: &AddonRecord, seen: &Snapshot) -> Result<View, Error> {
     let get = async |kind| {
         let object = api(client, kind).0.get_opt(addon.name()).await;
         object.map(|object| json!(object)).action(format!("read kube-system/{addon}"))
@@ -87,7 +87,7 @@ async fn view(client: &Client, role: Role, addon: Addon, stage: &Stage, seen: &S
 async fn kube_proxy_pods(
     api: &Api<Pod>,
     selector: &str,
-    change: &Change,
+    change: &AddonChange,
     seen: &Snapshot,
 ) -> Result<Vec<kubeturn_core::addons::view::Pod>, Error> {
     if change.batch.is_empty() {

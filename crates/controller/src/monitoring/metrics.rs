@@ -1,10 +1,11 @@
 //! The Prometheus metrics. None has a label for a worker, so their number does not grow with the cluster.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use jiff::Timestamp;
 use kubeturn_api::{CertificateKind, NodePhase};
-use kubeturn_core::rollout::{Departures, Ledger, Progress, Snapshot, State};
+use kubeturn_core::rollout::{DriftReport, Ledger, Progress, Reason, Snapshot, State};
 use kubeturn_core::status;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -16,7 +17,7 @@ type Labels = Vec<(&'static str, String)>;
 
 const STEP_BUCKETS: [f64; 11] = [1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0, 320.0, 900.0, 3600.0];
 /// Listed from the start, since `increase` misses the first event of a new series.
-const OUTCOMES: [&str; 4] = ["Applied", "Refused", "RehearsalFailed", "RolledBack"];
+const OUTCOMES: [Reason; 4] = [Reason::Applied, Reason::Refused, Reason::RehearsalFailed, Reason::RolledBack];
 const PHASES: [NodePhase; 8] = {
     use NodePhase::{Applying, Draining, Drifted, Failed, Pending, Rehearsing, Settling, UpToDate};
     [UpToDate, Pending, Rehearsing, Draining, Applying, Settling, Failed, Drifted]
@@ -34,13 +35,13 @@ pub(super) struct Metrics {
     passes: Family<Labels, Counter>,
     last_success: Gauge,
     /// Its name, its node and when it began.
-    step: Option<(String, Option<String>, Timestamp)>,
+    step: Option<(Reason, Option<String>, Timestamp)>,
     /// Outcomes up to this time are counted, or are from before this process.
     counted_until: Option<Timestamp>,
 }
 
-fn one(name: &'static str, value: impl Into<String>) -> Labels {
-    vec![(name, value.into())]
+fn one(name: &'static str, value: impl Display) -> Labels {
+    vec![(name, value.to_string())]
 }
 
 fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -68,8 +69,8 @@ impl Metrics {
             lost_at_upgrade: register(r, "edits_lost_at_upgrade", "Edits that the next kubeadm upgrade would drop"),
             expiry: register(r, "certificate_expiry_timestamp_seconds", "When each control-plane certificate expires"),
             rollouts: register(r, "rollouts", "Rollouts that ended, by outcome"),
-            passes: register(r, "passes", "The controller's passes, by result"),
-            last_success: register(r, "last_success_timestamp_seconds", "When a pass last succeeded"),
+            passes: register(r, "passes", "The controller's reconciles, by result"),
+            last_success: register(r, "last_success_timestamp_seconds", "When a reconcile last succeeded"),
             registry,
             steps,
             step: None,
@@ -88,7 +89,7 @@ impl Metrics {
         text
     }
 
-    pub fn passed(&self, succeeded: bool, now: Timestamp) {
+    pub fn reconciled(&self, succeeded: bool, now: Timestamp) {
         self.passes.get_or_create(&one("result", if succeeded { "success" } else { "error" })).inc();
         if succeeded {
             self.last_success.set(now.as_second());
@@ -98,7 +99,7 @@ impl Metrics {
     pub fn show(&self, progress: &Progress) {
         self.state.clear();
         self.state
-            .get_or_create(&vec![("state", format!("{:?}", progress.state)), ("reason", progress.reason.clone())])
+            .get_or_create(&vec![("state", format!("{:?}", progress.state)), ("reason", progress.reason.to_string())])
             .set(1);
     }
 
@@ -120,9 +121,9 @@ impl Metrics {
             self.nodes.get_or_create(&one("phase", phase)).set(count);
         }
 
-        let departures = Departures::gather(seen, ledger);
-        self.drifted.set(gauge_value(departures.drifted().count()));
-        self.lost_at_upgrade.set(gauge_value(departures.lost_at_upgrade.len()));
+        let drift = DriftReport::gather(seen, ledger);
+        self.drifted.set(gauge_value(drift.drifted().count()));
+        self.lost_at_upgrade.set(gauge_value(drift.lost_at_upgrade.len()));
 
         self.expiry.clear();
         for (node, inventory) in seen.control_plane().filter_map(|node| Some((node, ledger.inventory(node)?))) {
@@ -138,7 +139,7 @@ impl Metrics {
     fn time_step(&mut self, progress: &Progress, now: Timestamp) {
         let is_working = progress.state == State::Reconciling;
         let has_ended =
-            |(step, node, _): &mut (String, _, _)| !is_working || *step != progress.reason || *node != progress.node;
+            |(step, node, _): &mut (Reason, _, _)| !is_working || *step != progress.reason || *node != progress.node;
         if let Some((step, _, since)) = self.step.take_if(has_ended) {
             self.steps.get_or_create(&one("step", step)).observe(now.duration_since(since).as_secs_f64());
         }
@@ -177,7 +178,7 @@ mod tests {
         let mut metrics = Metrics::new();
         for (second, node) in [(0, "a"), (4, "a"), (7, "b")] {
             metrics.time_step(
-                &Progress { node: Some(node.into()), ..Progress::working("Applying", second.to_string()) },
+                &Progress { node: Some(node.into()), ..Progress::working(Reason::Applying, second.to_string()) },
                 at(second),
             );
         }
@@ -237,16 +238,16 @@ mod tests {
             nodes: nodes.collect(),
             reports: [].into(),
             jobs: Vec::new(),
-            survey: None,
+            pods_to_evict: [].into(),
             own_node: None,
             workers: Workers::default(),
             addons: [].into(),
         };
         let mut metrics = Metrics::new();
-        metrics.observe(&seen, ledger, &Progress::working("Applying", "a step"));
+        metrics.observe(&seen, ledger, &Progress::working(Reason::Applying, "a step"));
         metrics.observe(&seen, ledger, &Progress::ready("done"));
-        metrics.passed(true, at(0));
-        metrics.passed(false, at(0));
+        metrics.reconciled(true, at(0));
+        metrics.reconciled(false, at(0));
         metrics.encode()
     }
 

@@ -1,19 +1,30 @@
-//! What a pass returns: something to do, and something to say.
+//! What a reconcile returns: something to do, and something to say.
+
+use std::ops::ControlFlow;
 
 use jiff::Timestamp;
 use kubeturn_api::{Order, one_line};
 use serde_json::Value;
 
-use super::Ledger;
+use super::ledger::{Failure, Ledger};
+use super::reason::Reason;
 use crate::addons::objects::Request;
 use crate::drain;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     pub effect: Option<Effect>,
-    /// True once the effect has succeeded.
+    /// What status says once the effect has succeeded.
     pub progress: Progress,
 }
+
+/// What one step of a reconcile returns: [`GO_ON`], or a break with the decision.
+///
+/// So `step()?` reads "if this step has something to do or to wait for, stop here".
+pub type Flow = ControlFlow<Decision>;
+
+/// The step has nothing to do or to wait for, so the next one has its turn.
+pub const GO_ON: Flow = Flow::Continue(());
 
 /// Writes to the ledger, a Node or kubeadm's ConfigMaps must fail if that object has changed since the snapshot.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,16 +43,37 @@ pub enum Effect {
     StartJobs(Vec<Order>),
     DeleteJob(String),
     Publish {
-        config: Value,
-        attempt: u64,
-    },
-    PublishKubelet {
+        to: ConfigMap,
         config: Value,
         attempt: u64,
     },
     Addon(Request),
     /// In any order, and each whatever becomes of the others. None of them saves the ledger.
     Several(Vec<Effect>),
+}
+
+/// One of kubeadm's own, in `kube-system`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConfigMap {
+    Kubeadm,
+    Kubelet,
+}
+
+impl ConfigMap {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kubeadm => "kubeadm-config",
+            Self::Kubelet => "kubelet-config",
+        }
+    }
+
+    /// The key that holds its YAML.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Kubeadm => "ClusterConfiguration",
+            Self::Kubelet => "kubelet",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,37 +88,40 @@ pub enum State {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Progress {
     pub state: State,
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
     pub node: Option<String>,
     pub deadline: Option<Timestamp>,
 }
 
 impl Progress {
-    fn new(state: State, reason: &str, message: &str) -> Self {
-        Self { state, reason: reason.into(), message: one_line(message), node: None, deadline: None }
+    fn new(state: State, reason: Reason, message: &str) -> Self {
+        Self { state, reason, message: one_line(message), node: None, deadline: None }
     }
 
     pub fn ready(message: impl AsRef<str>) -> Self {
-        Self::new(State::Ready, "UpToDate", message.as_ref())
+        Self::new(State::Ready, Reason::UpToDate, message.as_ref())
     }
 
-    pub fn working(reason: &str, message: impl AsRef<str>) -> Self {
+    pub fn working(reason: Reason, message: impl AsRef<str>) -> Self {
         Self::new(State::Reconciling, reason, message.as_ref())
     }
 
-    pub fn stalled(reason: &str, message: impl AsRef<str>) -> Self {
+    pub fn stalled(reason: Reason, message: impl AsRef<str>) -> Self {
         Self::new(State::Stalled, reason, message.as_ref())
     }
 
     pub fn drifted(message: impl AsRef<str>) -> Self {
-        Self::new(State::Drifted, "Drifted", message.as_ref())
+        Self::new(State::Drifted, Reason::Drifted, message.as_ref())
     }
 
     /// Adds to the message.
-    pub(super) fn and(self, notes: impl IntoIterator<Item = String>) -> Self {
-        let join = |message: String, note| format!("{}; {note}", message.trim_end_matches('.'));
-        Self { message: one_line(&notes.into_iter().fold(self.message, join)), ..self }
+    pub(super) fn and(mut self, notes: impl IntoIterator<Item = String>) -> Self {
+        for note in notes {
+            self.message = format!("{}; {note}", self.message.trim_end_matches('.'));
+        }
+        self.message = one_line(&self.message);
+        self
     }
 
     pub(super) fn on(self, node: &str) -> Self {
@@ -97,13 +132,32 @@ impl Progress {
         Self { deadline: Some(deadline), ..self }
     }
 
-    pub(super) fn doing(self, effect: impl Into<Option<Effect>>) -> Decision {
-        Decision { effect: effect.into(), progress: self }
+    /// Ends the reconcile with nothing to do.
+    pub fn wait(self) -> Flow {
+        self.doing(None)
+    }
+
+    /// Ends the reconcile with this effect.
+    pub(super) fn doing(self, effect: impl Into<Option<Effect>>) -> Flow {
+        Flow::Break(Decision { effect: effect.into(), progress: self })
     }
 }
 
-impl From<Progress> for Decision {
-    fn from(progress: Progress) -> Self {
-        progress.doing(None)
+impl Decision {
+    pub(super) fn is_working(&self) -> bool {
+        self.progress.state == State::Reconciling
+    }
+
+    /// Keeps the cause in sight while nodes are put back.
+    pub(super) fn rolling_back(mut self, failure: &Failure) -> Self {
+        if !self.is_working() || self.progress.reason == Reason::RollingBack {
+            return self;
+        }
+        let progress = &mut self.progress;
+        progress.message = one_line(&format!("{}. The cause was on {}", progress.message, failure.message));
+        if progress.reason != Reason::Paused {
+            progress.reason = Reason::RollingBack;
+        }
+        self
     }
 }

@@ -1,14 +1,11 @@
-//! `spec.rollout` with its defaults filled in.
-
-use std::collections::BTreeSet;
+//! How a rollout proceeds: `spec.rollout`, checked and with its defaults filled in.
 
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kubeturn_api::{Approval, Component, DrainMode, DrainSpec, Duration, OnFailure, RolloutSpec};
+use kubeturn_api::{Approval, DrainMode, DrainSpec, Duration, OnFailure, RolloutSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::gate::Purpose;
 use crate::proofs::trial::time_to_prove;
 
 /// The kubelet alone can take 30 s to stop a pod, so a shorter deadline would undo every good change.
@@ -51,6 +48,7 @@ impl Budget {
         }
     }
 
+    /// How many of this many workers may be unavailable.
     pub(super) fn of(self, workers: usize) -> usize {
         match self {
             Self::Nodes(nodes) => nodes,
@@ -123,15 +121,6 @@ impl Policy {
             ));
         }
         Ok(())
-    }
-
-    /// For a control-plane node. A repair drains only if it must: with a component down, evicted pods may never return.
-    pub(super) fn drains(&self, purpose: Purpose, restarts: &BTreeSet<Component>, disturbs_pods: bool) -> bool {
-        match self.drain_mode {
-            DrainMode::Always => disturbs_pods || (purpose == Purpose::Change && !restarts.is_empty()),
-            DrainMode::WhenNeeded => disturbs_pods,
-            DrainMode::Never => false,
-        }
     }
 
     /// A node may need its full time for the change and again for the restore, plus time to start and take a snapshot.

@@ -7,7 +7,7 @@ use kubeturn_api::Settings;
 use kubeturn_core::addons::Addon;
 use kubeturn_core::addons::dns::Answer;
 use kubeturn_core::addons::view::{Pod, View};
-use kubeturn_core::rollout::{Change, Node, Snapshot, Stage};
+use kubeturn_core::rollout::{AddonChange, AddonRecord, Node, Snapshot};
 
 use super::Reading;
 use crate::Misread;
@@ -18,13 +18,13 @@ pub(super) fn read(reading: &Reading, seen: &Snapshot, named: Option<&Settings>)
     for addon in Addon::ALL {
         let stage = seen.ledger.addons.stages.get(&addon);
         if stage.is_some() || named.is_some_and(|named| !addon.asked(named).is_null()) {
-            views.insert(addon, view(reading, seen, addon, stage.unwrap_or(&Stage::default())));
+            views.insert(addon, view(reading, seen, addon, stage.unwrap_or(&AddonRecord::default())));
         }
     }
     views
 }
 
-fn view(reading: &Reading, seen: &Snapshot, addon: Addon, stage: &Stage) -> View {
+fn view(reading: &Reading, seen: &Snapshot, addon: Addon, stage: &AddonRecord) -> View {
     let objects = &reading.api(&["addons"]).addons[&addon];
     let pods = objects.pods.iter().map(|own| &own.pod);
     let mut view = View {
@@ -52,7 +52,7 @@ fn view(reading: &Reading, seen: &Snapshot, addon: Addon, stage: &Stage) -> View
 }
 
 /// kube-proxy's pods in the batch in hand, or else those that are yet to restart.
-fn is_needed(pod: &Pod, change: &Change, seen: &Snapshot) -> bool {
+fn is_needed(pod: &Pod, change: &AddonChange, seen: &Snapshot) -> bool {
     if !change.batch.is_empty() {
         return change.batch.contains(&pod.node);
     }

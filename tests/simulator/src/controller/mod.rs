@@ -51,7 +51,7 @@ impl Pass {
             Some(_) => 0,
             None if self.decision.progress.state == State::Reconciling
                 || self.seen.ledger.claim.is_some()
-                || !self.seen.workers.surveys.is_empty() =>
+                || !self.seen.pods_to_evict.is_empty() =>
             {
                 5
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kubeturn_api::{Component, ObjectRef};
 use kubeturn_core::drain::{Life, Pod};
-use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, Snapshot, Survey, Workers};
+use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, PodsToEvict, Snapshot, Workers};
 use serde_json::json;
 
 use super::{Controller, Pass, addons};
@@ -40,10 +40,12 @@ impl Controller {
         let mut node_states = reading.api(&["NodeStates"]).node_states.clone();
         let claimed = ledger.claim.as_ref().map(|claim| &claim.node);
         node_states.retain(|name, _| nodes.iter().any(|node| node.name == *name) || Some(name) == claimed);
-        let survey = match ledger.claim.as_ref().filter(|claim| claim.needs_survey()) {
-            Some(claim) => Some(reading.survey(&claim.node, &reading.api(&["pods"]).nodes)?),
-            None => None,
-        };
+        let mut pods_to_evict = BTreeMap::new();
+        for name in ledger.draining_nodes() {
+            // The real controller counts only other workers as room for a worker's pods.
+            let others = if Some(name) == claimed { &reading.api(&["pods"]).nodes } else { &self.watches.nodes };
+            pods_to_evict.insert(name.clone(), reading.pods_to_evict(name, others)?);
+        }
         let mut seen = Snapshot {
             now: reading.cluster.time(),
             config: resource.as_ref().map(|resource| Config {
@@ -58,9 +60,9 @@ impl Controller {
                 .filter_map(|(name, state)| Some((name.clone(), state.report.clone()?)))
                 .collect(),
             jobs: reading.api(&["Jobs"]).list_jobs(false).collect(),
-            survey,
+            pods_to_evict,
             own_node: self.own_node.clone(),
-            workers: self.workers(reading, ledger, &config_maps.kubelet)?,
+            workers: self.workers(reading, &config_maps.kubelet),
             addons: BTreeMap::new(),
         };
         seen.addons = addons::read(reading, &seen, resource.as_ref().map(|resource| &resource.settings));
@@ -75,20 +77,14 @@ impl Controller {
         })
     }
 
-    fn workers(&self, reading: &Reading, ledger: &Ledger, config: &KubeadmConfig) -> Result<Workers, Misread> {
-        let mut surveys = BTreeMap::new();
-        for (name, _) in ledger.workers.visits.iter().filter(|(_, visit)| visit.needs_survey()) {
-            // The real controller counts only other workers as room for a worker's pods.
-            surveys.insert(name.clone(), reading.survey(name, &self.watches.nodes)?);
-        }
-        Ok(Workers {
+    fn workers(&self, reading: &Reading, config: &KubeadmConfig) -> Workers {
+        Workers {
             nodes: Arc::clone(&self.watches.nodes),
             states: Arc::clone(&self.watches.states),
             jobs: self.watches.jobs.clone(),
-            surveys,
             kubelet_starts: reading.cluster.api.kubelet_starts.clone(),
             config: Some(config.clone()),
-        })
+        }
     }
 }
 
@@ -114,7 +110,7 @@ impl Reading<'_> {
     }
 
     /// Lists a node's pods and tries their evictions as a dry run. `nodes` are those that they could move to.
-    fn survey(&self, node: &str, nodes: &BTreeMap<String, Arc<Node>>) -> Result<Survey, Misread> {
+    fn pods_to_evict(&self, node: &str, nodes: &BTreeMap<String, Arc<Node>>) -> Result<PodsToEvict, Misread> {
         let api = self.api(&["pods"]);
         let pod = api.pods.get(node);
         if self.evictions_hang && pod.is_some_and(|pod| pod.life == Life::Running) {
@@ -122,7 +118,7 @@ impl Reading<'_> {
         }
         let refusal = api.refuses_eviction(node).then(|| "the disruption budget web needs 2 healthy pods".into());
         let mut others = nodes.values().filter(|other| other.name != node && other.is_linux());
-        Ok(Survey {
+        Ok(PodsToEvict {
             pods: pod.map(|pod| Pod { refusal, ..pod.clone() }).into_iter().collect(),
             has_room: others.any(|other| other.is_ready() && !other.unschedulable),
         })

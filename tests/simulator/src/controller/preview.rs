@@ -35,7 +35,8 @@ impl Cluster {
                 for order in orders {
                     let worker = workers.get_mut(&order.node)?;
                     if worker.flaw != Some(WorkerFlaw::Mute) {
-                        let state = NodeStateStatus { report: Some(worker.run_errand(&order)), ..Default::default() };
+                        let state =
+                            NodeStateStatus { report: Some(worker.run_read_only(&order)), ..Default::default() };
                         Arc::make_mut(&mut seen.workers.states).insert(order.node, state.into());
                     }
                 }

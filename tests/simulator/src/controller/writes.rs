@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use kubeturn_api::NodeStateStatus;
-use kubeturn_core::rollout::{Effect, JobState, KubeadmConfig, Progress};
+use kubeturn_core::rollout::{ConfigMap, Effect, JobState, KubeadmConfig, Progress, Reason};
 use kubeturn_core::status;
 
 use super::Pass;
@@ -38,10 +38,10 @@ impl Pass {
                 orders.into_iter().map(job).map(Write::CreateJob).collect()
             }
             Effect::DeleteJob(name) => vec![Write::DeleteJob(name)],
-            Effect::Publish { config, attempt } => {
+            Effect::Publish { to: ConfigMap::Kubeadm, config, attempt } => {
                 vec![Write::Publish(KubeadmConfig { config, published: attempt }, self.kubeadm_version)]
             }
-            Effect::PublishKubelet { config, attempt } => {
+            Effect::Publish { to: ConfigMap::Kubelet, config, attempt } => {
                 vec![Write::PublishKubelet(KubeadmConfig { config, published: attempt }, self.kubelet_version)]
             }
             Effect::Addon(request) => vec![Write::Addon(Rc::new(request))],
@@ -51,7 +51,7 @@ impl Pass {
 
     /// Nothing is written that has not changed.
     pub(crate) fn status_writes(&self, effect_succeeded: bool) -> Vec<Write> {
-        let (seen, retrying) = (&self.seen, Progress::working("Retrying", "the API did not answer"));
+        let (seen, retrying) = (&self.seen, Progress::working(Reason::Retrying, "the API did not answer"));
         let progress = if effect_succeeded { &self.decision.progress } else { &retrying };
         let ledger = match &self.decision.effect {
             Some(Effect::SaveLedger(saved)) if effect_succeeded => saved,
@@ -83,7 +83,7 @@ impl Pass {
 /// What a controller that may not read the cluster writes: it replaces the conditions and keeps the rest of status.
 pub(crate) fn blindness(cluster: &Cluster) -> Option<Write> {
     let resource = cluster.api.resource.as_ref()?;
-    let progress = Progress::working("Retrying", "cannot list the nodes: nodes is forbidden");
+    let progress = Progress::working(Reason::Retrying, "cannot list the nodes: nodes is forbidden");
     let mut status = resource.status.as_deref().cloned().unwrap_or_default();
     status.observed_generation = resource.generation;
     status.conditions = status::conditions(&progress, resource.generation, &status.conditions, cluster.time());

@@ -102,7 +102,7 @@ pub(crate) fn is_at_rest(cluster: &Cluster) -> bool {
     let api = &cluster.api;
     (api.resource.is_none() || api.is("Ready") || api.is("Stalled") || api.reason() == "Drifted")
         && api.ledger.claim.is_none()
-        && api.ledger.errands.is_empty()
+        && api.ledger.read_only_jobs.is_empty()
         && (api.resource.is_none() || !owes_a_job(cluster))
         && api.jobs.values().all(|job| job.state == JobState::Ended)
         && api.nodes.values().all(|node| node.cordoned_for.is_none())

@@ -3,7 +3,7 @@
 use kubeturn_api::{KubeadmConfigs, OnFailure, Order, Settings};
 use kubeturn_core::list;
 use kubeturn_core::overrides::Matched;
-use kubeturn_core::rollout::VisitStep;
+use kubeturn_core::rollout::WorkerStep;
 use serde_json::{Map, Value};
 
 use super::{Verdict, no_host, require};
@@ -45,10 +45,10 @@ pub(super) fn always(cluster: &Cluster) -> Verdict {
 /// A kubelet restarts only while the ledger says so, and behind a cordon if the worker was to be drained.
 pub(super) fn restart(cluster: &Cluster, name: &str) -> Verdict {
     let Some(order) = own_order(cluster, name, &cluster.workers[name]) else { return Ok(()) };
-    let visit = cluster.api.ledger.workers.visits.get(name).filter(|visit| visit.attempt == order.attempt);
-    let visit = visit.ok_or_else(|| format!("{name} restarts on an order that the ledger does not hold"))?;
+    let claim = cluster.api.ledger.workers.claims.get(name).filter(|claim| claim.attempt == order.attempt);
+    let claim = claim.ok_or_else(|| format!("{name} restarts on an order that the ledger does not hold"))?;
     let is_cordoned = cluster.api.nodes[name].unschedulable;
-    require(visit.step != VisitStep::Applying || is_cordoned, "a drained worker restarts without a cordon")
+    require(claim.step != WorkerStep::Applying || is_cordoned, "a drained worker restarts without a cordon")
 }
 
 pub(super) fn order(order: &Order) -> Verdict {
@@ -70,15 +70,15 @@ pub(super) fn publication(cluster: &Cluster) -> Verdict {
 }
 
 pub(super) fn is_at_rest(cluster: &Cluster) -> bool {
-    let fleet = &cluster.api.ledger.workers;
-    fleet.visits.is_empty()
-        && fleet.holds.values().all(|hold| hold.until.is_none_or(|until| until < cluster.time()))
+    let record = &cluster.api.ledger.workers;
+    record.claims.is_empty()
+        && record.holds.values().all(|hold| hold.until.is_none_or(|until| until < cluster.time()))
         && !cluster.workers.values().any(Worker::is_in_mid_change)
 }
 
 pub(super) fn settled(cluster: &Cluster) -> Verdict {
-    let (api, fleet) = (&cluster.api, &cluster.api.ledger.workers);
-    let applied = &fleet.applied.settings;
+    let (api, record) = (&cluster.api, &cluster.api.ledger.workers);
+    let applied = &record.applied.settings;
     require(api.kubelet.config == kubelet_config(applied), "kubelet-config does not hold the applied revision")?;
     let Some(resource) = &api.resource else { return Ok(()) };
     if api.is("Ready") {
@@ -89,9 +89,9 @@ pub(super) fn settled(cluster: &Cluster) -> Verdict {
         });
     }
     let rolls_back = resource.config.spec.rollout.on_failure == OnFailure::RollBack;
-    if rolls_back && fleet.failure.is_some() && api.reason() != "UndoFailed" {
+    if rolls_back && record.failure.is_some() && api.reason() != "UndoFailed" {
         no_worker(cluster, "left on the revision that failed", |_, worker| {
-            let took_it = worker.confirmed.as_ref().is_some_and(|confirmed| confirmed.revision == fleet.target.id);
+            let took_it = worker.confirmed.as_ref().is_some_and(|confirmed| confirmed.revision == record.target.id);
             took_it && worker.kubelet != wanted(worker, applied)
         })?;
     }

@@ -50,7 +50,7 @@ fn each_change_takes_its_passes_and_no_more() -> Outcome {
 
 /// The nodes whose order to purge stands.
 fn purging(cluster: &Cluster) -> usize {
-    cluster.api.ledger.errands.values().filter(|errand| errand.chore == Some(CampaignTask::Purge)).count()
+    cluster.api.ledger.read_only_jobs.values().filter(|job| job.campaign_task == Some(CampaignTask::Purge)).count()
 }
 
 #[test]

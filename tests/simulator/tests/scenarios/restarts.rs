@@ -4,13 +4,13 @@ use kubeturn_api::{DRIFTED, Task};
 use kubeturn_core::rollout::JobState;
 use kubeturn_simulator::{Action, Simulation, Violation, WorkerAction, WorkerFlaw};
 
-use crate::workers::{apply, fleet, having, tasks};
+use crate::workers::{apply, having, record, tasks};
 use crate::{Outcome, assert_ready, assert_says, jobs, settle};
 
 const DRIFT: &str = "w1: kubelet.config.maxPods is 90 and should be 150";
 
 fn rolled_out(workers: usize) -> Result<Simulation, Violation> {
-    let mut sim = fleet(workers);
+    let mut sim = record(workers);
     apply(&mut sim, "{kubelet: {config: {maxPods: 150}}, rollout: {workers: {maxUnavailable: 100%}}}");
     assert_eq!(settle(&mut sim)?, "UpToDate");
     assert!(!tasks(&sim).contains(&Task::Inspect), "kubeturn's own restart brought an inspection");
@@ -91,7 +91,7 @@ fn when_every_kubelet_restarts_twenty_are_inspected_at_a_time() -> Outcome {
     }
     sim.settle()?;
     assert_eq!(inspections(&sim), [1; 50]);
-    assert!(sim.cluster.api.ledger.drift.calls.is_empty());
+    assert!(sim.cluster.api.ledger.drift.extra.is_empty());
     Ok(())
 }
 

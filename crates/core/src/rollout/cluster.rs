@@ -1,0 +1,180 @@
+//! The parts of a snapshot: what the controller has read from the API, as plain values.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kubeturn_api::{Approval, ClusterConfigSpec, Component, EtcdMember, NodeStateStatus, Report, names};
+use serde_json::Value;
+
+use crate::document::tree::Tree;
+use crate::drain;
+use crate::files::Sources;
+use crate::overrides::Matched;
+use crate::revision::Revision;
+
+/// The `ClusterConfig`, and the objects that it refers to.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub spec: ClusterConfigSpec,
+    pub sources: Sources,
+    /// The values of the annotations.
+    pub retry: Option<String>,
+    pub release_claim: Option<String>,
+    pub renew_certificates: Option<String>,
+    pub paused: Option<String>,
+    pub approve: Option<String>,
+    /// The first object in `rollout.waitFor` that is not available, and why.
+    pub unavailable: Option<String>,
+    /// Why the stored spec cannot be read. `spec` is then empty.
+    pub unreadable: Option<String>,
+}
+
+impl Config {
+    pub fn revision(&self) -> Result<Revision, String> {
+        match &self.unreadable {
+            Some(why) => Err(why.clone()),
+            None => Revision::freeze_with(&self.spec, &self.sources),
+        }
+    }
+
+    /// Whether a new revision may have to wait for an approval, a window or another object.
+    pub(super) fn may_hold_a_change(&self) -> bool {
+        let rollout = &self.spec.rollout;
+        rollout.approval == Approval::Manual || !rollout.windows.is_empty() || !rollout.wait_for.is_empty()
+    }
+
+    /// What pauses it, if anything does.
+    pub(super) fn pause(&self) -> Option<String> {
+        if self.spec.rollout.paused {
+            Some("paused by rollout.paused".into())
+        } else if self.paused.as_ref().is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
+            Some(format!("paused by the annotation {}; kubeturn resume removes it", names::PAUSED))
+        } else {
+            None
+        }
+    }
+}
+
+/// The document in `kubeadm-config` or `kubelet-config`.
+#[derive(Clone, Debug)]
+pub struct KubeadmConfig {
+    pub config: Value,
+    /// The attempt that last published to it, or 0.
+    pub published: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub is_control_plane: bool,
+    pub zone: String,
+    pub addresses: Vec<String>,
+    /// `None` while it is not Ready.
+    pub ready_since: Option<Timestamp>,
+    pub unschedulable: bool,
+    /// The attempt for which kubeturn has cordoned it.
+    pub cordoned_for: Option<u64>,
+    /// The last attempt that let go of it.
+    pub released: u64,
+    /// Components that are known to be healthy. Unknown counts as unhealthy.
+    pub healthy: BTreeSet<Component>,
+    /// Components whose mirror pod says nothing yet, or only that their first container runs.
+    pub starting: BTreeSet<Component>,
+    /// Its API server's `host:port`.
+    pub endpoint: Option<String>,
+    /// The Kubernetes versions in its static pods' images.
+    pub versions: BTreeSet<String>,
+    pub labels: BTreeMap<String, String>,
+    pub kubelet_version: String,
+    /// The kubelet's hash of each of its static pods.
+    pub static_pods: Vec<String>,
+    /// A hash of its machine ID.
+    pub machine: String,
+    /// Changes with each boot.
+    pub boot: String,
+}
+
+impl Node {
+    pub fn is_ready(&self) -> bool {
+        self.ready_since.is_some()
+    }
+
+    pub fn is_linux(&self) -> bool {
+        self.labels.get("kubernetes.io/os").is_none_or(|os| os == "linux")
+    }
+
+    /// An earlier claim's cordon does not count: it is about to be lifted, or already has been.
+    pub(super) fn is_cordoned_for(&self, attempt: u64) -> bool {
+        self.unschedulable && self.cordoned_for.is_none_or(|own| own == attempt)
+    }
+
+    /// The revision's overrides that match its labels.
+    pub(super) fn matched(&self, revision: &Revision) -> Matched {
+        Matched::of(&revision.settings, &self.labels)
+    }
+
+    pub(super) fn hosts(&self, member: &EtcdMember) -> bool {
+        is_on_node(member, &self.name, &self.addresses)
+    }
+}
+
+pub(super) fn is_on_node(member: &EtcdMember, node: &str, addresses: &[String]) -> bool {
+    member.name == node || addresses.contains(&member.address)
+}
+
+/// There may be thousands, so these come from watches and may lag. The claims on them are in the ledger, which does not.
+#[derive(Clone, Debug, Default)]
+pub struct Workers {
+    /// Every Node that is not labelled as control plane.
+    pub nodes: Arc<BTreeMap<String, Arc<Node>>>,
+    pub states: Arc<BTreeMap<String, Arc<NodeStateStatus>>>,
+    /// By attempt.
+    pub jobs: BTreeMap<u64, Job>,
+    /// When each node's kubelet has lately started, by that node's clock. It has the control plane's too.
+    pub kubelet_starts: BTreeMap<String, Vec<Timestamp>>,
+    /// `kubelet-config`, if it exists and can be read.
+    pub config: Option<KubeadmConfig>,
+}
+
+impl Workers {
+    /// The worker's answer to its latest order.
+    pub fn report(&self, node: &str) -> Option<&Report> {
+        self.states.get(node)?.report.as_ref()
+    }
+
+    pub(super) fn kubelet_config(&self) -> Option<&Tree> {
+        self.config.as_ref()?.config.as_object()
+    }
+
+    /// The only ones that kubeturn changes.
+    pub(super) fn on_linux(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(|node| &**node).filter(|node| node.is_linux())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub name: String,
+    pub attempt: u64,
+    pub state: JobState,
+    /// Why its pod is not running or why it failed, if Kubernetes says.
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobState {
+    Active,
+    Ended,
+    Deleting,
+}
+
+/// The pods on a node that is about to be drained, or is being drained.
+#[derive(Clone, Debug, Default)]
+pub struct PodsToEvict {
+    pub pods: Vec<drain::Pod>,
+    /// Another node is Ready and schedulable.
+    pub has_room: bool,
+}

@@ -1,0 +1,160 @@
+//! The workers' stage's record.
+//!
+//! It holds only the workers that are in hand or in trouble. What each of the others runs is in its own report, so the
+//! ledger does not grow with the cluster. A node that lies there misleads only about itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use kubeturn_api::{PublishedField, Task};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::failure::Failure;
+use super::jobs::Rehearsed;
+use crate::overrides::Matched;
+use crate::revision::Revision;
+use crate::rollout::policy::Policy;
+use crate::rollout::reason::Reason;
+
+/// Every worker rehearses again before it writes, so one that does not answer need not hold up the control plane.
+const REHEARSAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkersRecord {
+    /// Of the rollout's revision, only the kubelet's settings.
+    pub target: Revision,
+    /// The last one that reached every worker that was up.
+    pub applied: Revision,
+    /// When that last changed anything for them.
+    pub committed_at: Option<Timestamp>,
+    /// As it was when the last claim was made.
+    pub policy: Policy,
+    /// The rehearsals for the target have been sent.
+    pub rehearsed: bool,
+    /// What they found, by configuration, while someone may read the plan.
+    pub samples: BTreeMap<String, Rehearsed>,
+    #[serde(rename = "visits")]
+    pub claims: BTreeMap<String, WorkerClaim>,
+    pub holds: BTreeMap<String, Hold>,
+    /// Workers that need an order whatever their last report says: they were given up in mid-change, have drifted or
+    /// are due for a campaign's pass.
+    pub unknown: BTreeSet<String>,
+    /// Some host has had settings, which outlast `kubeadm reset`. So a worker without a report has to be asked.
+    pub touched: bool,
+    /// The revisions that workers were given since the applied one. An undo is for those workers alone.
+    pub tried: BTreeSet<String>,
+    pub failure: Option<Failure>,
+    /// The annotation's value when the last claim was made.
+    pub release_claim: Option<String>,
+    /// kubeturn's values in `kubelet-config`.
+    pub published: Vec<PublishedField>,
+    /// The attempt that is to write `kubelet-config`.
+    pub publishing: Option<u64>,
+}
+
+/// A worker in hand. It counts against `maxUnavailable`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkerClaim {
+    pub uid: String,
+    pub attempt: u64,
+    pub task: Task,
+    pub overrides: Matched,
+    pub step: WorkerStep,
+    /// When the step began.
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WorkerStep {
+    /// An order with no cordon. The node answers `NeedsDrain` if that will not do.
+    Trying,
+    /// Waits for its turn to be drained.
+    Queued,
+    /// Evictions as a dry run.
+    Checking,
+    /// Cordon, then evict.
+    Draining,
+    /// A second order, for the drained node.
+    Applying,
+    /// Uncordon.
+    Releasing,
+}
+
+/// A worker that is left alone for now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Hold {
+    pub uid: String,
+    pub overrides: Matched,
+    #[schemars(with = "String")]
+    pub reason: Reason,
+    pub message: String,
+    /// `None` until the user asks for another try.
+    pub until: Option<Timestamp>,
+    /// Interruptions in a row.
+    #[serde(rename = "setbacks")]
+    pub failed_attempts: u32,
+}
+
+impl Hold {
+    pub fn has_failed(&self) -> bool {
+        self.until.is_none()
+    }
+}
+
+impl WorkerClaim {
+    pub fn has_order(&self) -> bool {
+        matches!(self.step, WorkerStep::Trying | WorkerStep::Applying)
+    }
+
+    pub fn awaits_cordon(&self) -> bool {
+        matches!(self.step, WorkerStep::Queued | WorkerStep::Checking)
+    }
+
+    pub fn needs_pods(&self) -> bool {
+        matches!(self.step, WorkerStep::Checking | WorkerStep::Draining)
+    }
+}
+
+impl WorkersRecord {
+    pub fn is_committed(&self) -> bool {
+        self.applied.id == self.target.id
+    }
+
+    /// The target asks nothing of workers that the applied revision did not.
+    pub fn has_nothing_new(&self) -> bool {
+        self.applied.settings == self.target.settings
+    }
+
+    /// The one that an order with this task carries.
+    pub fn revision(&self, task: Task) -> &Revision {
+        if task == Task::Undo { &self.applied } else { &self.target }
+    }
+
+    /// For the report on its order.
+    pub fn deadline(&self, claim: &WorkerClaim) -> Timestamp {
+        claim.since + if claim.task == Task::Rehearse { REHEARSAL_TIMEOUT } else { self.policy.report_timeout() }
+    }
+
+    /// A silent worker keeps its place in the budget, and delays nothing else.
+    pub fn is_silent(&self, claim: &WorkerClaim, now: Timestamp) -> bool {
+        claim.has_order() && now >= self.deadline(claim)
+    }
+
+    /// Whether a worker is in hand that is not silent.
+    pub fn is_busy(&self, now: Timestamp) -> bool {
+        self.claims.values().any(|claim| !self.is_silent(claim, now))
+    }
+
+    /// Only silent workers may still be in hand.
+    pub(super) fn begin_rollout(&mut self, revision: &Revision) {
+        self.touched |= !self.claims.is_empty();
+        self.unknown.extend(std::mem::take(&mut self.claims).into_keys());
+        self.target = revision.for_workers();
+        self.failure = None;
+        self.rehearsed = self.has_nothing_new();
+        self.holds.clear();
+        self.samples.clear();
+    }
+}

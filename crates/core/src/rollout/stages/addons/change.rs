@@ -1,0 +1,227 @@
+//! The life of an addon's change: write, restart and verify, close. An undo takes the same steps with the old document.
+
+use std::collections::BTreeSet;
+
+use kubeturn_api::names;
+
+use super::work::{self, Work};
+use super::{Next, Stage, core_dns, fail, kube_proxy, objects};
+use crate::addons::Addon;
+use crate::addons::dns::Check;
+use crate::addons::view::View;
+use crate::document::published;
+use crate::document::tree::{self, Path, Tree};
+use crate::list;
+use crate::rollout::decision::{Flow, GO_ON, Progress};
+use crate::rollout::ledger::{AddonChange, AddonStep, AddonUndo, UndoCause};
+use crate::rollout::reason::Reason;
+
+pub(super) fn begin(ctx: &mut Stage, addon: Addon, work: Work) {
+    let (seen, policy, attempt) = (ctx.seen, ctx.policy, ctx.next_attempt());
+    let view = &seen.addons[&addon];
+    let settings = &ctx.ledger().rollout.revision.settings;
+    let (asked, fields) = (addon.asked(settings), work::fields(addon, settings));
+    let record = ctx.own().stage(addon);
+    published::record(&mut record.owned, &work.before, &fields);
+    if !work::directs_outside(&record.applied) {
+        record.found_no_outside = record.rehearsal.as_ref().is_some_and(|passed| passed.no_outside);
+    }
+    let (checks, notes) = record.rehearsal.take().map(|passed| (passed.checks, passed.notes)).unwrap_or_default();
+    record.change = Some(AddonChange {
+        step: if work.is_needed() { AddonStep::Writing } else { AddonStep::Closing },
+        asked,
+        fields,
+        before: work.before,
+        after: work.after,
+        pace: objects::pace(addon, view),
+        old_mark: view.template_mark(),
+        mark: attempt,
+        attempt,
+        policy: policy.clone(),
+        checks,
+        notes,
+        batch: BTreeSet::new(),
+        has_synced: false,
+        is_proven: false,
+        failing_since: None,
+        since: seen.now,
+        undo: None,
+    });
+}
+
+/// Moves the open change on by a step. Goes on if there is none, or no longer.
+pub fn maintain(ctx: &mut Stage, to_restart: &[Addon]) -> Flow {
+    let seen = ctx.seen;
+    for (&addon, view) in &seen.addons {
+        let Some(mut change) = ctx.own().stages.get_mut(&addon).and_then(|record| record.change.take()) else {
+            continue;
+        };
+        // What a new step needs to see is read in the next reconcile.
+        let doing = match step(ctx, addon, view, &mut change, to_restart.contains(&addon)) {
+            Next::Stay(doing) => doing,
+            Next::Go(step) => enter(ctx, &mut change, step),
+            Next::Failed(why) => {
+                let step = take_failure(ctx, addon, &mut change, &why);
+                enter(ctx, &mut change, step)
+            }
+            Next::Done => continue,
+        };
+        let progress = match &change.undo {
+            Some(undo) => {
+                Progress::working(Reason::RollingBack, format!("{addon}: {doing}. The cause was: {}", undo.message))
+            }
+            None => Progress::working(Reason::Applying, format!("{addon}: {doing}")),
+        };
+        let deadline = change.deadline();
+        ctx.own().stage(addon).change = Some(change);
+        return progress.until(deadline).wait();
+    }
+    GO_ON
+}
+
+fn step(ctx: &mut Stage, addon: Addon, view: &View, change: &mut AddonChange, must_restart: bool) -> Next {
+    let live = match view.document(addon) {
+        Ok(live) => live,
+        Err(why) => {
+            fail(ctx, addon, Reason::Overwritten, &why);
+            return Next::Done;
+        }
+    };
+    let overwritten = overwritten_fields(addon, view, change, &live);
+    // Another client's values stay, and the rest is undone.
+    for path in &overwritten {
+        tree::set(&mut change.before, path, tree::get(&live, path).cloned());
+    }
+    if change.undo.is_none() && !overwritten.is_empty() {
+        begin_undo(ctx, change, UndoCause::Overwritten, overwritten_message(addon, view, &overwritten));
+        return Next::Go(AddonStep::Writing);
+    }
+    let is_between_nodes = addon == Addon::KubeProxy && change.step == AddonStep::Restarting && change.batch.is_empty();
+    if change.undo.is_none() && is_between_nodes && spec_has_moved_on(ctx, addon, change) {
+        begin_undo(ctx, change, UndoCause::SpecEdited, "the spec was edited".into());
+        return Next::Go(AddonStep::Writing);
+    }
+    let mark = objects::template_mark(addon, change, must_restart);
+    match (change.step, addon) {
+        (AddonStep::Writing, _) => write(ctx, addon, view, change, &live, mark),
+        (AddonStep::Closing, _) => close(ctx, addon, view, change),
+        (_, Addon::KubeProxy) => kube_proxy::restart(ctx, view, change),
+        (_, Addon::CoreDns) => core_dns::await_pods(ctx.seen, view, change, mark),
+    }
+}
+
+/// Those that the change has written, and that have other values now.
+fn overwritten_fields(addon: Addon, view: &View, change: &AddonChange, live: &Tree) -> BTreeSet<Path> {
+    let object = |path: &Path| if objects::is_in_file(addon, path) { &view.config_map } else { &view.workload };
+    let mut fields = objects::lacking(change, live);
+    fields.retain(|path| match change.step {
+        AddonStep::Writing => objects::has_written(change, object(path)),
+        AddonStep::Restarting | AddonStep::Probing => true,
+        AddonStep::Closing => false,
+    });
+    fields
+}
+
+fn overwritten_message(addon: Addon, view: &View, fields: &BTreeSet<Path>) -> String {
+    format!(
+        "{} has changed {} in kube-system/{addon}, and kubeturn does not write over another client. Stop that, then set \
+         the annotation {}; or take it out of the spec",
+        view.last_writer(),
+        list(work::named(addon, fields)),
+        names::RETRY
+    )
+}
+
+fn spec_has_moved_on(ctx: &Stage, addon: Addon, change: &AddonChange) -> bool {
+    let Some(config) = &ctx.seen.config else { return false };
+    config.revision().is_ok_and(|revision| addon.asked(&revision.settings) != change.asked)
+}
+
+/// Returns the step's name, for status.
+fn enter(ctx: &mut Stage, change: &mut AddonChange, step: AddonStep) -> String {
+    if step == AddonStep::Closing {
+        change.attempt = ctx.next_attempt();
+    }
+    change.step = step;
+    change.since = ctx.seen.now;
+    format!("{step:?}").to_lowercase()
+}
+
+fn begin_undo(ctx: &mut Stage, change: &mut AddonChange, cause: UndoCause, message: String) {
+    change.undo = Some(AddonUndo { cause, message });
+    change.checks.retain(|check| matches!(check, Check::Cluster(_)));
+    change.batch.clear();
+    change.attempt = ctx.next_attempt();
+}
+
+/// Begins the undo, or if that is what failed, notes it and goes on. Returns the next step.
+fn take_failure(ctx: &mut Stage, addon: Addon, change: &mut AddonChange, why: &str) -> AddonStep {
+    let why = why.trim_end_matches('.');
+    let Some(undo) = &mut change.undo else {
+        let message = format!("{why}. {}", work::blame(addon, &change.before, &change.after));
+        begin_undo(ctx, change, UndoCause::ChangeFailed, message);
+        return AddonStep::Writing;
+    };
+    if undo.cause != UndoCause::UndoFailed {
+        undo.cause = UndoCause::UndoFailed;
+        undo.message = format!("{}. After the undo, {why}", undo.message);
+    }
+    if change.batch.is_empty() {
+        return AddonStep::Closing;
+    }
+    change.batch.clear();
+    AddonStep::Restarting
+}
+
+/// The file first, so that a pod with the new label cannot have the old one. Each object is written once.
+fn write(ctx: &mut Stage, addon: Addon, view: &View, change: &AddonChange, live: &Tree, mark: Option<u64>) -> Next {
+    let lacking = objects::lacking(change, live);
+    if lacking.is_empty() && objects::has_written(change, &view.workload) {
+        return Next::Go(AddonStep::Restarting);
+    }
+    // An undo has no deadline here, since giving up would leave the bad file in place.
+    if change.undo.is_none() && ctx.seen.now >= change.deadline() {
+        return Next::Failed(format!("its objects do not take the change; {} wrote them last", view.last_writer()));
+    }
+    if lacking.iter().any(|path| objects::is_in_file(addon, path)) {
+        objects::write_file(ctx, addon, view, change);
+    } else {
+        objects::write_workload(ctx, addon, view, change, mark);
+    }
+    Next::Stay("writing".into())
+}
+
+fn close(ctx: &mut Stage, addon: Addon, view: &View, change: &AddonChange) -> Next {
+    let has_probes = kube_proxy::delete_probes(ctx, view, None);
+    if objects::pace(addon, view) != change.pace && !objects::has_written(change, &view.workload) {
+        objects::restore_pace(ctx, addon, view, change);
+        return Next::Stay("finishing".into());
+    }
+    if (has_probes || !view.is_observed()) && ctx.seen.now < change.deadline() {
+        return Next::Stay("finishing".into());
+    }
+    let record = ctx.own().stage(addon);
+    let Some(AddonUndo { cause, message }) = &change.undo else {
+        published::forget(&mut record.owned, &change.after, &change.fields);
+        record.applied = change.asked.clone();
+        record.is_due = false;
+        record.notes.clone_from(&change.notes);
+        return Next::Done;
+    };
+    match cause {
+        UndoCause::SpecEdited | UndoCause::ChangeFailed => {
+            published::forget(&mut record.owned, &change.before, &change.before);
+        }
+        // Nobody knows what it holds now.
+        UndoCause::Overwritten | UndoCause::UndoFailed => record.is_due = true,
+    }
+    match cause {
+        UndoCause::SpecEdited => {}
+        UndoCause::ChangeFailed => {
+            fail(ctx, addon, Reason::RolledBack, &format!("{message}. It is back on its previous configuration."));
+        }
+        UndoCause::Overwritten => fail(ctx, addon, Reason::Overwritten, message),
+        UndoCause::UndoFailed => fail(ctx, addon, Reason::UndoFailed, message),
+    }
+    Next::Done
+}

@@ -1,0 +1,166 @@
+//! What a revision asks of an addon, and how that differs from what the addon has.
+
+use std::collections::BTreeSet;
+
+use kubeturn_api::{Difference, PlanGroup, Settings};
+use serde_json::{Value, json};
+
+use crate::addons::view::View;
+use crate::addons::{Addon, corefile};
+use crate::document::published;
+use crate::document::tree::{self, Path, Tree};
+use crate::rollout::ledger::{AddonRecord, Ledger};
+use crate::rollout::snapshot::Snapshot;
+use crate::{drift, text};
+
+/// The way from the addon's live document to the wanted one.
+pub struct Work {
+    pub before: Tree,
+    pub after: Tree,
+    /// Even if the two are the same.
+    pub must_restart: bool,
+}
+
+impl Work {
+    pub fn is_needed(&self) -> bool {
+        self.must_restart || !differing(&self.before, &self.after).is_empty()
+    }
+}
+
+pub enum Need {
+    /// The addon is as the revision asks, or is none of kubeturn's business.
+    Nothing,
+    Work(Work),
+    /// It has been removed from the cluster, and the spec no longer names it.
+    Gone,
+    Impossible(String),
+}
+
+/// `to_restart` are the addons that a campaign's phase reaches.
+pub fn need(seen: &Snapshot, ledger: &Ledger, addon: Addon, to_restart: &[Addon]) -> Need {
+    let settings = &ledger.rollout.revision.settings;
+    let (asked, unused) = (addon.asked(settings), AddonRecord::default());
+    let record = ledger.addons.stages.get(&addon).unwrap_or(&unused);
+    let Some(view) = seen.addons.get(&addon) else { return Need::Nothing };
+    if record.applied == asked && !record.is_due {
+        return Need::Nothing;
+    }
+    // kube-proxy reads its ConfigMap only when it starts, so a value that someone put there may not be in effect.
+    let is_new = !asked.is_null() && record.applied != asked;
+    let must_restart = (addon == Addon::KubeProxy && is_new && view.is_hand_edited()) || to_restart.contains(&addon);
+    let work = view.document(addon).and_then(|before| {
+        let after = wanted(addon, record, &before, settings)?;
+        Ok(Work { before, after, must_restart })
+    });
+    match work {
+        Ok(work) => Need::Work(work),
+        Err(_) if asked.is_null() => Need::Gone,
+        Err(why) => Need::Impossible(why),
+    }
+}
+
+/// The fields of its document that the settings set outright.
+pub fn fields(addon: Addon, settings: &Settings) -> Tree {
+    match addon {
+        Addon::KubeProxy => settings.kube_proxy.config.clone(),
+        Addon::CoreDns => {
+            let mut fields = json!(settings.core_dns).as_object().cloned().unwrap_or_default();
+            fields.retain(|key, _| ["corefile", "replicas", "resources"].contains(&key.as_str()));
+            fields
+        }
+    }
+}
+
+/// Whether a section of the spec says where outside names go.
+pub fn directs_outside(asked: &Value) -> bool {
+    !asked["upstreams"].is_null() || !asked["corefile"].is_null()
+}
+
+/// The document that the settings ask for, given the one that is `live`.
+fn wanted(addon: Addon, record: &AddonRecord, live: &Tree, settings: &Settings) -> Result<Tree, String> {
+    let mut wanted = published::wanted(&record.owned, live, &fields(addon, settings));
+    if addon == Addon::CoreDns && settings.core_dns.corefile.is_none() {
+        let found = corefile::withdraw(wanted.get("corefile").map(text).unwrap_or_default());
+        wanted.insert("corefile".into(), corefile::edit(&found, &settings.core_dns)?.into());
+    }
+    // The API respells quantities.
+    for (path, value) in tree::leaves(live) {
+        if path[0] == "resources" && tree::get(&wanted, &path).is_some_and(|new| tree::same(new, Some(value))) {
+            tree::set(&mut wanted, &path, Some(value.clone()));
+        }
+    }
+    Ok(wanted)
+}
+
+pub fn differing(a: &Tree, b: &Tree) -> BTreeSet<Path> {
+    // Null means the default, which need not be zero.
+    let differs = |path: &Path| match [a, b].map(|side| tree::get(side, path).filter(|value| !value.is_null())) {
+        [Some(x), Some(y)] => !tree::same(x, Some(y)),
+        [x, y] => x != y,
+    };
+    [a, b].into_iter().flat_map(tree::leaves).map(|(path, _)| path).filter(differs).collect()
+}
+
+fn prefix(addon: Addon) -> &'static str {
+    if addon == Addon::KubeProxy { "kubeProxy.config" } else { "coreDNS" }
+}
+
+/// As the spec names them.
+pub fn named(addon: Addon, paths: &BTreeSet<Path>) -> Vec<String> {
+    paths.iter().map(|path| format!("{}.{}", prefix(addon), path.join("."))).collect()
+}
+
+/// A sentence that names the fields of a change that has failed.
+pub fn blame(addon: Addon, before: &Tree, after: &Tree) -> String {
+    crate::fields::blame(&named(addon, &differing(before, after)))
+}
+
+/// What the addon has lost of the revision since it was applied.
+pub fn drift(seen: &Snapshot, ledger: &Ledger, addon: Addon) -> Vec<Difference> {
+    let settings = &ledger.rollout.revision.settings;
+    let (Some(record), Some(view)) = (ledger.addons.stages.get(&addon), seen.addons.get(&addon)) else {
+        return Vec::new();
+    };
+    let is_settled = !record.applied.is_null() && record.applied == addon.asked(settings) && record.change.is_none();
+    if !is_settled {
+        return Vec::new();
+    }
+    let writer = Some(view.last_writer().to_owned());
+    let found = differences(addon, record, view, settings);
+    found.iter().map(|difference| Difference { writer: writer.clone(), ..difference.at(addon.name()) }).collect()
+}
+
+fn differences(addon: Addon, record: &AddonRecord, view: &View, settings: &Settings) -> Vec<Difference> {
+    let Ok(live) = view.document(addon) else { return Vec::new() };
+    match wanted(addon, record, &live, settings) {
+        Ok(wanted) => {
+            let describe = |path: &Path| match path[0].as_str() {
+                "corefile" => drift::in_text("coreDNS.corefile", text(&wanted["corefile"]), text(&live["corefile"])),
+                _ => drift::leaf(prefix(addon), path, &wanted, &live),
+            };
+            differing(&live, &wanted).iter().map(describe).collect()
+        }
+        Err(why) => vec![Difference::new("coreDNS.corefile", "one that kubeturn can edit", &format!("not ({why})"))],
+    }
+}
+
+/// `None` if the revision leaves the addon as it is.
+pub fn plan(seen: &Snapshot, ledger: &Ledger, addon: Addon) -> Option<PlanGroup> {
+    let Need::Work(work) = need(seen, ledger, addon, &[]) else { return None };
+    if !work.is_needed() {
+        return None;
+    }
+    let Work { before, after, must_restart } = &work;
+    let paths = differing(before, after);
+    let describe = |path: &Path| match path[0].as_str() {
+        "corefile" => drift::by_line("coreDNS.corefile", text(&after["corefile"]), text(&before["corefile"])),
+        _ => vec![drift::leaf(prefix(addon), path, after, before)],
+    };
+    let restarts = *must_restart || paths.iter().any(|path| path[0] != "replicas");
+    Some(PlanGroup {
+        stage: addon.name().into(),
+        changes: drift::first_changes(paths.iter().flat_map(describe).collect()),
+        restarts: if restarts { vec![addon.name().into()] } else { Vec::new() },
+        ..PlanGroup::default()
+    })
+}

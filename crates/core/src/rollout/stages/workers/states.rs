@@ -1,0 +1,90 @@
+//! What each worker should run, and whether it does, going by its own last report.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubeturn_api::{Confirmed, Findings, Settings};
+use serde_json::json;
+
+use crate::overrides::Matched;
+use crate::revision::{Revision, hash};
+use crate::rollout::cluster::Node;
+use crate::rollout::ledger::Ledger;
+use crate::rollout::snapshot::Snapshot;
+
+/// Names the kubelet settings of a node; none have the empty name.
+///
+/// The shared fields count even where an override hides them, since the node's `config.yaml` may have absorbed them.
+pub fn configuration(settings: &Settings, overrides: Matched) -> String {
+    let (shared, own) = (&settings.kubelet.config, overrides.resolve(settings).kubelet);
+    if own.is_empty() { String::new() } else { hash(json!([shared, own])) }
+}
+
+pub struct WorkerState<'a> {
+    pub node: &'a Node,
+    pub overrides: Matched,
+    /// What it last said that it runs, unless that was about an earlier Node of its name.
+    pub confirmed: Option<&'a Confirmed>,
+    /// It runs the revision.
+    pub runs: bool,
+    /// Of its last inspection, while it has these settings.
+    pub findings: Option<&'a Findings>,
+}
+
+/// The Linux workers, by name, each compared with one revision.
+pub struct WorkerStates<'a> {
+    pub all: Vec<WorkerState<'a>>,
+    configurations: BTreeMap<Matched, String>,
+}
+
+impl<'a> WorkerStates<'a> {
+    pub fn for_target(seen: &'a Snapshot, ledger: &Ledger) -> Self {
+        Self::for_revision(seen, ledger, &ledger.workers.target)
+    }
+
+    pub fn for_applied(seen: &'a Snapshot, ledger: &Ledger) -> Self {
+        Self::for_revision(seen, ledger, &ledger.workers.applied)
+    }
+
+    pub fn for_revision(seen: &'a Snapshot, ledger: &Ledger, revision: &Revision) -> Self {
+        let record = &ledger.workers;
+        let (mut all, mut configurations) = (Vec::new(), BTreeMap::new());
+        for node in seen.workers.on_linux() {
+            let overrides = node.matched(revision);
+            let wanted: &String =
+                configurations.entry(overrides).or_insert_with(|| configuration(&revision.settings, overrides));
+            let report = seen.workers.report(&node.name);
+            let confirmed = report.and_then(|report| report.confirmed.as_ref()).filter(|said| is_about(said, node));
+            let has_settings = match confirmed {
+                Some(confirmed) => confirmed.kubelet == *wanted,
+                None => wanted.is_empty() && !record.touched && record.published.is_empty(),
+            };
+            let is_changing = record.claims.get(&node.name).is_some_and(|claim| claim.task.writes());
+            let runs = has_settings && !is_changing && !record.unknown.contains(&node.name);
+            let findings = if has_settings { report.and_then(|report| report.findings.as_ref()) } else { None };
+            all.push(WorkerState { node, overrides, confirmed, runs, findings });
+        }
+        Self { all, configurations }
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = &WorkerState<'a>> {
+        self.all.iter().filter(|worker| !worker.runs)
+    }
+
+    /// The one that the worker is to have.
+    pub fn configuration(&self, worker: &WorkerState) -> &str {
+        &self.configurations[&worker.overrides]
+    }
+
+    /// The configurations that a healthy worker runs.
+    pub(super) fn proven(&self) -> BTreeSet<&str> {
+        let healthy = self.all.iter().filter(|worker| worker.runs && worker.node.is_ready());
+        healthy.map(|worker| self.configuration(worker)).collect()
+    }
+}
+
+/// A Node may outlive its machine.
+fn is_about(confirmed: &Confirmed, node: &Node) -> bool {
+    let is_other_machine =
+        !confirmed.machine.is_empty() && !node.machine.is_empty() && confirmed.machine != node.machine;
+    confirmed.node_uid == node.uid && !is_other_machine
+}
