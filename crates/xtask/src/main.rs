@@ -1,6 +1,7 @@
 //! The project's own commands, run as `cargo xtask`.
 
 mod build;
+mod cycles;
 mod demo;
 mod generate;
 mod lint;

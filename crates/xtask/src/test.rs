@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     build::{Profile, build},
-    generate, lint,
+    cycles, generate, lint,
     process::{LAB, Run, cargo, command},
     released,
 };
@@ -17,6 +17,7 @@ pub type Stage<'a> = (&'a str, &'a dyn Fn() -> Result<()>);
 pub fn suite(selection: &[&str]) -> Result<()> {
     run(&[
         ("rustfmt", &lint::rustfmt),
+        ("import cycles", &|| Ok(cycles::check()?)),
         ("shellcheck", &lint::shellcheck),
         ("ruff", &lint::ruff),
         ("mypy", &lint::mypy),
