@@ -2,10 +2,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::component::FLAG_PATTERN;
 use crate::{
     AcceptedRisk, Arg, CertificatesSpec, ClusterConfigStatus, Component, ComponentSpec, CoreDnsSpec, DriftSpec, EnvVar,
-    File, KubeProxySpec, KubeletSpec, Override, Patch, RolloutSpec, SecretsEncryption, ServingCertificate, is_default,
+    FLAG_PATTERN, File, KubeProxySpec, KubeletSpec, NodeSelector, Patch, RolloutSpec, SecretsEncryption,
+    ServingCertificate, is_default,
 };
 
 /// What should differ from the cluster as it was found.
@@ -154,4 +154,38 @@ pub struct LocalEtcd {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 50))]
     pub patches: Vec<Patch>,
+}
+
+/// Values for some nodes only. kubeadm's ConfigMaps do not carry them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Override {
+    /// Names the entry in messages.
+    #[schemars(length(max = 63), regex(pattern = "^[A-Za-z0-9]([-._A-Za-z0-9]*[A-Za-z0-9])?$"))]
+    pub name: String,
+    /// The nodes that it is for. An empty selector matches every node.
+    pub node_selector: NodeSelector,
+    /// Changes to their kubelets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kubelet: KubeletSpec,
+    /// Changes to kube-apiserver, on those that run it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub api_server: ApiServer,
+    /// Changes to kube-controller-manager.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub controller_manager: ComponentSpec,
+    /// Changes to kube-scheduler.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scheduler: ComponentSpec,
+    /// Changes to etcd.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub etcd: Etcd,
+}
+
+impl Override {
+    /// Its sections, as a spec of their own.
+    pub fn layer(&self) -> ClusterConfigSpec {
+        let Self { kubelet, api_server, controller_manager, scheduler, etcd, .. } = self.clone();
+        ClusterConfigSpec { api_server, controller_manager, scheduler, etcd, kubelet, ..ClusterConfigSpec::default() }
+    }
 }

@@ -3,7 +3,7 @@ use std::fmt;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{File, KeyRef, is_default};
+use crate::{FLAG_PATTERN, File, KeyRef, is_default};
 
 /// A static pod of the control plane, or the kubelet. Each static pod depends only on those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -57,8 +57,6 @@ impl fmt::Display for Component {
 pub fn flag_name(written: &str) -> String {
     written.trim_start_matches('-').replace('_', "-")
 }
-
-pub(crate) const FLAG_PATTERN: &str = "^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$";
 
 /// Changes to one component. Whatever is not named here stays as it is on each node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

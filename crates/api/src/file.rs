@@ -1,8 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::component::FLAG_PATTERN;
-use crate::is_default;
+use crate::{FLAG_PATTERN, is_default};
 
 /// One path element that is not hidden, so a name can neither leave its folder nor hit a draft.
 const NAME_PATTERN: &str = "^[A-Za-z0-9_][A-Za-z0-9._-]*$";

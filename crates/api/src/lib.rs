@@ -15,14 +15,15 @@ mod guard;
 mod keys;
 mod kubelet;
 pub mod locked;
+mod message;
 pub mod names;
 mod node_state;
 mod order;
-mod overrides;
 mod plan;
 mod report;
 mod rollout;
 mod schema;
+mod selector;
 mod status;
 mod witness;
 
@@ -30,7 +31,7 @@ pub use addon::{CoreDnsSpec, Host, KubeProxySpec, Resources, StubZone};
 pub use certificate::{
     Certificate, CertificateKind, CertificatesSpec, EarliestExpiry, NameChanges, ServingCertificate,
 };
-pub use cluster_config::{ApiServer, ClusterConfig, ClusterConfigSpec, Etcd, LocalEtcd};
+pub use cluster_config::{ApiServer, ClusterConfig, ClusterConfigSpec, Etcd, LocalEtcd, Override};
 pub use component::{
     Arg, Component, ComponentSpec, EnvSource, EnvVar, FieldRef, HostPathMount, Patch, PatchType, PathType,
     ResourceFieldRef, flag_name,
@@ -42,17 +43,21 @@ pub use file::{File, FrozenFile, KeyRef};
 pub use guard::{AcceptedRisk, Guard};
 pub use keys::{Batch, CampaignTask, KeyOrder, KeyReport, KeyState, Keyring, MOST_KEYS, SealedKey};
 pub use kubelet::{Confirmed, KubeletSpec, PublishedField};
+pub use message::{MESSAGE_LIMIT, one_line};
 pub use node_state::{NodePhase, NodeState, NodeStateSpec, NodeStateStatus};
-pub use order::{KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
-pub use overrides::{FrozenOverride, NodeSelector, Operator, Override, Requirement};
+pub use order::{FrozenOverride, KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
 pub use plan::{DRIFTED, MOST_CHANGES, Plan, PlanGroup, UNREHEARSED};
-pub use report::{EtcdMember, EtcdView, MESSAGE_LIMIT, Outcome, Report, one_line};
+pub use report::{EtcdMember, EtcdView, Outcome, Report};
 pub use rollout::{
     Approval, ControlPlaneRollout, Day, DrainMode, DrainSpec, ObjectRef, OnFailure, RolloutSpec, Window, WorkerRollout,
 };
 pub use schema::crds;
+pub use selector::{NodeSelector, Operator, Requirement};
 pub use status::{ClusterConfigStatus, CurrentStep, HistoryEntry, NodeCounts};
 pub use witness::{Summons, Witness};
+
+/// A flag's name, wherever a spec has one.
+const FLAG_PATTERN: &str = "^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$";
 
 /// Keeps defaults out of stored objects, and so out of the schema and the revision hash.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    AcceptedRisk, Component, ComponentSpec, CoreDnsSpec, FrozenFile, FrozenOverride, KeyOrder, KubeProxySpec,
-    KubeletSpec, NameChanges, PublishedField, SecretsEncryption, ServingCertificate, is_default,
+    AcceptedRisk, Component, ComponentSpec, CoreDnsSpec, FrozenFile, KeyOrder, KubeProxySpec, KubeletSpec, NameChanges,
+    NodeSelector, PublishedField, SecretsEncryption, ServingCertificate, is_default,
 };
 
 /// An agent refuses an order of a later format.
@@ -49,6 +49,14 @@ impl Settings {
             || self.files.contains_key(&component)
             || self.certificate_names.keys().any(|certificate| certificate.component() == component)
     }
+}
+
+/// An override in a revision.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FrozenOverride {
+    pub name: String,
+    pub selector: NodeSelector,
+    pub settings: Settings,
 }
 
 /// Everything that a node needs for one task, so that it can finish without the API.

@@ -4,10 +4,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificate, Component, Confirmed, Difference, Findings, KeyReport, MOST_CHANGES, Summons, is_default};
-
-/// The most characters in a message from a node.
-pub const MESSAGE_LIMIT: usize = 2000;
+use crate::{
+    Certificate, Component, Confirmed, Difference, Findings, KeyReport, MESSAGE_LIMIT, MOST_CHANGES, Summons,
+    is_default, one_line,
+};
 
 /// An agent's answer to one order. The controller treats it as untrusted input.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -127,10 +127,4 @@ pub struct EtcdMember {
     pub healthy: bool,
     /// It leads the cluster.
     pub leader: bool,
-}
-
-/// Makes text safe to show: one line, no control characters and at most [`MESSAGE_LIMIT`] characters.
-pub fn one_line(text: &str) -> String {
-    let words: Vec<_> = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
-    words.join(" ").chars().take(MESSAGE_LIMIT).collect()
 }
