@@ -108,7 +108,7 @@ pub fn nearest_names<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> V
 }
 
 /// The edits between two names, unless there are more than `most`.
-pub(crate) fn distance(a: &str, b: &str, most: usize) -> Option<usize> {
+pub fn distance(a: &str, b: &str, most: usize) -> Option<usize> {
     // Counting takes time and memory for each pair of letters, so lengths that are far apart settle it first.
     let may_be_near = a.chars().count().abs_diff(b.chars().count()) <= most;
     may_be_near.then(|| strsim::damerau_levenshtein(a, b)).filter(|edits| *edits <= most)

@@ -58,7 +58,7 @@ pub struct Sources {
 
 impl Sources {
     /// Where no reference can be read, each counts as an empty file.
-    pub(crate) fn unread(spec: &ClusterConfigSpec, pki: PathBuf) -> Self {
+    pub fn unread(spec: &ClusterConfigSpec, pki: PathBuf) -> Self {
         let found = references(spec).map(|(_, source)| (source, Ok(Fingerprint::of(&[])))).collect();
         Self { found, pki, salt: None }
     }

@@ -11,13 +11,10 @@ pub mod document;
 pub mod drain;
 pub mod drift;
 pub mod encryption;
-pub mod export;
 pub mod external_etcd;
 pub mod fields;
 pub mod files;
 pub mod guards;
-pub mod history;
-pub mod input;
 pub mod kubeadm;
 pub mod kubelet;
 pub mod limits;
@@ -50,7 +47,7 @@ pub fn list_first<T: ToString>(most: usize, items: impl IntoIterator<Item = T>) 
 }
 
 /// Whether a word of a command line starts a flag. A negative number is the value of the flag before it.
-pub(crate) fn is_flag(word: &str) -> bool {
+pub fn is_flag(word: &str) -> bool {
     match word.as_bytes() {
         [b'-', b'-', first, ..] => first.is_ascii_alphanumeric(),
         [b'-', first, ..] => first.is_ascii_alphabetic(),

@@ -12,7 +12,7 @@ pub const PATH_LIMIT: usize = 1024;
 pub const ENTRY_LIMIT: usize = 2000;
 
 /// The error follows the name of the field.
-pub(crate) fn check_shape(value: &Value, most_entries: usize) -> Result<(), String> {
+pub fn check_shape(value: &Value, most_entries: usize) -> Result<(), String> {
     check_nesting(value, 0, 0)?;
     check_entries(value, most_entries)
 }
@@ -27,7 +27,7 @@ fn check_nesting(value: &Value, depth: usize, path: usize) -> Result<(), String>
     }
 }
 
-pub(crate) fn check_entries(value: &Value, most: usize) -> Result<(), String> {
+pub fn check_entries(value: &Value, most: usize) -> Result<(), String> {
     if entries(value) > most { Err(format!("has more than {most} keys and list elements")) } else { Ok(()) }
 }
 
@@ -42,7 +42,7 @@ fn entries(value: &Value) -> usize {
 /// No process can be given a NUL, and the others act on the terminal that shows a plan. Tabs and line breaks are text.
 ///
 /// The error starts with the path inside the value, as in `.extraArgs[0].value`. It quotes no value.
-pub(crate) fn check_characters(value: &Value) -> Result<(), String> {
+pub fn check_characters(value: &Value) -> Result<(), String> {
     let check = |text: &str, place: &str| {
         let found = text.chars().find(|c| c.is_control() && !['\t', '\n', '\r'].contains(c));
         found.map_or(Ok(()), |c| Err(format!(" has the control character U+{:04X}{place}; remove it", u32::from(c))))

@@ -20,7 +20,7 @@ impl Matched {
         Self(matching.map(|(index, _)| 1 << index).sum())
     }
 
-    pub(crate) fn only(index: usize) -> Self {
+    pub fn only(index: usize) -> Self {
         Self(1 << index)
     }
 
@@ -76,7 +76,7 @@ fn replace<T: Clone>(lower: &mut Vec<T>, upper: &[T], same: impl Fn(&T, &T) -> b
     lower.extend_from_slice(upper);
 }
 
-pub(crate) fn cover(lower: &mut ComponentSpec, upper: &ComponentSpec) {
+pub fn cover(lower: &mut ComponentSpec, upper: &ComponentSpec) {
     lower.extra_args.retain(|arg| !upper.remove_args.contains(&arg.name));
     lower.remove_args.retain(|name| upper.extra_args.iter().all(|arg| arg.name != *name));
     replace(&mut lower.extra_args, &upper.extra_args, same_flag);

@@ -63,7 +63,7 @@ fn literal(value: &str) -> String {
 }
 
 /// For checks that have no Secret at hand. The value is unknown, like one that comes from the pod.
-pub(crate) fn without_secret(env: &EnvVar) -> EnvVar {
+pub fn without_secret(env: &EnvVar) -> EnvVar {
     match env.secret() {
         Some(_) => EnvVar { name: env.name.clone(), value: format!("$({})", env.name), value_from: None },
         None => env.clone(),

@@ -28,7 +28,7 @@ impl From<serde_saphyr::Error> for Error {
 }
 
 /// The reader has several errors for that, and tells its scanner's apart only by their words.
-pub(crate) fn is_over_budget(error: &serde_saphyr::Error) -> bool {
+pub fn is_over_budget(error: &serde_saphyr::Error) -> bool {
     use serde_saphyr::Error::{AliasError, AliasExpansionLimitExceeded, AliasReplayLimitExceeded, Budget};
     match error {
         Budget { .. } | AliasReplayLimitExceeded { .. } | AliasExpansionLimitExceeded { .. } => true,
@@ -37,7 +37,7 @@ pub(crate) fn is_over_budget(error: &serde_saphyr::Error) -> bool {
     }
 }
 
-pub(crate) fn too_large(levels: usize) -> String {
+pub fn too_large(levels: usize) -> String {
     format!(
         "too large or too deeply nested: it may have at most {levels} levels, {NODE_LIMIT} keys and values and {} MiB \
          of text, with aliases filled in",
@@ -54,7 +54,7 @@ pub fn parse_all(text: &str) -> Result<Vec<Value>, Error> {
     serde_saphyr::from_multiple_with_options(text, options()).map_err(Error::from)
 }
 
-pub(crate) fn options() -> serde_saphyr::Options {
+pub fn options() -> serde_saphyr::Options {
     let mut options = serde_saphyr::Options::default();
     // Kubernetes reads YAML 1.1, where `0644` is octal.
     options.legacy_octal_numbers = true;

@@ -41,7 +41,7 @@ enum Command {
     #[command(flatten)]
     Request(requests::Request),
     /// Print a ClusterConfig that describes the cluster as it runs, or a kubeadm file
-    Export(crate::export::ExportArgs),
+    Export(crate::commands::export::ExportArgs),
     /// Look at, restore, prepare or clear this host; needs root and no API server
     #[command(subcommand)]
     Node(NodeCommand),

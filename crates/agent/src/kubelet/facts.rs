@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kubeturn_core::items;
-use kubeturn_core::kubelet::disturbance::Load;
+use kubeturn_core::kubelet::admission::Load;
 use kubeturn_core::kubelet::guards::Facts;
 
 use super::setup::Setup;

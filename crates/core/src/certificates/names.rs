@@ -65,7 +65,7 @@ pub fn required(certificate: ServingCertificate, config: &Value, node: &str, add
 }
 
 /// The first address of the first range, which the `kubernetes` Service has.
-pub(crate) fn service_address(subnets: &str) -> Option<IpAddr> {
+pub fn service_address(subnets: &str) -> Option<IpAddr> {
     let (base, prefix) = subnets.split(',').next()?.trim().split_once('/')?;
     let prefix: u32 = prefix.parse().ok()?;
     Some(match base.parse().ok()? {

@@ -4,7 +4,6 @@
 use kubeturn_api::{Guard, NodeSelector};
 use serde_json::{Value, json};
 
-use super::disturbance::{Load, RESOURCES, SYSCTLS, TOPOLOGY, held_back};
 use crate::document::quantity;
 use crate::document::tree::{self, Tree};
 use crate::guards::Finding;
@@ -12,6 +11,18 @@ use crate::{items, list_first, text};
 
 const DEFAULT_MAX_PODS: u64 = 110;
 const MOST_NAMED: usize = 3;
+pub(super) const TOPOLOGY: [&str; 3] =
+    ["topologyManagerPolicy", "topologyManagerScope", "topologyManagerPolicyOptions"];
+pub(super) const SYSCTLS: &str = "allowedUnsafeSysctls";
+/// Each resource, with the eviction signal that is also taken from what pods may use.
+pub(super) const RESOURCES: [(&str, &str); 3] =
+    [("cpu", ""), ("memory", "memory.available"), ("ephemeral-storage", "nodefs.available")];
+
+/// The node and its unfinished pods, as the API has them.
+pub struct Load {
+    pub node: Value,
+    pub pods: Vec<Value>,
+}
 
 /// Which of a node's pods are still there when its kubelet restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,4 +187,21 @@ pub(super) fn matches_labels(pod: &Value, node: &Value) -> Option<bool> {
     } else {
         (!terms.contains(&None)).then_some(false)
     }
+}
+
+pub(super) fn held_back(config: &Tree, resource: &str, signal: &str, capacity: f64) -> f64 {
+    // These take the place of the other reservations.
+    if let Some(cpus) = config.get("reservedSystemCPUs").map(text).filter(|cpus| resource == "cpu" && !cpus.is_empty())
+    {
+        return cpus.split(',').filter_map(count_cpus).sum();
+    }
+    let paths = [["kubeReserved", resource], ["systemReserved", resource], ["evictionHard", signal]];
+    paths.iter().filter_map(|path| quantity::threshold(tree::get(config, path)?, capacity)).sum()
+}
+
+/// Of `3` or `0-3`.
+fn count_cpus(range: &str) -> Option<f64> {
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    let [first, last] = [first, last].map(|number| number.trim().parse::<u32>().ok());
+    Some(f64::from(last?.checked_sub(first?)?) + 1.0)
 }

@@ -3,26 +3,13 @@
 
 use serde_json::Value;
 
-use super::admission::{self, Staying};
-use crate::document::quantity;
+use super::admission::{self, Load, RESOURCES, SYSCTLS, Staying, TOPOLOGY, held_back};
 use crate::document::tree::{self, Tree};
-use crate::{items, text};
+use crate::items;
 
 /// The CPU and memory managers' checkpoints, each with the field that sets its policy.
 pub const MANAGERS: [(&str, &str); 2] =
     [("cpu_manager_state", "cpuManagerPolicy"), ("memory_manager_state", "memoryManagerPolicy")];
-pub(super) const TOPOLOGY: [&str; 3] =
-    ["topologyManagerPolicy", "topologyManagerScope", "topologyManagerPolicyOptions"];
-pub(super) const SYSCTLS: &str = "allowedUnsafeSysctls";
-/// Each resource, with the eviction signal that is also taken from what pods may use.
-pub(super) const RESOURCES: [(&str, &str); 3] =
-    [("cpu", ""), ("memory", "memory.available"), ("ephemeral-storage", "nodefs.available")];
-
-/// The node and its unfinished pods, as the API has them.
-pub struct Load {
-    pub node: Value,
-    pub pods: Vec<Value>,
-}
 
 /// The values that a checkpoint depends on, or none if the manager is off.
 fn inputs<'a>(config: &'a Tree, policy: &str, others: &[&[&str]]) -> Vec<Option<&'a Value>> {
@@ -75,21 +62,4 @@ fn forbids_a_sysctl(before: &Tree, after: &Tree) -> bool {
 
 fn items_of<'a>(config: &'a Tree, field: &str) -> &'a [Value] {
     config.get(field).map_or(&[], items)
-}
-
-pub(super) fn held_back(config: &Tree, resource: &str, signal: &str, capacity: f64) -> f64 {
-    // These take the place of the other reservations.
-    if let Some(cpus) = config.get("reservedSystemCPUs").map(text).filter(|cpus| resource == "cpu" && !cpus.is_empty())
-    {
-        return cpus.split(',').filter_map(count_cpus).sum();
-    }
-    let paths = [["kubeReserved", resource], ["systemReserved", resource], ["evictionHard", signal]];
-    paths.iter().filter_map(|path| quantity::threshold(tree::get(config, path)?, capacity)).sum()
-}
-
-/// Of `3` or `0-3`.
-fn count_cpus(range: &str) -> Option<f64> {
-    let (first, last) = range.split_once('-').unwrap_or((range, range));
-    let [first, last] = [first, last].map(|number| number.trim().parse::<u32>().ok());
-    Some(f64::from(last?.checked_sub(first?)?) + 1.0)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kubeturn_api::Guard;
 use serde_json::{Value, json};
 
-use super::disturbance::{RESOURCES, held_back};
+use super::admission::{RESOURCES, held_back};
 use crate::document::quantity;
 use crate::document::tree::{self, Tree};
 use crate::guards::Finding;

@@ -103,7 +103,7 @@ impl Manifest {
     }
 
     /// Gives each flag that `args` names all of its values there, in their order.
-    pub(crate) fn set_args(&mut self, args: &[Arg]) {
+    pub fn set_args(&mut self, args: &[Arg]) {
         let mut flags = BTreeMap::<_, Vec<_>>::new();
         for Arg { name, value } in args {
             flags.entry(name.as_str()).or_default().push(format!("--{name}={value}"));

@@ -60,7 +60,7 @@ impl Manifest {
 }
 
 /// The field that identifies an element of a Pod's list, as in a strategic merge. Other lists are single values.
-pub(crate) fn merge_key(list: &str) -> Option<&'static str> {
+pub fn merge_key(list: &str) -> Option<&'static str> {
     match list {
         "containers" | "initContainers" | "volumes" | "env" | "imagePullSecrets" => Some("name"),
         "volumeMounts" => Some("mountPath"),

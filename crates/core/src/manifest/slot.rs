@@ -64,12 +64,12 @@ impl Index<'_> {
 }
 
 impl Manifest {
-    pub(crate) fn volume_slot(name: &str) -> Slot {
+    pub fn volume_slot(name: &str) -> Slot {
         Slot::Field(vec![Step::Key("spec".into()), Step::item("volumes", name)])
     }
 
     /// An element of one of the main container's lists.
-    pub(crate) fn container_slot(&self, list: &str, id: &str) -> Slot {
+    pub fn container_slot(&self, list: &str, id: &str) -> Slot {
         Slot::Field([self.container_path().as_slice(), &[Step::item(list, id)]].concat())
     }
 

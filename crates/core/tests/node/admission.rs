@@ -1,8 +1,8 @@
 //! Kubelet changes that would end running pods.
 
 use kubeturn_api::{AcceptedRisk, Guard};
-use kubeturn_core::kubelet::admission::{Staying, check};
-use kubeturn_core::kubelet::disturbance::{Load, disturbs_pods, leaves_less_room};
+use kubeturn_core::kubelet::admission::{Load, Staying, check};
+use kubeturn_core::kubelet::disturbance::{disturbs_pods, leaves_less_room};
 use kubeturn_core::yaml;
 use serde_json::{Value, json};
 

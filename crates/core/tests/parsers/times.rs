@@ -1,14 +1,13 @@
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use kubeturn_api::{Duration, Window};
-use kubeturn_core::input;
 use kubeturn_core::rollout::Schedule;
 use proptest::option::of;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use serde_json::{Value, json};
 
-use crate::{seeded, soup};
+use crate::seeded;
 
 const DAYS: &[&str] = &["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 /// Each with a day on which its clocks change: by an hour, by half of one, at midnight, and by a whole day.
@@ -19,11 +18,6 @@ const CHANGES: &[(&str, &str)] = &[
     ("America/Santiago", "2026-09-06"),
     ("Pacific/Apia", "2011-12-30"),
 ];
-
-fn is_valid(spec: &Value) -> bool {
-    let file = json!({"apiVersion": "kubeturn.dev/v1alpha1", "kind": "ClusterConfig", "metadata": {"name": "cluster"}, "spec": spec});
-    input::read(file.to_string().as_bytes()).is_valid()
-}
 
 fn schedule(window: Value) -> Result<Schedule, String> {
     Schedule::new(&[serde_json::from_value::<Window>(window).unwrap()])
@@ -41,24 +35,6 @@ proptest! {
         let written = parts.map(|(count, unit, _)| count.map(|count| format!("{count:0width$}{unit}")).unwrap_or_default());
         let seconds = parts.iter().filter_map(|(count, _, seconds)| Some((*count)? * seconds)).reduce(|a, b| a + b);
         prop_assert_eq!(Duration(written.concat()).parse(), seconds.map(SignedDuration::from_secs));
-    }
-
-    #[test]
-    fn only_hours_minutes_and_seconds_are_valid(text in soup(&["1", "90", "h", "m", "s", "1m", "d", "-", ".", " ", "\n", "PT", "٣"], 5)) {
-        let units: Vec<_> = text.split_inclusive(['h', 'm', 's']).map(|part| part.trim_start_matches(['0', '1', '9'])).collect();
-        let counts: Vec<_> = text.split_terminator(['h', 'm', 's']).collect();
-        let is_in_order = ["h", "m", "s", "hm", "hs", "ms", "hms"].contains(&units.concat().as_str());
-        let expected = is_in_order && text.ends_with(['h', 'm', 's']) && counts.iter().all(|count| !count.is_empty());
-        prop_assume!(counts.iter().all(|count| count.len() <= 5));
-        prop_assert_eq!(is_valid(&json!({"rollout": {"minReady": text}})), expected);
-    }
-
-    #[test]
-    fn a_start_is_valid_if_it_is_a_time_of_day(hour in 0..30, minute in 0..70, width in 1..3_usize, tail in "(:00| |é)?") {
-        let window = json!({"start": format!("{hour:0width$}:{minute:02}{tail}"), "duration": "1h"});
-        let expected = hour < 24 && minute < 60 && tail.is_empty();
-        prop_assert_eq!(is_valid(&json!({"rollout": {"windows": [window]}})), expected);
-        prop_assert_eq!(schedule(window).is_ok(), expected);
     }
 
     #[test]

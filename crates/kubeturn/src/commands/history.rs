@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use crate::history;
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{Api, Client, ResourceExt};
 use kubeturn_api::{ClusterConfig, ClusterConfigStatus, names};
-use kubeturn_core::{history, list, text, yaml};
+use kubeturn_core::{list, text, yaml};
 use serde_json::{Value, json};
 
 use super::{Installation, ask};

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::input::{self, Problem, Reading, Severity};
 use anyhow::Result;
 use kubeturn_api::one_line;
-use kubeturn_core::input::{self, Problem, Reading, Severity};
 use serde_json::json;
 
 use crate::output::{BAD, BOLD, Exit, GOOD, NOTE, Output, lines};

@@ -1,56 +1,108 @@
-//! `kubeturn export`.
+//! Writes a `ClusterConfig` from a running cluster or from a kubeadm file.
+//!
+//! For a cluster, each node is compared with what kubeadm and the present spec would give it. The differences are
+//! [`Entry`](entries::Entry)s: those that all nodes share join the main sections, and the rest become overrides. Whatever
+//! has no place in a spec becomes a note.
 
-mod observe;
+mod addons;
+mod cluster;
+mod control_plane;
+mod entries;
+mod file;
+mod grouping;
+mod kubelet;
+mod kubelet_flags;
+mod node;
+mod pod;
+mod schema;
 
-use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, anyhow, ensure};
-use clap::Args;
-use kubeturn_core::export::{self, Options};
+use kubeturn_api::{ClusterConfigSpec, names};
+use serde_json::{Value, json};
 
-use crate::commands::read_at_most;
-use crate::kubeconfig::KubeconfigArgs;
-use crate::output::{Format, Output};
+pub use cluster::{Cluster, from_cluster};
+pub use file::from_file;
+pub use node::{Kubelet, Node};
 
-/// kubeadm stores its configuration in ConfigMaps, which hold no more.
-const FILE_LIMIT: usize = 1 << 20;
+use kubeturn_core::files::Sources;
+use kubeturn_core::revision::Revision;
+use kubeturn_core::{kubeadm, list_first, yaml};
 
-#[derive(Args)]
-pub struct ExportArgs {
-    /// Convert a kubeadm configuration file, v1beta3 or v1beta4, and read no cluster; - is standard input
-    #[arg(long, value_name = "FILE")]
-    from: Option<PathBuf>,
-    /// Write each kubelet flag that has a configuration field as that field
-    #[arg(long)]
-    kubelet_flags_to_config: bool,
-    #[command(flatten)]
-    output: Output,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub kubelet_flags_to_config: bool,
 }
 
-impl ExportArgs {
-    pub async fn run(self, cluster: &KubeconfigArgs) -> Result<()> {
-        let options = Options { kubelet_flags_to_config: self.kubelet_flags_to_config };
-        let export = if let Some(path) = &self.from {
-            ensure!(!cluster.is_given(), "--from reads no cluster, and cannot be used with kubeconfig flags");
-            let content = read(path)?;
-            export::from_file(&content, options).map_err(|why| anyhow!("cannot convert {}: {why}", path.display()))?
-        } else {
-            let cluster = observe::cluster(&cluster.impatient_client().await?).await?;
-            export::from_cluster(&cluster, options).map_err(|why| anyhow!("cannot describe the cluster: {why}"))?
-        };
-        // On a terminal, the comments are in view already.
-        if !io::stdout().is_terminal() || self.output.format == Format::Json {
-            for note in &export.notes {
-                eprintln!("{note}");
-            }
-        }
-        self.output.show(&export.resource, &export.to_yaml()?)
+#[derive(Clone, Debug)]
+pub struct Export {
+    pub resource: Value,
+    /// One line each: what is left out, and what to know before applying.
+    pub notes: Vec<String>,
+}
+
+impl Export {
+    fn new(mut metadata: Value, spec: &Value, notes: Notes) -> Self {
+        metadata["name"] = names::CLUSTER.into();
+        let resource =
+            json!({"apiVersion": "kubeturn.dev/v1alpha1", "kind": "ClusterConfig", "metadata": metadata, "spec": spec});
+        Self { resource, notes: notes.lines() }
+    }
+
+    /// The notes come first, as comments.
+    pub fn to_yaml(&self) -> Result<String, yaml::Error> {
+        let comments: Vec<_> = self.notes.iter().map(|note| format!("# {note}\n")).collect();
+        Ok(comments.concat() + &yaml::emit(&self.resource)?)
     }
 }
 
-fn read(path: &Path) -> Result<String> {
-    let bytes = read_at_most(path, FILE_LIMIT)?;
-    ensure!(bytes.len() <= FILE_LIMIT, "{} has more than {FILE_LIMIT} bytes", path.display());
-    String::from_utf8(bytes).map_err(|_| anyhow!("{} is not UTF-8 text", path.display()))
+/// Each note with the nodes that it is about, so that a thousand like nodes make one line.
+#[derive(Default)]
+struct Notes(BTreeMap<String, BTreeSet<String>>);
+
+impl Notes {
+    fn add(&mut self, note: String) {
+        self.0.entry(note).or_default();
+    }
+
+    fn add_for(&mut self, name: &str, note: String) {
+        self.0.entry(note).or_default().insert(name.into());
+    }
+
+    fn lines(self) -> Vec<String> {
+        let line = |(note, about): (String, BTreeSet<String>)| {
+            let line = if about.is_empty() { note } else { format!("{note} (on {})", list_first(10, about)) };
+            // YAML 1.1 ends a comment at more than a newline.
+            line.replace(|c: char| c.is_control() || c.is_whitespace(), " ")
+        };
+        self.0.into_iter().map(line).collect()
+    }
+}
+
+fn left_out(field: &str, why: &str) -> String {
+    format!("left out {field}: {why}")
+}
+
+const LOCKED: &str = "it cannot change on a running cluster";
+
+/// Why a credential is left out.
+fn private(key: &entries::Key) -> &'static str {
+    match key {
+        entries::Key::Variable(..) => {
+            "it holds a credential, which stays on the node. To manage it, put it in a Secret and use valueFrom.secretKeyRef"
+        }
+        _ => "it holds a credential, which stays on the node",
+    }
+}
+
+/// As the API server and the controller would judge the spec. Referenced files count as empty, since none is read.
+fn freeze(spec: &Value, config: &Value) -> Result<Revision, String> {
+    schema::check(spec)?;
+    let spec: ClusterConfigSpec = serde_json::from_value(spec.clone()).map_err(|error| error.to_string())?;
+    Revision::freeze_with(&spec, &Sources::unread(&spec, kubeadm::pki(config)))
+}
+
+/// What Go writes for a field that nobody set.
+fn is_zero(value: &Value) -> bool {
+    [json!(null), json!(false), json!(0), json!(""), json!("0s"), json!([])].contains(value)
 }
