@@ -8,6 +8,9 @@ pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const KUBELET: &str = "/var/lib/kubelet";
+/// For a kubelet with no drop-in folder. It does not start without it, so it is kept out of
+/// `/etc/kubernetes`, which people delete after `kubeadm reset`.
+pub const KUBELET_DROP_INS: &str = "/etc/kubeturn/kubelet.conf.d";
 /// For kubeadm's `--patches`.
 pub const PATCHES: &str = "/etc/kubernetes/kubeturn/patches";
 /// An empty file that `kubeadm reset` deletes, which is how a host knows that it has joined anew.
@@ -41,18 +44,28 @@ pub fn inbox() -> PathBuf {
     Path::new(RUN).join("order.json")
 }
 
-/// Where read-only orders run, one at a time. Those of `kubeturn plan` have their own, so neither displaces the other.
-#[derive(Clone, Copy)]
-pub struct Desk {
-    pub is_preview: bool,
+/// The transient unit that runs a read-only order, one at a time, and the files through which it talks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReadOnlyUnit {
+    Controller,
+    /// The orders of `kubeturn plan` have their own, so that they and the controller's do not displace each other.
+    Preview,
 }
 
-impl Desk {
-    fn name(self) -> &'static str {
-        if self.is_preview { "preview" } else { "errand" }
+impl ReadOnlyUnit {
+    pub fn of(is_preview: bool) -> Self {
+        if is_preview { Self::Preview } else { Self::Controller }
     }
 
-    pub fn unit(self) -> String {
+    /// Every release uses these names, so that one stops the unit that another has left running.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Controller => "errand",
+            Self::Preview => "preview",
+        }
+    }
+
+    pub fn service(self) -> String {
         format!("kubeturn-{}.service", self.name())
     }
 

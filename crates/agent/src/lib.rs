@@ -1,39 +1,32 @@
 //! What runs on a node.
 //!
-//! The Job is only a [`courier`]: it hands the order to the host and relays reports. A systemd unit does the
-//! work and needs no API. It [prepares](prepare) a change, then runs it as a [`transaction`] that ends all old
-//! or all new.
+//! The agent's Job only relays: it hands an order to the host and brings reports back (`delivery`). A systemd unit on
+//! the host does the work, and needs no API (`orders`). It has each kind of change plan its files (`changes`), and
+//! writes them in one [`transaction`] that ends all old or all new.
+//!
+//! A `rehearsal` tries a change beforehand. Afterwards `verify` checks the control plane's processes, and `proofs`
+//! checks that the cluster still does its jobs. [`commands`] are for a person on the node.
 
-mod certificates;
+mod changes;
 pub mod commands;
 mod content;
-mod control_plane;
 mod delivery;
-mod encryption;
-mod errand;
 mod host;
-mod inspection;
-pub mod joining;
-pub mod kubelet;
 mod layout;
-mod preflight;
-mod prepare;
+mod orders;
 mod proofs;
 mod rehearsal;
-pub mod removal;
-mod render;
-mod service_probe;
-mod stand_in;
-mod tenure;
 pub mod transaction;
 mod verify;
-mod worker;
+mod work;
 
+pub use changes::kubelet::sandbox::rehearse_kubelet;
 pub use content::Content;
-pub use delivery::courier::courier;
-pub use delivery::receive::receive;
-pub use errand::errand;
+pub use delivery::receiver::receive;
+pub use delivery::relay::relay;
 pub use host::enter;
-pub use proofs::witness::testify;
-pub use rehearsal::stage::stage;
-pub use service_probe::probe_service;
+pub use orders::change::{restore_at_boot, run_change, unpark};
+pub use orders::read_only::run_read_only;
+pub use proofs::service_probe::probe_service;
+pub use proofs::witness::run_witness;
+pub use rehearsal::inside::rehearse_control_plane;

@@ -44,7 +44,7 @@ impl AgentTemplate {
         });
         let mut container = json!({
             "name": "agent",
-            "args": ["courier", "--order=/order/order.json", "--files=/files", format!("--api-servers={}", endpoints.join(","))],
+            "args": ["relay", "--order=/order/order.json", "--files=/files", format!("--api-servers={}", endpoints.join(","))],
             "securityContext": {"privileged": true, "runAsUser": 0, "readOnlyRootFilesystem": true},
             "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
             "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use kubeturn_agent::{commands, joining};
+use kubeturn_agent::commands::{joining, removal, restore, status};
 
 #[derive(Subcommand)]
 pub enum NodeCommand {
@@ -30,23 +30,24 @@ pub enum NodeCommand {
         #[arg(long)]
         keep_configuration: bool,
     },
+    // Units on a host run the rest by name, and may be from another release than the program.
     #[command(hide = true)]
     Run,
     #[command(hide = true)]
     Boot,
     #[command(hide = true)]
     Unpark,
-    #[command(hide = true)]
-    Errand {
+    #[command(hide = true, name = "errand")]
+    ReadOnly {
         #[arg(long)]
         preview: bool,
     },
     #[command(hide = true)]
     Receive,
-    #[command(hide = true)]
-    Stage,
-    #[command(hide = true)]
-    KubeletStage,
+    #[command(hide = true, name = "stage")]
+    RehearseControlPlane,
+    #[command(hide = true, name = "kubelet-stage")]
+    RehearseKubelet,
     #[command(hide = true)]
     Enter {
         root: PathBuf,
@@ -60,9 +61,9 @@ pub enum NodeCommand {
 impl NodeCommand {
     pub async fn run(self) -> Result<()> {
         match self {
-            Self::Status => print!("{}", commands::status()?),
-            Self::Restore { last: false } => print!("{}", commands::restore().await?),
-            Self::Restore { last: true } => print!("{}", commands::take_back().await?),
+            Self::Status => print!("{}", status::status()?),
+            Self::Restore { last: false } => print!("{}", restore::restore().await?),
+            Self::Restore { last: true } => print!("{}", restore::take_back().await?),
             Self::Bundle => println!("{}", joining::bundle()?),
             Self::Prepare { from } => {
                 let bundle = if from == Path::new("-") {
@@ -77,17 +78,17 @@ impl NodeCommand {
                 println!("This host is ready for kubeadm join.");
             }
             Self::Remove { keep_configuration } => {
-                for path in kubeturn_agent::removal::remove(keep_configuration).await? {
+                for path in removal::remove(keep_configuration).await? {
                     println!("removed {}", path.display());
                 }
             }
-            Self::Run => commands::run().await?,
-            Self::Boot => commands::boot().await?,
-            Self::Unpark => commands::unpark()?,
-            Self::Errand { preview } => kubeturn_agent::errand(preview).await?,
+            Self::Run => kubeturn_agent::run_change().await?,
+            Self::Boot => kubeturn_agent::restore_at_boot().await?,
+            Self::Unpark => kubeturn_agent::unpark()?,
+            Self::ReadOnly { preview } => kubeturn_agent::run_read_only(preview).await?,
             Self::Receive => kubeturn_agent::receive().await?,
-            Self::Stage => kubeturn_agent::stage().await?,
-            Self::KubeletStage => kubeturn_agent::kubelet::sandbox::stage().await?,
+            Self::RehearseControlPlane => kubeturn_agent::rehearse_control_plane().await?,
+            Self::RehearseKubelet => kubeturn_agent::rehearse_kubelet().await?,
             Self::Enter { root, user, group, command } => match kubeturn_agent::enter(&root, user, group, &command)? {},
         }
         Ok(())

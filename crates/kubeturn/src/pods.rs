@@ -58,7 +58,7 @@ pub enum PodCommand {
     },
     /// What an agent Job runs
     #[command(hide = true)]
-    Courier {
+    Relay {
         #[arg(long)]
         order: PathBuf,
         #[arg(long)]
@@ -102,7 +102,7 @@ impl PodCommand {
             Self::Controller { controller, .. } | Self::Preview(controller) | Self::Leave { controller, .. } => {
                 controller.log_format
             }
-            Self::Probe { .. } | Self::Witness { .. } | Self::Courier { .. } => Format::Text,
+            Self::Probe { .. } | Self::Witness { .. } | Self::Relay { .. } => Format::Text,
         }
     }
 
@@ -128,11 +128,11 @@ impl PodCommand {
                 let is_agent = api_servers.is_some();
                 let mut api_servers = api_servers.unwrap_or_default();
                 api_servers.retain(|endpoint| !endpoint.is_empty());
-                kubeturn_agent::testify(Connection::in_cluster(&api_servers)?.client(), &node, is_agent).await
+                kubeturn_agent::run_witness(Connection::in_cluster(&api_servers)?.client(), &node, is_agent).await
             }
-            Self::Courier { order, files, mut api_servers } => {
+            Self::Relay { order, files, mut api_servers } => {
                 api_servers.retain(|endpoint| !endpoint.is_empty());
-                kubeturn_agent::courier(Connection::in_cluster(&api_servers)?.client(), &order, &files).await
+                kubeturn_agent::relay(Connection::in_cluster(&api_servers)?.client(), &order, &files).await
             }
         }
     }

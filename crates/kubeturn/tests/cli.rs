@@ -103,7 +103,7 @@ fn as_a_plugin_its_help_says_kubectl() {
 fn completions_offer_only_the_commands_for_people() {
     for shell in ["zsh", "fish", "powershell"] {
         let (code, script) = run(&format!("completions {shell}"), "");
-        assert!(code == 0 && script.contains("detailed-exitcode") && !script.contains("courier"), "{shell}");
+        assert!(code == 0 && script.contains("detailed-exitcode") && !script.contains("relay"), "{shell}");
     }
     let ask = "COMP_WORDS=(kubeturn status --wa); COMP_CWORD=2; _kubeturn kubeturn --wa status; echo $COMPREPLY";
     let script = run("completions bash", "").1;

@@ -22,7 +22,7 @@ use super::http::Http;
 const STATUS_TIMEOUT: Duration = Duration::from_secs(4);
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
 const CHECKSUM_BYTES: usize = 32;
-/// A compaction and a defragmentation together must fit in the controller's deadline for an errand.
+/// A compaction and a defragmentation together must fit in the controller's deadline for a read-only Job.
 const UPKEEP_TIMEOUT: Duration = Duration::from_secs(150);
 /// Lets watches and paged lists get past the revision that is about to be compacted.
 const COMPACTION_GRACE: Duration = Duration::from_secs(5);
@@ -102,9 +102,9 @@ impl Etcd {
     pub async fn hand_over(&self) -> Result<()> {
         let Cluster { view, own, ids, .. } = self.cluster().await?;
         let leads = own.is_some_and(|own| view.members[own].leader);
-        if let Some(heir) = view.members.iter().position(|member| leads && member.healthy && !member.leader) {
-            self.call(&self.url, "/v3/maintenance/transfer-leadership", json!({"targetID": ids[heir]})).await?;
-            tracing::info!("handed etcd's leadership to {}", view.members[heir].name);
+        if leads && let Some(successor) = view.members.iter().position(|member| member.healthy && !member.leader) {
+            self.call(&self.url, "/v3/maintenance/transfer-leadership", json!({"targetID": ids[successor]})).await?;
+            tracing::info!("handed etcd's leadership to {}", view.members[successor].name);
         }
         Ok(())
     }

@@ -1,15 +1,25 @@
-//! The node's own programs and services.
+//! The host as the agent finds it: its programs, processes, disks and services.
+//!
+//! This file has the small helpers for commands, `/proc` and folders. Nothing here knows what an order changes.
 
+pub mod blame;
 mod bolt;
+pub mod control_plane;
 pub mod cri;
 pub mod etcd;
 pub mod http;
-pub mod node;
+pub mod kubelet;
+pub mod membership;
+pub mod preflight;
 pub mod probe;
+pub mod progress;
+pub mod stand_in;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -17,10 +27,10 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use kubeturn_core::diagnosis;
+use kubeturn_core::{diagnosis, files};
 use tokio::process::Command;
 
-use crate::layout;
+use crate::{Content, layout};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -65,8 +75,8 @@ pub fn command_line(pid: u32) -> Option<Vec<String>> {
 
 /// How long a process has been running.
 pub fn age(pid: u32) -> Option<Duration> {
-    let (stat, uptime) =
-        (fs::read_to_string(format!("/proc/{pid}/stat")).ok()?, fs::read_to_string("/proc/uptime").ok()?);
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let uptime = fs::read_to_string("/proc/uptime").ok()?;
     // In hundredths of a second since the boot. The name before the last bracket may hold spaces.
     let started: u64 = stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
     Duration::try_from_secs_f64(uptime.split(' ').next()?.parse().ok()?)
@@ -93,9 +103,34 @@ pub fn private_folder(path: impl AsRef<Path>) -> Result<()> {
 
 /// Makes a folder that survives a power cut, as the files in it must.
 pub fn lasting_folder(path: &Path) -> Result<()> {
-    let made = fs::create_dir_all(path)
-        .and_then(|()| path.ancestors().try_for_each(|folder| fs::File::open(folder)?.sync_all()));
+    let made =
+        fs::create_dir_all(path).and_then(|()| path.ancestors().try_for_each(|folder| File::open(folder)?.sync_all()));
     made.with_context(|| format!("cannot make {}", path.display()))
+}
+
+/// The files in one of kubeturn's folders, without drafts.
+pub fn read_folder(folder: &Path) -> Result<BTreeMap<String, Content>> {
+    let read = || {
+        let mut found = BTreeMap::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let name = entry.file_name().display().to_string();
+            if entry.file_type()?.is_file() && files::is_safe_name(&name) {
+                found.insert(name, Content(fs::read(entry.path())?));
+            }
+        }
+        std::io::Result::Ok(found)
+    };
+    match read() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeMap::new()),
+        result => result.with_context(|| format!("cannot read {}", folder.display())),
+    }
+}
+
+/// Its lock keeps two agents apart, until the file is dropped or the process dies.
+pub fn lock_file() -> Result<File> {
+    private_folder(layout::RUN)?;
+    Ok(File::create(Path::new(layout::RUN).join("lock"))?)
 }
 
 /// A line of `/proc/meminfo`, in bytes.

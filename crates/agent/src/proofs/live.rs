@@ -9,11 +9,13 @@ use kubeturn_core::proofs::Proof;
 use kubeturn_core::proofs::trial::{Limits, time_to_prove};
 use kubeturn_core::redact::Redactor;
 
-use super::session::Session;
+use super::session::{Scope, Session};
 use super::viewer::Viewer;
-use crate::transaction::{Change, FileChange, FileKind, Setback};
-use crate::verify::blame;
-use crate::{host, kubelet};
+use crate::host;
+use crate::host::blame::blame;
+use crate::host::kubelet::setup;
+use crate::transaction::{Change, FailedAttempt, FileChange, FileKind};
+use crate::work::Role;
 
 /// What works does so in a few seconds. What is broken already costs each node this long.
 const BEFORE: Limits = Limits { patience: Duration::from_secs(15), deadline: Duration::from_secs(30) };
@@ -22,30 +24,23 @@ const PATIENCE_AFTER: Duration = Duration::from_secs(45);
 
 /// What a change must prove. The default is nothing.
 #[derive(Default)]
-pub struct Duties {
-    pub(super) proofs: BTreeSet<Proof>,
+pub struct LiveProofs {
+    scope: Scope,
     /// Those that did not pass before the change.
     dropped: Vec<Proof>,
-    /// The node's own API server, as `host:port`.
-    pub(super) server: Option<String>,
-    /// Other nodes whose kubelets that server could reach.
-    pub(super) neighbours: Vec<String>,
-    pub(super) room_for_pods: u64,
-    /// The number of the last witness.
-    pub(super) summoned: u8,
 }
 
-impl Duties {
-    /// Tries the proofs before the change, and drops those that are broken already. `mends` says that it restarts a
-    /// component which is down.
+impl LiveProofs {
+    /// Tries the proofs before the change, and drops those that are broken already. A repair restarts a component
+    /// which is down.
     ///
     /// An undo or a renewal proves nothing: it must go through when little else works.
     pub async fn learn(
         order: &Order,
         files: &[FileChange],
         server: Option<String>,
-        mends: bool,
-    ) -> Result<Self, Setback> {
+        is_repair: bool,
+    ) -> Result<Self, FailedAttempt> {
         let changed = files.iter().filter(|file| file.kind != FileKind::Dormant).map(|file| file.component);
         let changed: BTreeSet<_> = changed.collect();
         if order.task != Task::Apply || changed.is_empty() {
@@ -59,28 +54,31 @@ impl Duties {
             _ => true,
         };
         let proofs = Proof::ON_THE_NODE.into_iter().filter(applies).filter(|p| !p.is_waived(&order.accept_risks));
-        let (proofs, room_for_pods) = (proofs.collect(), kubelet::room_for_pods().await?);
-        let mut duties = Self { proofs, server, room_for_pods, ..Self::default() };
+        let room_for_pods = setup::room_for_pods().await?;
+        let mut scope = Scope { proofs: proofs.collect(), server, room_for_pods, ..Scope::default() };
         if changed.contains(&Component::ApiServer) {
-            duties.neighbours = Viewer::new(order, duties.server.as_deref()).await?.neighbours(&order.node).await;
+            scope.neighbours = Viewer::new(order, scope.server.as_deref()).await?.neighbours(&order.node).await;
         }
         // A controller manager can be healthy and still be why no Job gets a pod.
-        let may_be_a_repair = mends || changed.contains(&Component::ControllerManager);
-        duties.dropped = duties.try_before(order, may_be_a_repair).await?;
-        duties.proofs.retain(|proof| !duties.dropped.contains(proof));
-        duties.proofs.insert(Proof::Confirmation);
-        Ok(duties)
+        let may_be_a_repair = is_repair || changed.contains(&Component::ControllerManager);
+        let dropped = Self::try_before(&mut scope, order, may_be_a_repair).await?;
+        scope.proofs.retain(|proof| !dropped.contains(proof));
+        scope.proofs.insert(Proof::Confirmation);
+        Ok(Self { scope, dropped })
     }
 
     /// Returns the proofs that are not required.
-    async fn try_before(&mut self, order: &Order, may_be_a_repair: bool) -> Result<Vec<Proof>, Setback> {
-        let needs_a_pod = self.proofs.contains(&Proof::Pods);
-        let mut session = Session::open(self, order, "trying what works before the change").await?;
+    async fn try_before(scope: &mut Scope, order: &Order, may_be_a_repair: bool) -> Result<Vec<Proof>, FailedAttempt> {
+        let needs_a_pod = scope.proofs.contains(&Proof::Pods);
+        let mut session = Session::open(scope, order, "trying what works before the change").await?;
         let limits = || Limits { patience: stretched(BEFORE.patience), deadline: stretched(BEFORE.deadline) };
         while !session.trial.is_over(session.elapsed(), limits()) {
             session.look().await?;
-            if session.was_turned_away && order.worker.is_some() && order.spare_pods {
-                return Err(Setback::new(Outcome::NeedsDrain, "the node has no room for a pod to confirm the change"));
+            if session.was_turned_away && Role::of(order) == Role::Worker && order.spare_pods {
+                return Err(FailedAttempt::new(
+                    Outcome::NeedsDrain,
+                    "the node has no room for a pod to confirm the change",
+                ));
             }
         }
         for (proof, why) in session.trial.broken() {
@@ -95,23 +93,23 @@ impl Duties {
                 "no witness got a pod, so the change could not be confirmed; see kubectl -n {} get events",
                 order.namespace
             );
-            return Err(Setback::new(Outcome::Deferred, why));
+            return Err(FailedAttempt::new(Outcome::Deferred, why));
         }
         Ok(session.trial.broken().into_keys().collect())
     }
 
     /// Returns once every proof has passed.
-    pub async fn prove(&mut self, change: &Change, redactor: &Redactor) -> Result<(), Setback> {
-        if self.proofs.is_empty() {
+    pub async fn prove(&mut self, change: &Change, redactor: &Redactor) -> Result<(), FailedAttempt> {
+        if self.scope.proofs.is_empty() {
             return Ok(());
         }
-        let mut session = Session::open(self, &change.order, "verifying").await?;
+        let mut session = Session::open(&mut self.scope, &change.order, "verifying").await?;
         // Load does not stretch this, or the controller would call the node silent while it still waits.
         let deadline = time_to_prove(change.order.node_timeout).unsigned_abs();
         while !session.trial.open().is_empty() {
             session.look().await?;
             if session.is_slow() && session.viewer.is_node_gone(&change.order.node).await {
-                return Err(Setback::new(
+                return Err(FailedAttempt::new(
                     Outcome::Interrupted,
                     "its Node was deleted, so no pod could confirm the change",
                 ));

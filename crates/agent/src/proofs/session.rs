@@ -1,7 +1,7 @@
 //! One run through the proofs on the real node.
 //!
-//! The host asks for witnesses in a [`Note`], and reads their pods. So a confirmation has come the whole way that an
-//! undo would take: the courier, the API, the controller, the controller manager that leads and this node's kubelet.
+//! The host asks for witnesses in a [`ProgressNote`], and reads their pods. So a confirmation has come the whole way that an
+//! undo would take: the relay, the API, the controller, the controller manager that leads and this node's kubelet.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -15,10 +15,9 @@ use kubeturn_core::{list, text};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::live::Duties;
 use super::viewer::Viewer;
-use crate::delivery::note::Note;
-use crate::kubelet;
+use crate::host::kubelet::{service, setup};
+use crate::host::progress::ProgressNote;
 
 const POLL: Duration = Duration::from_millis(500);
 /// Between a witness that failed and the next.
@@ -26,11 +25,25 @@ const REST: Duration = Duration::from_secs(2);
 /// By then two witnesses have had their turns at a node's last free place.
 const SLOW: Duration = Duration::from_secs(15);
 
+/// What the run before a change and the run after it share.
+#[derive(Default)]
+pub(super) struct Scope {
+    pub proofs: BTreeSet<Proof>,
+    /// The node's own API server, as `host:port`.
+    pub server: Option<String>,
+    /// Other nodes whose kubelets that server could reach.
+    pub neighbours: Vec<String>,
+    /// How many pods the kubelet admitted before the change.
+    pub room_for_pods: u64,
+    /// The number of the last witness.
+    pub summoned: u8,
+}
+
 pub(super) struct Session<'a> {
-    duties: &'a mut Duties,
+    scope: &'a mut Scope,
     attempt: u64,
     pub viewer: Viewer,
-    note: Note,
+    note: ProgressNote,
     pub trial: Trial,
     started: Instant,
     has_less_room: bool,
@@ -41,18 +54,18 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub async fn open(duties: &'a mut Duties, order: &Order, step: &str) -> Result<Self> {
+    pub async fn open(scope: &'a mut Scope, order: &Order, step: &str) -> Result<Self> {
         Ok(Self {
             attempt: order.attempt,
-            viewer: Viewer::new(order, duties.server.as_deref()).await?,
-            note: Note::new(order.attempt, step),
-            trial: Trial::new(duties.proofs.iter().copied()),
+            viewer: Viewer::new(order, scope.server.as_deref()).await?,
+            note: ProgressNote::new(order.attempt, step),
+            trial: Trial::new(scope.proofs.iter().copied()),
             started: Instant::now(),
-            has_less_room: kubelet::room_for_pods().await? < duties.room_for_pods,
+            has_less_room: setup::room_for_pods().await? < scope.room_for_pods,
             has_seen_a_pod: false,
             was_turned_away: false,
             witnesses: BTreeMap::new(),
-            duties,
+            scope,
         })
     }
 
@@ -66,18 +79,21 @@ impl<'a> Session<'a> {
 
     /// `None` for a proof that the host tries itself.
     fn witness_for(&self, proof: Proof) -> Option<Witness> {
-        let is_tried_here = self.duties.server.is_some() && matches!(proof, Proof::Logs | Proof::Exec);
-        (!is_tried_here).then(|| testimony::needed_for(proof, self.duties.proofs.contains(&Proof::Scheduling)))
+        let is_tried_here = self.scope.server.is_some() && matches!(proof, Proof::Logs | Proof::Exec);
+        if is_tried_here {
+            return None;
+        }
+        Some(testimony::needed_for(proof, self.scope.proofs.contains(&Proof::Scheduling)))
     }
 
     pub async fn look(&mut self) -> Result<()> {
         self.summon().await?;
         sleep(POLL).await;
-        let mut blindness = None;
+        let mut read_error = None;
         for (summons, pod) in self.witnesses.values_mut() {
             match self.viewer.witness(&summons.name(self.attempt)).await {
                 Ok(seen) => *pod = seen,
-                Err(error) => blindness = Some(format!("{error:#}")),
+                Err(error) => read_error = Some(format!("{error:#}")),
             }
             self.has_seen_a_pod |= pod.is_object();
             self.was_turned_away |= testimony::lacks_room(pod);
@@ -85,7 +101,7 @@ impl<'a> Session<'a> {
         let circumstances = Circumstances { may_lack_room: self.is_slow() && !self.has_less_room };
         for proof in self.trial.open() {
             let pod = self.witness_for(proof).and_then(|witness| self.witnesses.get(&witness)).map(|(_, pod)| pod);
-            let verdict = match (pod, &blindness) {
+            let verdict = match (pod, &read_error) {
                 (None, _) => self.try_here(proof).await,
                 (Some(_), Some(why)) => Verdict::Untried(why.clone()),
                 (Some(pod), None) => testimony::judge(proof, pod, circumstances),
@@ -110,25 +126,27 @@ impl<'a> Session<'a> {
         }
         for witness in needed {
             self.witnesses.entry(witness).or_insert_with(|| {
-                self.duties.summoned = self.duties.summoned.wrapping_add(1);
-                (Summons { witness, number: self.duties.summoned }, Value::Null)
+                self.scope.summoned = self.scope.summoned.wrapping_add(1);
+                (Summons { witness, number: self.scope.summoned }, Value::Null)
             });
         }
         let summons = self.witnesses.values().map(|(summons, _)| *summons).collect();
         // Most pass in a few seconds, and status should not flicker with each.
-        let awaited = self
-            .is_slow()
-            .then(|| format!("waiting for the proof of {}", list(self.trial.open().into_iter().map(Proof::name))));
+        let mut awaited = None;
+        if self.is_slow() {
+            awaited =
+                Some(format!("waiting for the proof of {}", list(self.trial.open().into_iter().map(Proof::name))));
+        }
         self.note.post(awaited, summons)
     }
 
     async fn try_here(&self, proof: Proof) -> Verdict {
-        let pod = match self.viewer.courier().await {
+        let pod = match self.viewer.relay_pod().await {
             Ok(pod) => pod,
             Err(error) => return Verdict::Untried(format!("{error:#}")),
         };
         let tried = match proof {
-            Proof::Logs => self.viewer.read_logs(&pod, &self.duties.neighbours).await,
+            Proof::Logs => self.viewer.read_logs(&pod, &self.scope.neighbours).await,
             _ => self.viewer.exec(&pod).await,
         };
         tried.map_or_else(|error| Verdict::Failed(format!("{error:#}")), |()| Verdict::Passed)
@@ -138,7 +156,7 @@ impl<'a> Session<'a> {
     pub async fn explain(&self, proof: Proof, why: &str) -> String {
         let pod = self.witness_for(proof).and_then(|witness| self.witnesses.get(&witness)).map(|(_, pod)| pod);
         let Some(pod) = pod.filter(|pod| pod.is_object() && !testimony::has_ended(pod)) else { return why.into() };
-        match kubelet::last_error_about(text(&pod["metadata"]["name"])).await {
+        match service::last_error_about(text(&pod["metadata"]["name"])).await {
             Some(error) => format!("{why}; the kubelet says: {error}"),
             None => why.into(),
         }

@@ -6,7 +6,7 @@ use kubeturn_core::{items, text};
 use serde_json::Value;
 
 use crate::host::http::{self, Http};
-use crate::kubelet::Setup;
+use crate::host::kubelet::setup::Setup;
 use crate::layout;
 
 pub struct Viewer {
@@ -45,8 +45,8 @@ impl Viewer {
         self.first_pod(names::WITNESS, name, &self.fields).await
     }
 
-    /// The name of the courier's pod, which runs on this node for as long as the change.
-    pub async fn courier(&self) -> Result<String> {
+    /// The name of the relay's pod, which runs on this node for as long as the change.
+    pub async fn relay_pod(&self) -> Result<String> {
         let pod = self.first_pod(names::ATTEMPT, &self.attempt.to_string(), "status.phase%3DRunning").await?;
         ensure!(pod.is_object(), "no agent pod is running to try it on");
         Ok(text(&pod["metadata"]["name"]).into())
@@ -86,7 +86,7 @@ impl Viewer {
         calls.into_iter().reduce(Result::or).unwrap_or(Ok(()))
     }
 
-    /// The image has no shell, but the courier's pod sees the host's processes, and so this program.
+    /// The image has no shell, but the relay's pod sees the host's processes, and so this program.
     pub async fn exec(&self, pod: &str) -> Result<()> {
         let program = format!("/proc/{}/exe", std::process::id());
         self.api.exec(&self.namespace, pod, "agent", &[&program, "--help"]).await

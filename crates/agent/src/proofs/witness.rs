@@ -20,7 +20,7 @@ const VERDICT: &str = "/dev/termination-log";
 const QUOTE_LIMIT: usize = 400;
 
 /// Leaves what failed as the pod's last message.
-pub async fn testify(client: Client, node: &str, is_agent: bool) -> Result<()> {
+pub async fn run_witness(client: Client, node: &str, is_agent: bool) -> Result<()> {
     let reports = insist(async || could_report(&client, node).await);
     let results = if is_agent {
         vec![(Proof::Confirmation, reports.await)]

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use kubeturn_core::manifest::Manifest;
 use kubeturn_core::text;
 
-use crate::host::node::Node;
+use crate::host::control_plane::ControlPlane;
 use crate::{host, layout};
 
 pub struct Image {
@@ -17,7 +17,7 @@ pub struct Image {
     mounted_by: Option<String>,
 }
 
-pub async fn open(node: &Node, manifest: &Manifest) -> Result<Image> {
+pub async fn open(node: &ControlPlane, manifest: &Manifest) -> Result<Image> {
     if let Some(container) = node.running(manifest.component).await?
         && let Some(path) = node.runtime.pid(&container.id).await.ok().and_then(root_of)
     {

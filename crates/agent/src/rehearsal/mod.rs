@@ -1,13 +1,14 @@
 //! Tries a change on a throw-away copy of the node's control plane, made of the real binaries.
 //!
-//! This half runs on the host: it finds the images and starts the [`stage`] in empty namespaces under a memory cap.
+//! This half runs on the host: it finds the images and starts the other half, [`inside`], in
+//! empty namespaces under a memory cap.
 
-mod casting;
+mod adapt;
 mod image;
+pub mod inside;
 mod process;
 mod root;
 pub mod sandbox;
-pub mod stage;
 
 use std::path::PathBuf;
 
@@ -20,18 +21,18 @@ use kubeturn_core::{fields, items, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::host::control_plane::{ControlPlane, read_manifest};
 use crate::host::http::{self, Http};
-use crate::host::node::{Node, read_manifest};
-use crate::prepare::{Prepared, redactor};
-use crate::transaction::{FileChange, FileKind, Setback};
-use crate::{host, kubelet, layout};
+use crate::transaction::{FailedAttempt, FileChange, FileKind};
+use crate::{host, layout};
 
 /// An empty control plane needs about 500 MiB.
 const LEAST_MEMORY: u64 = 600 << 20;
 const MOST_MEMORY: u64 = 2 << 30;
 
+/// All that the inside of a rehearsal is told.
 #[derive(Serialize, Deserialize)]
-struct Script {
+struct Scenario {
     node: String,
     /// The node's main address.
     address: String,
@@ -42,17 +43,17 @@ struct Script {
     /// False where etcd is external.
     has_etcd: bool,
     /// In the order in which they start.
-    players: Vec<Player>,
+    participants: Vec<Participant>,
     accept_risks: Vec<AcceptedRisk>,
     redactor: Redactor,
     /// `None` if the API did not answer.
     kube_system_labels: Option<Value>,
 }
 
-impl Script {
+impl Scenario {
     fn present(&self, component: Component) -> Option<Manifest> {
-        let player = self.players.iter().find(|player| player.component == component)?;
-        Some(Manifest { component, pod: player.present.clone() })
+        let participant = self.participants.iter().find(|participant| participant.component == component)?;
+        Some(Manifest { component, pod: participant.present.clone() })
     }
 
     fn waives_failure_of(&self, component: Component) -> bool {
@@ -60,8 +61,9 @@ impl Script {
     }
 }
 
+/// One component in a rehearsal.
 #[derive(Serialize, Deserialize)]
-struct Player {
+struct Participant {
     component: Component,
     /// Its image's files, or why they cannot be had.
     image: Result<PathBuf, String>,
@@ -72,7 +74,7 @@ struct Player {
     files: Vec<FileChange>,
 }
 
-impl Player {
+impl Participant {
     /// The fields and files that change, for a message.
     fn changes(&self) -> Vec<String> {
         let Some(changed) = &self.changed else { return Vec::new() };
@@ -83,11 +85,13 @@ impl Player {
     }
 }
 
-pub async fn rehearse(node: &Node, order: &Order, prepared: &Prepared) -> Result<(), Setback> {
-    if let Some(plan) = &prepared.kubelet {
-        kubelet::rehearse(order, plan).await?;
-    }
-    let plans = &prepared.plans;
+pub async fn rehearse(
+    node: &ControlPlane,
+    order: &Order,
+    plans: &[Plan],
+    files: &[FileChange],
+    redactor: &Redactor,
+) -> Result<(), FailedAttempt> {
     let judge = |component, guard, problem| verdict(component, guard, problem, &order.accept_risks);
     for plan in plans {
         match pod_objection(node, plan).await {
@@ -101,19 +105,19 @@ pub async fn rehearse(node: &Node, order: &Order, prepared: &Prepared) -> Result
     if plans.is_empty() {
         return Ok(());
     }
-    Box::pin(perform(node, order, prepared)).await.unwrap_or_else(|error| {
+    Box::pin(perform(node, order, plans, files, redactor)).await.unwrap_or_else(|error| {
         let why = format!("cannot be rehearsed: {error:#}");
         plans.iter().try_for_each(|plan| judge(plan.after.component, Guard::RehearsalInconclusive, why.clone()))
     })
 }
 
 /// `problem` completes a sentence about the component. `Ok` if the user has waived it.
-pub(crate) fn verdict(
+pub fn verdict(
     component: Component,
     guard: Guard,
     problem: String,
     risks: &[AcceptedRisk],
-) -> Result<(), Setback> {
+) -> Result<(), FailedAttempt> {
     let finding = Finding { guard: Some(guard), field: component.section().into(), problem };
     if finding.is_waived(risks) {
         tracing::warn!("waived: {} {}", finding.field, finding.problem);
@@ -121,11 +125,11 @@ pub(crate) fn verdict(
     }
     let outcome =
         if guard == Guard::RehearsalFailed { Outcome::RehearsalFailed } else { Outcome::RehearsalInconclusive };
-    Err(Setback::new(outcome, finding.to_string()))
+    Err(FailedAttempt::new(outcome, finding.to_string()))
 }
 
 /// The kubelet stops a pod whose manifest is invalid and ignores a misspelt field. A dry run shows both.
-async fn pod_objection(node: &Node, plan: &Plan) -> Result<Option<String>> {
+async fn pod_objection(node: &ControlPlane, plan: &Plan) -> Result<Option<String>> {
     let admin = http::kubeconfig(layout::ADMIN_KUBECONFIG).await?;
     let servers = [Http::direct(admin.clone(), &node.endpoint.to_string())?, Http::new(admin)?];
     let objection = async |manifest: &Manifest| {
@@ -146,10 +150,15 @@ async fn pod_objection(node: &Node, plan: &Plan) -> Result<Option<String>> {
     }
 }
 
-async fn perform(node: &Node, order: &Order, prepared: &Prepared) -> Result<Result<(), Setback>> {
-    let Prepared { plans, files, .. } = prepared;
+async fn perform(
+    node: &ControlPlane,
+    order: &Order,
+    plans: &[Plan],
+    files: &[FileChange],
+    redactor: &Redactor,
+) -> Result<Result<(), FailedAttempt>> {
     let cap = memory_cap()?;
-    let (mut players, mut images) = (Vec::new(), Vec::new());
+    let (mut participants, mut images) = (Vec::new(), Vec::new());
     let has_etcd = node.components.contains(&Component::Etcd);
     for &component in &node.components {
         let plan = plans.iter().find(|plan| plan.after.component == component);
@@ -158,7 +167,7 @@ async fn perform(node: &Node, order: &Order, prepared: &Prepared) -> Result<Resu
             let (present, _) = read_manifest(component)?;
             let image = image::open(node, &present).await.map_err(|error| format!("{error:#}"));
             let path = image.as_ref().map(|image| image.path.clone()).map_err(Clone::clone);
-            players.push(Player {
+            participants.push(Participant {
                 component,
                 image: path,
                 present: present.pod,
@@ -176,19 +185,19 @@ async fn perform(node: &Node, order: &Order, prepared: &Prepared) -> Result<Resu
     let addresses = items(&interfaces).iter().flat_map(|interface| items(&interface["addr_info"]));
     let addresses =
         addresses.filter(|address| address["scope"] == "global").map(|address| text(&address["local"]).into());
-    let script = Script {
+    let scenario = Scenario {
         node: order.node.clone(),
         address: node.endpoint.ip().to_string(),
         port: node.endpoint.port(),
         addresses: addresses.collect(),
         has_etcd,
-        players,
+        participants,
         accept_risks: order.accept_risks.clone(),
-        redactor: redactor(node, order, files),
+        redactor: redactor.clone(),
         kube_system_labels: kube_system_labels().await?,
     };
 
-    sandbox::run("stage", cap, &script).await
+    sandbox::run("stage", cap, &scenario).await
 }
 
 async fn kube_system_labels() -> Result<Option<Value>> {

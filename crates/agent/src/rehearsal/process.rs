@@ -1,4 +1,4 @@
-//! One component running on the stage.
+//! One component running inside a rehearsal.
 
 use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
@@ -76,7 +76,7 @@ impl Process {
         self.manifest.component
     }
 
-    /// Where the stage finds the file that one of its flags names.
+    /// Where the rehearsal finds the file that one of its flags names.
     pub fn file(&self, flag: &str) -> Option<PathBuf> {
         root::inside(&self.root, Path::new(&self.manifest.expand(&self.manifest.value(flag)?))).ok()
     }
@@ -116,11 +116,16 @@ impl Process {
                     }
                 }
                 Err(failed) => {
-                    denied_since = failed.is_refusal.then(|| denied_since.unwrap_or_else(Instant::now));
+                    if failed.is_refusal {
+                        denied_since.get_or_insert_with(Instant::now);
+                    } else {
+                        denied_since = None;
+                    }
                     if denied_since.is_some_and(|since| since.elapsed() > probe::REFUSAL_LASTS) {
                         return Ok(Ending::NotReady(failed.why));
                     } else if self.started.elapsed() > limit {
-                        if let Some(load) = describe_overload(host::load_per_core()).filter(|_| limit == START_TIMEOUT)
+                        if limit == START_TIMEOUT
+                            && let Some(load) = describe_overload(host::load_per_core())
                         {
                             bail!(Overloaded(load));
                         }

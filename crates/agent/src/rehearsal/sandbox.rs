@@ -10,17 +10,17 @@ use tokio::io::AsyncWriteExt;
 
 use crate::host;
 
-/// `stage` follows `kubeturn node`. It gets the script as one line of JSON, and answers in JSON.
-pub async fn run<T: DeserializeOwned>(stage: &str, memory: u64, script: &impl Serialize) -> Result<T> {
+/// `subcommand` follows `kubeturn node`. It gets its input as one line of JSON, and answers in JSON.
+pub async fn run<T: DeserializeOwned>(subcommand: &str, memory: u64, input: &impl Serialize) -> Result<T> {
     let mut command = host::command("systemd-run");
     command.args(["--quiet", "--collect", "--scope", &format!("--property=MemoryMax={memory}"), "unshare"]);
     command.args(["--net", "--mount", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]);
-    command.args([HOST_BINARY, "node", stage]);
-    let mut stage = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    // The stage ends when this pipe closes, so it cannot outlive its caller.
-    let mut lifeline = stage.stdin.take().context("no pipe")?;
-    lifeline.write_all(format!("{}\n", serde_json::to_string(script)?).as_bytes()).await?;
-    let output = stage.wait_with_output().await?;
+    command.args([HOST_BINARY, "node", subcommand]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    // It ends when this pipe closes, so it cannot outlive its caller.
+    let mut lifeline = child.stdin.take().context("no pipe")?;
+    lifeline.write_all(format!("{}\n", serde_json::to_string(input)?).as_bytes()).await?;
+    let output = child.wait_with_output().await?;
     let stderr = String::from_utf8_lossy(&output.stderr);
     stderr.lines().for_each(|line| tracing::info!("stage: {line}"));
     let (last, status) = (stderr.lines().last().unwrap_or_default(), output.status);
@@ -29,7 +29,7 @@ pub async fn run<T: DeserializeOwned>(stage: &str, memory: u64, script: &impl Se
 }
 
 /// The other end of [`run`].
-pub fn await_script<T: DeserializeOwned>() -> Result<T> {
+pub fn read_input<T: DeserializeOwned>() -> Result<T> {
     ensure!(std::process::id() == 1, "the stage runs only in namespaces of its own");
     let mut line = String::new();
     std::io::stdin().read_line(&mut line)?;

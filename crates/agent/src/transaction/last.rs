@@ -9,18 +9,10 @@ use jiff::Timestamp;
 use kubeturn_api::{Component, Outcome, Report, Task};
 use kubeturn_core::encryption::FLAG;
 use kubeturn_core::manifest::Manifest;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::{Change, Disk, FileKind, Journal, Record, Setback, Transaction, Undo};
+use super::{Change, Disk, FailedAttempt, FileKind, Journal, Last, Record, Transaction, Undo};
+use crate::work::Role;
 use crate::{Content, layout};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Last {
-    pub change: Change,
-    /// The record that it replaced.
-    pub before: Record,
-}
 
 impl Journal {
     /// What there is to take back once `change` is committed.
@@ -65,9 +57,11 @@ fn changes_encryption(change: &Change) -> bool {
 
 /// The old ownership under the present name. The controller would take a node with the old name for one that has yet to
 /// be changed, and change it again.
-fn taken_back(present: &Record, before: Record, is_worker: bool) -> Record {
+fn taken_back(present: &Record, before: Record, role: Role) -> Record {
     let mut kubelet = before.kubelet;
-    if let Some(owned) = present.kubelet.as_ref().filter(|_| is_worker) {
+    if role == Role::Worker
+        && let Some(owned) = &present.kubelet
+    {
         kubelet.get_or_insert_default().name.clone_from(&owned.name);
     }
     Record {
@@ -82,7 +76,7 @@ fn taken_back(present: &Record, before: Record, is_worker: bool) -> Record {
 
 impl<D: Disk> Transaction<'_, D> {
     /// Leaves the last committed change open, with its undo begun. Changes nothing if any of it cannot be taken back.
-    pub fn reopen_last(&mut self, cause: Setback) -> Result<()> {
+    pub fn reopen_last(&mut self, cause: FailedAttempt) -> Result<()> {
         ensure!(self.journal.open.is_none(), "a change is open; undo that first, with node restore and no --last");
         let Last { mut change, before } = *self.journal.last.clone().context(
             "this node has no change to take back. Only its last one is kept, and never an undo, a renewal, or one that \
@@ -101,11 +95,12 @@ impl<D: Disk> Transaction<'_, D> {
                 self.folder.join("history").display()
             );
         }
-        let committed = taken_back(&self.journal.committed, before, change.order.worker.is_some());
+        let committed = taken_back(&self.journal.committed, before, Role::of(&change.order));
         // The node's attempt never falls.
         change.order.attempt = self.journal.attempt();
         let report = Report::new(change.order.attempt, Outcome::Working, &format!("undoing: {}", cause.message));
-        (change.stand_in, change.undo) = (false, Some(Undo { cause, began: Timestamp::now() }));
+        change.stand_in = false;
+        change.undo = Some(Undo { cause, began: Timestamp::now() });
         self.save(Journal { committed, report: Some(report), open: Some(change), last: None, ..self.journal.clone() })
     }
 }

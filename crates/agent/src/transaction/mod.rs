@@ -7,9 +7,13 @@
 //! A manifest is parked, which is to say removed, until its pod has gone. The kubelet would otherwise find the new pod's
 //! name taken, and look again only after 10 to 15 s.
 
+mod change;
 mod disk;
+mod failed_attempt;
 mod journal;
 mod last;
+mod machine;
+mod record;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -20,9 +24,12 @@ use kubeturn_api::{Component, Outcome, Report, Task};
 use kubeturn_core::list;
 
 use crate::Content;
+pub use change::{Change, FileChange, FileKind, KubeletRestart, Undo, restarted, rewrites_encryption, versions_of};
 pub use disk::{Disk, RealDisk};
-pub use journal::{Change, FileChange, FileKind, JOURNAL_FORMAT, Journal, Record, Setback, Undo, restarted};
-pub use last::Last;
+pub use failed_attempt::FailedAttempt;
+pub use journal::{JOURNAL_FORMAT, Journal, Last};
+pub use machine::Machine;
+pub use record::{KubeletRecord, Record};
 
 /// What stops, and then what starts. The API server stops before its etcd and starts after it: without one it would
 /// hang its clients, the kubelet included. The scheduler and controller manager exit if they start while the API
@@ -36,38 +43,6 @@ const WAVES: [(&[Component], &[Component]); 4] = {
         (&[], &[Kubelet]),
     ]
 };
-
-/// The processes behind the files.
-#[expect(async_fn_in_trait, reason = "the transaction runs on one thread")]
-pub trait Machine {
-    /// Returns once clients are served by a second API server.
-    async fn raise_stand_in(&mut self) -> Result<(), Setback> {
-        Ok(())
-    }
-    /// Removes whatever there is of one.
-    async fn lower_stand_in(&mut self) -> Result<()> {
-        Ok(())
-    }
-    /// Called before manifests are parked.
-    async fn note_pods(&mut self) {}
-    /// Waits, for a limited time, until a parked component's process has ended.
-    async fn await_exit(&mut self, _: Component) {}
-    /// The same until the kubelet would start another pod of its name.
-    async fn await_room(&mut self, _: Component) {}
-    /// Waits until these components run from the files that were written at `written`.
-    async fn await_restart(
-        &mut self,
-        change: &Change,
-        components: &BTreeSet<Component>,
-        written: Timestamp,
-    ) -> Result<(), Setback>;
-    /// Checks that the whole node stays up and does its jobs, and that a new agent could come to undo the change.
-    async fn confirm(&mut self, change: &Change) -> Result<(), Setback>;
-    /// The same after an undo, for the files that are there now.
-    async fn confirm_restored(&mut self, change: &Change, restored: Timestamp) -> Result<(), String>;
-    /// Adds the state of etcd and of the certificates.
-    async fn describe(&mut self, change: &Change, report: &mut Report);
-}
 
 pub struct Transaction<'a, D> {
     disk: &'a D,
@@ -116,7 +91,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         self.undo(machine, error.into()).await
     }
 
-    async fn change(&mut self, machine: &mut impl Machine, change: &Change) -> Result<(), Setback> {
+    async fn change(&mut self, machine: &mut impl Machine, change: &Change) -> Result<(), FailedAttempt> {
         let working = |step: &str| Report::new(change.order.attempt, Outcome::Working, step);
         // With the old bytes ready beside each file, a restore is a rename and works on a full disk.
         for file in &change.files {
@@ -128,7 +103,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         if change.stand_in {
             self.report(working("starting a stand-in for kube-apiserver"))?;
             match machine.raise_stand_in().await {
-                Err(setback) if change.order.task != Task::Apply => tracing::warn!("{}", setback.message),
+                Err(failure) if change.order.task != Task::Apply => tracing::warn!("{}", failure.message),
                 raised => raised?,
             }
         }
@@ -158,10 +133,11 @@ impl<'a, D: Disk> Transaction<'a, D> {
         machine.confirm(change).await
     }
 
-    fn expect_old<'f>(&self, files: impl IntoIterator<Item = &'f FileChange>) -> Result<(), Setback> {
+    fn expect_old<'f>(&self, files: impl IntoIterator<Item = &'f FileChange>) -> Result<(), FailedAttempt> {
         for file in files {
-            if !self.holds(&file.path, file.old.as_ref().filter(|_| !self.has_parked(file)))? {
-                return Err(Setback::new(
+            let expected = if self.has_parked(file) { None } else { file.old.as_ref() };
+            if !self.holds(&file.path, expected)? {
+                return Err(FailedAttempt::new(
                     Outcome::Interrupted,
                     format!("someone else changed {}", file.path.display()),
                 ));
@@ -239,7 +215,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
     }
 
     /// Undoes the open change, if there is one. `cause` counts only if the journal does not have one yet.
-    pub async fn undo(&mut self, machine: &mut impl Machine, cause: Setback) -> Result<()> {
+    pub async fn undo(&mut self, machine: &mut impl Machine, cause: FailedAttempt) -> Result<()> {
         let restored = self.restore_files(cause);
         let Some(change @ Change { undo: Some(undo), .. }) = &self.journal.open.clone() else { return Ok(()) };
         let verified = match restored {
@@ -256,10 +232,12 @@ impl<'a, D: Disk> Transaction<'a, D> {
                 foreign.push(file.path.display());
             }
         }
-        let sequel = match list(foreign) {
-            _ if !change.has_effect() => String::new(),
-            none if none.is_empty() => ". The node is back on its previous configuration.".into(),
-            foreign => format!(". The node is healthy; someone else's edit of {foreign} was left in place."),
+        let sequel = if !change.has_effect() {
+            String::new()
+        } else if foreign.is_empty() {
+            ". The node is back on its previous configuration.".into()
+        } else {
+            format!(". The node is healthy; someone else's edit of {} was left in place.", list(foreign))
         };
         let report = Report::new(attempt, undo.cause.outcome, &format!("{cause}{sequel}"));
         self.close(machine, change, self.journal.committed.clone(), report).await
@@ -278,7 +256,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
     }
 
     /// The part of an undo that needs no running process, which is all that the boot unit does.
-    pub fn restore_files(&mut self, cause: Setback) -> Result<()> {
+    pub fn restore_files(&mut self, cause: FailedAttempt) -> Result<()> {
         self.begin_undo(cause);
         self.restore_those(|_, _| true)
     }
@@ -300,7 +278,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         Ok(())
     }
 
-    fn begin_undo(&mut self, cause: Setback) {
+    fn begin_undo(&mut self, cause: FailedAttempt) {
         let Some(change) = self.journal.open.as_mut().filter(|change| change.undo.is_none()) else { return };
         let report = Report::new(change.order.attempt, Outcome::Working, &format!("undoing: {}", cause.message));
         change.undo = Some(Undo { cause, began: Timestamp::now() });

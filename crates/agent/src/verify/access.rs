@@ -13,12 +13,11 @@ use kubeturn_core::{items, text, yaml};
 use serde_json::{Value, json};
 
 use super::target::{Look, Streak};
+use crate::host::control_plane::ControlPlane;
 use crate::host::http::{self, Http};
-use crate::host::node::Node;
 use crate::layout;
-use crate::prepare::{Prepared, rewrites_encryption};
 use crate::proofs::objects;
-use crate::transaction::{Disk, RealDisk};
+use crate::transaction::{Disk, FileChange, RealDisk, rewrites_encryption};
 
 /// The server is ready by now, so only a cache can still be catching up.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -59,7 +58,13 @@ pub struct Access {
 }
 
 impl Access {
-    pub async fn take_baseline(&mut self, node: &Node, order: &Order, prepared: &Prepared) -> Result<()> {
+    pub async fn take_baseline(
+        &mut self,
+        node: &ControlPlane,
+        order: &Order,
+        pods: &[Plan],
+        files: &[FileChange],
+    ) -> Result<()> {
         self.endpoint = node.endpoint.to_string();
         let mut complete = Ok(());
         let credentials = |who, file, path| Check::Credentials { who, file, path };
@@ -88,8 +93,8 @@ impl Access {
             let (who, path) = ("the system's own pods in kube-system", "/api/v1/namespaces/kube-system/pods".into());
             checks.push(Check::Admitted { who, path, object: objects::system_pod() });
         }
-        for plan in prepared.plans.iter().filter(|plan| plan.after.component == Component::ApiServer) {
-            match self.encrypted(plan, rewrites_encryption(plan, &prepared.files)).await {
+        for plan in pods.iter().filter(|plan| plan.after.component == Component::ApiServer) {
+            match self.encrypted(plan, rewrites_encryption(plan, files)).await {
                 Ok(paths) => checks.extend(paths.into_iter().map(Check::Readable)),
                 Err(error) => complete = Err(error.context("the encrypted resources cannot be listed")),
             }

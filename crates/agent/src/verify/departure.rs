@@ -7,9 +7,8 @@ use std::time::Duration;
 use kubeturn_api::Component;
 use tokio::time::{Instant, sleep};
 
-use super::REQUESTS_FINISH;
 use super::target::Streak;
-use crate::host::node::Node;
+use crate::host::control_plane::{ControlPlane, REQUESTS_FINISH};
 use crate::host::{self, http};
 use crate::layout;
 
@@ -22,12 +21,14 @@ const ROOM_PATIENCE: Duration = Duration::from_secs(6);
 /// Its housekeeping may remove the cgroup and the folder before that.
 const LEAST_TIME_TO_FREE: Duration = Duration::from_millis(1800);
 
-pub async fn exit(node: &Node, component: Component) {
+pub async fn exit(node: &ControlPlane, component: Component) {
     if !host::is_active("kubelet.service").await {
         return;
     }
     let (deadline, mut closed) = (Instant::now() + EXIT_PATIENCE, Streak::default());
-    while let (Ok(Some(running)), true) = (node.running(component).await, Instant::now() < deadline) {
+    while let Ok(Some(running)) = node.running(component).await
+        && Instant::now() < deadline
+    {
         let is_closed = component == Component::ApiServer && !http::accepts_connections(&node.api_server()).await;
         if closed.lasts(is_closed, REQUESTS_FINISH)
             && let Err(error) = node.runtime.kill(&running.id).await

@@ -8,13 +8,13 @@ use kubeturn_api::Component;
 use kubeturn_core::manifest::Manifest;
 use tokio::time::Instant;
 
-use super::REQUESTS_FINISH;
+use crate::host::control_plane::{ControlPlane, REQUESTS_FINISH, read_manifest};
 use crate::host::cri::Container;
-use crate::host::node::{Node, read_manifest};
 use crate::host::{self, http, probe};
 
-/// An undo starts etcd and the API server together. Before it starts etcd, the kubelet asks its API server about the mirror pod. That server hangs without etcd,
-/// which would keep the member down for two minutes, by when its own probes have ended the server anyway.
+/// An undo starts etcd and the API server together. Before it starts etcd, the kubelet asks its API server about
+/// the mirror pod. That server hangs without etcd, which would keep the member down for two minutes, by when its own
+/// probes have ended the server anyway.
 const KUBELET_STUCK: Duration = Duration::from_secs(8);
 const REVIVE_EVERY: Duration = Duration::from_secs(10);
 /// The kubelet lists containers every second. If one comes and goes between two lists, it does nothing for up to 90 s.
@@ -61,8 +61,11 @@ pub struct Streak(Option<Instant>);
 
 impl Streak {
     pub fn lasts(&mut self, holds: bool, time: Duration) -> bool {
-        self.0 = holds.then(|| self.0.unwrap_or_else(Instant::now));
-        self.0.is_some_and(|since| since.elapsed() >= time)
+        if !holds {
+            self.0 = None;
+            return false;
+        }
+        self.0.get_or_insert_with(Instant::now).elapsed() >= time
     }
 }
 
@@ -102,7 +105,7 @@ impl Target {
     }
 
     /// Ends an API server that can serve nobody and only holds up this component's restart.
-    pub async fn hasten(&mut self, node: &Node) {
+    pub async fn hasten(&mut self, node: &ControlPlane) {
         if matches!(self.pod, Pod::Any) || self.component() > Component::ApiServer {
             return;
         }
@@ -124,17 +127,17 @@ impl Target {
         }
     }
 
-    pub async fn look(&mut self, node: &Node) -> Look {
-        match (self.find(node).await, &self.last_words) {
-            (Look::Waiting(why), Some(words)) if why != *words => Look::Waiting(format!("{why}; it last {words}")),
-            (look, _) => look,
+    fn waiting(&self, why: &str) -> Look {
+        match &self.last_words {
+            Some(words) => Look::Waiting(format!("{why}; it last {words}")),
+            None => Look::Waiting(why.into()),
         }
     }
 
-    async fn find(&mut self, node: &Node) -> Look {
+    pub async fn look(&mut self, node: &ControlPlane) -> Look {
         let all = match node.runtime.containers(self.component()).await {
             Ok(all) => all,
-            Err(error) => return Look::Waiting(format!("cannot be seen: {error:#}")),
+            Err(error) => return self.waiting(&format!("cannot be seen: {error:#}")),
         };
         let ours: Vec<_> = all.iter().filter(|container| self.pod.has(container)).collect();
         let crash = ours.iter().find(|container| container.has_exited() && container.created() > self.excused_until);
@@ -148,15 +151,15 @@ impl Target {
                 self.revive(node, &ours).await;
                 Look::Waiting(self.last_words.insert(words).clone())
             }
-            Some(_) => Look::Waiting("is starting".into()),
-            None => Look::Waiting("has not been started by the kubelet; see journalctl -u kubelet".into()),
+            Some(_) => self.waiting("is starting"),
+            None => self.waiting("has not been started by the kubelet; see journalctl -u kubelet"),
         }
     }
 
-    async fn examine(&mut self, node: &Node, container: &Container) -> Look {
+    async fn examine(&mut self, node: &ControlPlane, container: &Container) -> Look {
         let command_line = node.runtime.pid(&container.id).await.ok().and_then(host::command_line);
         if !command_line.is_some_and(|command_line| self.manifest.started(&command_line)) {
-            return Look::Waiting("does not run with the arguments in its manifest".into());
+            return self.waiting("does not run with the arguments in its manifest");
         }
         let failed = node.probe(&self.manifest, container).await.err();
         let hopeless = self.denied.lasts(failed.as_ref().is_some_and(|failed| failed.is_refusal), probe::REFUSAL_LASTS);
@@ -165,13 +168,13 @@ impl Target {
             Some(failed) if hopeless && matches!(self.pod, Pod::New { .. }) => {
                 Look::Failed(format!("is not healthy: {}", failed.why))
             }
-            Some(failed) => Look::Waiting(format!("is not healthy: {}", failed.why)),
+            Some(failed) => self.waiting(&format!("is not healthy: {}", failed.why)),
         }
     }
 
     /// A component that crashed while its API server or etcd was away can sit out a back-off of five minutes.
     /// The kubelet counts that from the dead containers, so without them it starts one at once.
-    async fn revive(&mut self, node: &Node, containers: &[&Container]) {
+    async fn revive(&mut self, node: &ControlPlane, containers: &[&Container]) {
         let may_be_unseen = containers.iter().any(|container| container.created() + KUBELET_NOTICES > Timestamp::now());
         if may_be_unseen || self.revived.is_some_and(|revived| revived.elapsed() < REVIVE_EVERY) {
             return;

@@ -38,7 +38,7 @@ fn start() -> Image {
     image
 }
 
-/// Reads as the courier does, and returns the disk as that leaves it.
+/// Reads as the relay does, and returns the disk as that leaves it.
 fn read_journal(image: &Image) -> (Journal, Image) {
     let disk = MemoryDisk::new(image.clone());
     (Journal::load(&disk, Path::new("/state")).expect("the journal is damaged"), disk.image.into_inner())

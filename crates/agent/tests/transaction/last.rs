@@ -4,14 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use futures::FutureExt;
-use kubeturn_agent::transaction::{Change, FileChange, Journal, RealDisk, Setback, Transaction};
+use kubeturn_agent::transaction::{Change, FailedAttempt, FileChange, Journal, RealDisk, Transaction};
 use kubeturn_api::{Component, Outcome, Task};
 
 use crate::real::node;
 use crate::{Script, boot, change, new_record, resume, run};
 
 fn reopen(root: &Path) -> anyhow::Result<()> {
-    Transaction::load(&RealDisk, &root.join("state"))?.reopen_last(Setback::new(Outcome::RolledBack, "by hand"))
+    Transaction::load(&RealDisk, &root.join("state"))?.reopen_last(FailedAttempt::new(Outcome::RolledBack, "by hand"))
 }
 
 fn journal(root: &Path) -> Journal {

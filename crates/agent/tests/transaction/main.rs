@@ -12,7 +12,9 @@ use std::path::Path;
 use futures::FutureExt;
 use jiff::Timestamp;
 use kubeturn_agent::Content;
-use kubeturn_agent::transaction::{Change, Disk, FileChange, FileKind, Journal, Machine, Record, Setback, Transaction};
+use kubeturn_agent::transaction::{
+    Change, Disk, FailedAttempt, FileChange, FileKind, Journal, Machine, Record, Transaction,
+};
 use kubeturn_api::{Component, Outcome, Report};
 use kubeturn_core::manifest::{Original, Owned, Slot};
 
@@ -69,22 +71,27 @@ enum Step {
 struct Script<F>(F);
 
 impl<F: FnMut(Step) -> bool> Script<F> {
-    fn step(&mut self, step: Step) -> Result<(), Setback> {
-        if self.0(step) { Ok(()) } else { Err(Setback::new(Outcome::RolledBack, format!("{step:?} failed"))) }
+    fn step(&mut self, step: Step) -> Result<(), FailedAttempt> {
+        if self.0(step) { Ok(()) } else { Err(FailedAttempt::new(Outcome::RolledBack, format!("{step:?} failed"))) }
     }
 }
 
 impl<F: FnMut(Step) -> bool> Machine for Script<F> {
-    async fn await_restart(&mut self, _: &Change, wave: &BTreeSet<Component>, _: Timestamp) -> Result<(), Setback> {
+    async fn await_restart(
+        &mut self,
+        _: &Change,
+        wave: &BTreeSet<Component>,
+        _: Timestamp,
+    ) -> Result<(), FailedAttempt> {
         self.step(if wave.contains(&Component::Etcd) { Step::FirstWave } else { Step::SecondWave })
     }
 
-    async fn confirm(&mut self, _: &Change) -> Result<(), Setback> {
+    async fn confirm(&mut self, _: &Change) -> Result<(), FailedAttempt> {
         self.step(Step::Confirm)
     }
 
     async fn confirm_restored(&mut self, _: &Change, _: Timestamp) -> Result<(), String> {
-        self.step(Step::ConfirmRestored).map_err(|setback| setback.message)
+        self.step(Step::ConfirmRestored).map_err(|failure| failure.message)
     }
 
     async fn describe(&mut self, _: &Change, _: &mut Report) {}
@@ -97,11 +104,11 @@ fn run(disk: &impl Disk, root: &Path, script: impl FnMut(Step) -> bool) -> anyho
 
 /// What the boot unit does.
 fn boot(disk: &impl Disk, root: &Path) -> anyhow::Result<()> {
-    Transaction::load(disk, &root.join("state"))?.restore_files(Setback::new(Outcome::Interrupted, "power cut"))
+    Transaction::load(disk, &root.join("state"))?.restore_files(FailedAttempt::new(Outcome::Interrupted, "power cut"))
 }
 
 /// What the change unit does when it starts.
 fn resume(disk: &impl Disk, root: &Path) -> anyhow::Result<()> {
-    let cause = Setback::new(Outcome::Interrupted, "stopped");
+    let cause = FailedAttempt::new(Outcome::Interrupted, "stopped");
     Transaction::load(disk, &root.join("state"))?.undo(&mut Script(|_| true), cause).now_or_never().unwrap()
 }

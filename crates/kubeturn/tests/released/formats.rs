@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use kubeturn_agent::joining::{BUNDLE_FORMAT, Bundle};
+use kubeturn_agent::commands::joining::{BUNDLE_FORMAT, Bundle};
 use kubeturn_agent::transaction::{JOURNAL_FORMAT, Journal};
 use kubeturn_api::{ORDER_FORMAT, Order};
 use kubeturn_core::rollout::{LEDGER_FORMAT, Ledger};

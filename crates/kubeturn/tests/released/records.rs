@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_agent::joining::{BUNDLE_FORMAT, Bundle};
+use kubeturn_agent::commands::joining::{BUNDLE_FORMAT, Bundle};
 use kubeturn_agent::transaction::{FileKind, JOURNAL_FORMAT, Journal};
 use kubeturn_api::{ClusterConfig, NodeState, ORDER_FORMAT, Order};
 use kubeturn_core::rollout::{LEDGER_FORMAT, Ledger};

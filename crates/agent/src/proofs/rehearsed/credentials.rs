@@ -14,7 +14,7 @@ use x509_parser::pem::Pem;
 use crate::host::http::Http;
 use crate::proofs::objects::NAME;
 
-/// For its `token-auth-file`, since an empty etcd has none of kubeadm's roles. Nothing outside the stage can connect.
+/// For its `token-auth-file`, since an empty etcd has none of kubeadm's roles. Nothing outside the rehearsal can connect.
 pub const TOKENS: &str =
     "proof-admin,proof-admin,1,system:masters\nproof-kubelet,system:node:kubeturn-proof,2,system:nodes\n";
 /// The shortest life that a certificate request may ask for is ten minutes.
@@ -30,7 +30,8 @@ pub struct Server {
 impl Server {
     fn config(&self) -> Result<Config> {
         let mut config = Config::new(format!("https://{}", self.address).parse()?);
-        (config.accept_invalid_certs, config.root_cert) = (true, Some(Vec::new()));
+        config.accept_invalid_certs = true;
+        config.root_cert = Some(Vec::new());
         Ok(config)
     }
 
@@ -56,7 +57,8 @@ impl Server {
     pub(super) async fn is_verified_by(&self, bundle: &str) -> Result<()> {
         let authorities = Pem::iter_from_buffer(bundle.as_bytes()).flatten().map(|pem| pem.contents).collect();
         let mut config = self.config()?;
-        (config.accept_invalid_certs, config.root_cert) = (false, Some(authorities));
+        config.accept_invalid_certs = false;
+        config.root_cert = Some(authorities);
         Http::direct(config, &self.address)?.get("/version", &[]).await.map(drop)
     }
 

@@ -32,12 +32,12 @@ pub struct Setting {
 
 /// Returns those that failed, each with why.
 pub async fn attempt(server: &Server, setting: &Setting, proofs: Vec<Proof>) -> Result<BTreeMap<Proof, String>> {
-    let mut bench =
-        Bench { server, setting, admin: server.admin()?, made: BTreeSet::new(), key: rcgen::KeyPair::generate()? };
+    let mut prover =
+        Prover { server, setting, admin: server.admin()?, made: BTreeSet::new(), key: rcgen::KeyPair::generate()? };
     let (mut trial, started) = (Trial::new(proofs), Instant::now());
     loop {
         for proof in trial.open() {
-            let verdict = match bench.look(proof).await {
+            let verdict = match prover.look(proof).await {
                 Ok(()) => Verdict::Passed,
                 Err(error) if error.is::<Denied>() => Verdict::Failed(format!("{error:#}")),
                 Err(error) => Verdict::Waiting(format!("{error:#}")),
@@ -56,7 +56,7 @@ pub async fn attempt(server: &Server, setting: &Setting, proofs: Vec<Proof>) -> 
     }
 }
 
-struct Bench<'a> {
+struct Prover<'a> {
     server: &'a Server,
     setting: &'a Setting,
     admin: Http,
@@ -70,7 +70,7 @@ fn core(resource: &str) -> String {
     format!("/api/v1/namespaces/{NAME}/{resource}")
 }
 
-impl Bench<'_> {
+impl Prover<'_> {
     /// Takes up the proof where the last look left it.
     async fn look(&mut self, proof: Proof) -> Result<()> {
         self.make("/api/v1/namespaces", &objects::namespace(NAME)).await?;

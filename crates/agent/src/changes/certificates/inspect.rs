@@ -1,0 +1,60 @@
+//! Lists the node's certificates, and finds those whose names have drifted.
+
+use anyhow::Result;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kubeturn_api::{Certificate, CertificateKind, Difference, Order};
+
+use super::catalog::{self, LEAVES};
+use super::issue;
+use super::leaves::{reissue, required};
+use super::store::StoredCertificate;
+use crate::host::control_plane::ControlPlane;
+
+/// A leaf that cannot be read is listed as expired.
+pub fn inventory(node: &ControlPlane, order: &Order) -> Vec<Certificate> {
+    let describe = |name: &str, kind, stored: &Result<StoredCertificate>| {
+        let (from, to) = stored.as_ref().ok().and_then(|stored| issue::validity(&stored.der).ok()).unwrap_or_default();
+        Certificate {
+            name: name.into(),
+            kind,
+            not_before: Time(from),
+            not_after: Time(to),
+            authority: None,
+            obstacle: None,
+            missing_names: Vec::new(),
+        }
+    };
+    let mut all = Vec::new();
+    for entry in LEAVES.iter().filter(|entry| entry.path(&node.pki).exists()) {
+        let stored = StoredCertificate::read(&entry.path(&node.pki));
+        let mut leaf = describe(entry.name, CertificateKind::Leaf, &stored);
+        // Issuing one and throwing it away is the only sure way to know that it can be done.
+        let trial = stored.and_then(|old| {
+            let names = issue::names(&old.der)?;
+            leaf.missing_names = (&required(node, order, entry) - &names).into_iter().collect();
+            anyhow::ensure!(node.etcd.is_some() || !entry.is_etcds(), "it belongs to the external etcd");
+            reissue(node, order, entry, &old, &names)
+        });
+        leaf.obstacle = trial.err().map(|error| format!("{error:#}").chars().take(300).collect());
+        leaf.authority = Some(entry.authority.name.into());
+        all.push(leaf);
+    }
+    let authorities =
+        catalog::AUTHORITIES.iter().map(|ca| (ca.name, CertificateKind::Authority, node.pki.join(ca.file)));
+    for (name, kind, path) in authorities.chain(catalog::kubelets()).filter(|(_, _, path)| path.exists()) {
+        all.push(describe(name, kind, &StoredCertificate::read(&path)));
+    }
+    all
+}
+
+/// The spec's names that a certificate has lost or got back.
+pub fn drift(node: &ControlPlane, order: &Order) -> Result<Vec<Difference>> {
+    let mut found = Vec::new();
+    for (entry, serving) in LEAVES.iter().filter_map(|entry| Some((entry, entry.serving?))) {
+        if let Some(wanted) = order.settings.certificate_names.get(&serving) {
+            let names = issue::names(&StoredCertificate::read(&entry.path(&node.pki))?.der)?;
+            found.extend(kubeturn_core::drift::in_certificate(serving, wanted, &names));
+        }
+    }
+    Ok(found)
+}

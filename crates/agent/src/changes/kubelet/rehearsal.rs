@@ -1,0 +1,135 @@
+//! Tries a change on the node's own kubelet, which also judges the names of the fields.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
+use anyhow::{Result, bail};
+use kubeturn_api::{Component, Guard, Order, Outcome};
+use kubeturn_core::document::tree::Tree;
+use kubeturn_core::kubelet::layers::Layers;
+use kubeturn_core::{diagnosis, fields, kubelet};
+use serde_json::{Value, json};
+
+use super::plan::KubeletPlan;
+use super::sandbox::{self, Ending, RUNTIME, SCRATCH, Trial};
+use crate::host;
+use crate::host::kubelet::setup::Setup;
+use crate::rehearsal::verdict;
+use crate::transaction::FailedAttempt;
+
+/// The kubelet names at most 100 unknown fields.
+const CANDIDATES: usize = 60;
+
+pub async fn rehearse(order: &Order, plan: &KubeletPlan) -> Result<(), FailedAttempt> {
+    let judge = |guard, why: String| verdict(Component::Kubelet, guard, why, &order.accept_risks);
+    let inconclusive = |error| judge(Guard::RehearsalInconclusive, format!("cannot be rehearsed: {error:#}"));
+    let start = async |setup: &Setup, problem: &dyn Fn(String) -> String| match failure(&plan.before, setup).await {
+        Ok(Some(words)) => judge(Guard::RehearsalFailed, problem(words)),
+        Ok(None) => Ok(()),
+        Err(error) => inconclusive(error),
+    };
+    if !plan.files.is_empty() {
+        match misspelling(&plan.after, &order.settings.kubelet.config).await {
+            Ok(Some(why)) => return Err(FailedAttempt::new(Outcome::Refused, why)),
+            Ok(None) => {}
+            Err(error) => inconclusive(error)?,
+        }
+        start(&plan.after, &|words| format!("fails in rehearsal: {words}. {}", fields::blame(&plan.restart.fields)))
+            .await?;
+    }
+    let Some(shared) = &order.joining_kubelet else { return Ok(()) };
+    let layers = Layers { main: shared.clone(), ..Layers::default() };
+    let joining = Setup { added: Vec::new(), layers, ..plan.after.clone() };
+    let problem = "would not start on a node that joins, which has kubelet.config but no overrides or extraArgs yet";
+    start(&joining, &|words| format!("{problem}: {words}")).await
+}
+
+/// The kubelet's own words, if it fails in a way that it does not fail in now.
+async fn failure(before: &Setup, after: &Setup) -> Result<Option<String>> {
+    let words = |ending: Ending| (!ending.started).then(|| diagnosis::last_error(&ending.log).unwrap_or_default());
+    let Some(changed) = words(sandbox::run(&trial(after)).await?) else { return Ok(None) };
+    if let Some(unknown) = diagnosis::unknown_flag(&changed) {
+        let help = sandbox::run(&alone(after, &["--help".into()], BTreeMap::new())).await?.log;
+        let meant = diagnosis::nearest_flag(unknown, &help).map(|meant| format!(" (did you mean {meant}?)"));
+        return Ok(Some(changed.clone() + &meant.unwrap_or_default()));
+    }
+    if words(sandbox::run(&trial(before)).await?).as_ref() == Some(&changed) {
+        let hint = if host::find_program("containerd").is_none() { "; the rest needs containerd" } else { "" };
+        bail!("its flags and files parse, but then it fails as its present configuration does: {changed}{hint}");
+    }
+    Ok(Some(changed))
+}
+
+/// The real command line and configuration, with scratch folders and no cluster.
+fn trial(setup: &Setup) -> Trial {
+    let kubeconfig = json!({
+        "current-context": "none",
+        "contexts": [{"name": "none", "context": {"cluster": "none"}}],
+        "clusters": [{"name": "none", "cluster": {"server": "https://127.0.0.1:1"}}],
+    });
+    let mut files = BTreeMap::from([
+        ("kubeconfig".into(), kubeconfig.to_string()),
+        ("config".into(), json!(setup.layers.main).to_string()),
+    ]);
+    let drop_ins = setup.layers.drop_ins.values().enumerate();
+    files.extend(drop_ins.map(|(index, tree)| (format!("drop-ins/{index:04}.conf"), json!(tree).to_string())));
+    let diverted = format!(
+        "--config={SCRATCH}/config --config-dir={SCRATCH}/drop-ins --root-dir={SCRATCH}/root --cert-dir={SCRATCH}/pki \
+         --kubeconfig={SCRATCH}/kubeconfig --bootstrap-kubeconfig= --rotate-certificates=false \
+         --pod-manifest-path={SCRATCH}/manifests --container-runtime-endpoint=unix://{RUNTIME} \
+         --image-service-endpoint=unix://{RUNTIME} --cgroup-driver=cgroupfs --lock-file= --exit-on-lock-contention=false"
+    );
+    let mut command_line = setup.unit.command_line(&setup.added);
+    command_line.extend(diverted.split(' ').map(String::from));
+    Trial { command_line, files, root: setup.root(), with_runtime: host::find_program("containerd").is_some() }
+}
+
+/// The kubelet's program with only these flags.
+fn alone(setup: &Setup, flags: &[String], files: BTreeMap<String, String>) -> Trial {
+    let command_line = setup.unit.command_line(&[]).into_iter().take(1).chain(flags.iter().cloned()).collect();
+    Trial { command_line, files, root: setup.root(), with_runtime: false }
+}
+
+/// The kubelet says nothing of an unknown field in a drop-in, and logs one in its main file.
+async fn unknown_fields(setup: &Setup, document: &Value) -> Result<Vec<String>> {
+    // The bad value ends it as soon as it has read the file.
+    let flags = [format!("--config={SCRATCH}/config"), "--max-pods=-1".into()];
+    let ending = sandbox::run(&alone(setup, &flags, [("config".into(), document.to_string())].into())).await?;
+    Ok(diagnosis::unknown_fields(&ending.log))
+}
+
+async fn misspelling(setup: &Setup, config: &Tree) -> Result<Option<String>> {
+    let mut document = kubelet::document(config);
+    let unknown = if config.is_empty() { Vec::new() } else { unknown_fields(setup, &document).await? };
+    let Some(path) = unknown.first() else { return Ok(None) };
+    let (parent, wrong) = path.rsplit_once('.').unwrap_or(("", path));
+
+    // Its binary has the name of every field of every type, and the kubelet says which of the nearest belong here.
+    let names = names_in(setup.unit.command_line(&[]).first().map_or("", String::as_str));
+    let mut near = diagnosis::nearest_names(wrong, names.iter().map(String::as_str));
+    near.truncate(CANDIDATES);
+    let pointer = format!("/{}", parent.replace(['.', '['], "/").replace(']', ""));
+    if let Some(Value::Object(fields)) = document.pointer_mut(pointer.trim_end_matches('/')) {
+        for name in &near {
+            fields.entry(*name).or_insert(Value::Null);
+        }
+    }
+    let prefix = &path[..path.len() - wrong.len()];
+    let foreign = unknown_fields(setup, &document).await?;
+    let meant = near.into_iter().find(|name| !foreign.contains(&format!("{prefix}{name}")));
+    let meant = meant.map(|name| format!(" (did you mean {prefix}{name}?)")).unwrap_or_default();
+    Ok(Some(format!("kubelet.config.{path} is not a field of this node's kubelet, which would ignore it{meant}.")))
+}
+
+/// The names in a Go program's `json:"name"` tags.
+fn names_in(program: &str) -> BTreeSet<String> {
+    let parts = File::open(program).into_iter().flat_map(|file| BufReader::new(file).split(b'"').map_while(Result::ok));
+    let mut is_tag = false;
+    let names = parts.filter_map(|part| {
+        let follows_tag = std::mem::replace(&mut is_tag, part.ends_with(b"json:"));
+        let name = part.split(|byte| *byte == b',').next().filter(|_| follows_tag)?;
+        name.iter().all(u8::is_ascii_alphanumeric).then(|| String::from_utf8_lossy(name).into_owned())
+    });
+    names.collect()
+}

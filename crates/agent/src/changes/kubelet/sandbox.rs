@@ -1,0 +1,130 @@
+//! Runs a second kubelet where it can harm nothing: in empty network and PID namespaces, with every mount read-only,
+//! cgroups and kernel settings among them, and with no socket of the host's in reach.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::process::Child;
+use tokio::time::Instant;
+
+use crate::rehearsal::sandbox::{self, read_input};
+use crate::{host, layout};
+
+/// Only inside the sandbox.
+pub const SCRATCH: &str = "/run/rehearsal";
+pub const RUNTIME: &str = "/run/containerd/containerd.sock";
+const MEMORY: u64 = 400 << 20;
+const POLL: Duration = Duration::from_millis(50);
+const START_TIMEOUT: Duration = Duration::from_secs(45);
+/// It has read all of its configuration, and is about to change the host, which it cannot.
+const STARTED: &str = "Started kubelet";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Trial {
+    pub command_line: Vec<String>,
+    /// By path under [`SCRATCH`].
+    pub files: BTreeMap<String, String>,
+    /// The real kubelet's folder.
+    pub root: PathBuf,
+    /// The kubelet reads reservations and thresholds only once it has a container runtime.
+    pub with_runtime: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Ending {
+    pub started: bool,
+    pub log: String,
+}
+
+pub(super) async fn run(trial: &Trial) -> Result<Ending> {
+    sandbox::run("kubelet-stage", MEMORY, trial).await
+}
+
+/// The sandbox's process 1.
+pub async fn rehearse_kubelet() -> Result<()> {
+    let trial: Trial = read_input()?;
+    seal(&trial.root)?;
+    host::output(host::command("ip").args(["link", "set", "lo", "up"])).await?;
+    let scratch = Path::new(SCRATCH);
+    for folder in ["drop-ins", "manifests", "root"] {
+        fs::create_dir_all(scratch.join(folder))?;
+    }
+    for (name, content) in &trial.files {
+        fs::write(scratch.join(name), content)?;
+    }
+    let _runtime = if trial.with_runtime { Some(start_runtime().await?) } else { None };
+    let (mut kubelet, log) = start(&trial.command_line, "kubelet.log")?;
+    let deadline = Instant::now() + START_TIMEOUT;
+    loop {
+        let has_exited = kubelet.try_wait()?.is_some();
+        let log = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
+        if has_exited || log.contains(STARTED) {
+            println!("{}", json!(Ending { started: log.contains(STARTED), log }));
+            return Ok(());
+        }
+        ensure!(Instant::now() < deadline, "the kubelet neither started nor exited");
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+fn seal(root: &Path) -> Result<()> {
+    // Pods' volumes are only covered: a remount of a dead network share would hang.
+    let covered = [Path::new("/run"), &root.join("pods"), &root.join("plugins"), Path::new("/tmp")].map(Path::to_owned);
+    mount_bind("/proc/sys", "/proc/sys")?;
+    for line in fs::read_to_string("/proc/self/mountinfo")?.lines() {
+        let point = PathBuf::from(line.split(' ').nth(4).unwrap_or("/").replace("\\040", " "));
+        if point == Path::new("/proc") || covered.iter().any(|folder| point.starts_with(folder)) {
+            continue;
+        }
+        match mount_remount(&point, MountFlags::BIND | MountFlags::RDONLY, "") {
+            // Another mount hides it.
+            Ok(()) | Err(Errno::NOENT | Errno::INVAL) => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot make {} read-only", point.display())),
+        }
+    }
+    for folder in covered.iter().filter(|folder| folder.is_dir()) {
+        mount("tmpfs", folder, "tmpfs", MountFlags::empty(), c"mode=755")?;
+    }
+    for guarded in
+        ["/", "/proc/sys/kernel/panic", "/sys/fs/cgroup", layout::KUBERNETES].map(Path::new).into_iter().chain([root])
+    {
+        let flags = rustix::fs::statvfs(guarded)?.f_flag;
+        ensure!(flags.contains(rustix::fs::StatVfsMountFlags::RDONLY), "{} is still writable", guarded.display());
+    }
+    Ok(())
+}
+
+fn start(command_line: &[String], log: &str) -> Result<(Child, PathBuf)> {
+    let (program, args) = command_line.split_first().context("no program to run")?;
+    let path = Path::new(SCRATCH).join(log);
+    let log = File::create(&path)?;
+    let child = host::command(program).args(args).stdout(log.try_clone()?).stderr(log).spawn();
+    Ok((child.with_context(|| format!("cannot run {program}"))?, path))
+}
+
+async fn start_runtime() -> Result<Child> {
+    let config = format!(
+        "version = 2\nroot = '{SCRATCH}/containerd'\n\
+         [plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'\n"
+    );
+    fs::write(Path::new(SCRATCH).join("containerd.toml"), config)?;
+    let (mut runtime, log) =
+        start(&["containerd".into(), format!("--config={SCRATCH}/containerd.toml")], "runtime.log")?;
+    let deadline = Instant::now() + START_TIMEOUT;
+    loop {
+        let log = fs::read_to_string(&log)?;
+        if log.contains("successfully booted") {
+            return Ok(runtime);
+        }
+        let last = log.lines().last().unwrap_or_default();
+        ensure!(runtime.try_wait()?.is_none() && Instant::now() < deadline, "the throw-away containerd fails: {last}");
+        tokio::time::sleep(POLL).await;
+    }
+}

@@ -1,0 +1,62 @@
+//! What each kind of change plans from, and the one plan that they fill in together.
+
+use std::collections::BTreeSet;
+
+use kubeturn_api::{Component, Difference, Order};
+use kubeturn_core::manifest::{self, Manifest, carry};
+
+use crate::host::control_plane::ControlPlane;
+use crate::transaction::{FailedAttempt, FileChange, KubeletRestart, Record, restarted};
+use crate::work::OrderWithFiles;
+
+pub struct Inputs<'a> {
+    pub order: &'a Order,
+    pub with_files: &'a OrderWithFiles,
+    /// What the node runs now.
+    pub committed: &'a Record,
+    /// `None` on a worker.
+    pub control_plane: Option<&'a ControlPlane>,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(with_files: &'a OrderWithFiles, committed: &'a Record, control_plane: Option<&'a ControlPlane>) -> Self {
+        Self { order: &with_files.order, with_files, committed, control_plane }
+    }
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// What to write. A `Delivered` file restarts the component that reads it, if it is planned before the manifests.
+    pub files: Vec<FileChange>,
+    /// What to commit.
+    pub record: Record,
+    /// What changes, for a person.
+    pub differences: Vec<Difference>,
+    pub disturbs_pods: bool,
+    pub kubelet_restart: Option<KubeletRestart>,
+    /// A second API server is to serve while the node's own restarts.
+    pub stand_in: bool,
+    /// The static pods that restart with another configuration.
+    pub pods: Vec<manifest::Plan>,
+    /// Those of `files` that the spec itself has, which the guards judge.
+    pub spec_files: Vec<FileChange>,
+    pub manifest_rules: Vec<Box<dyn ManifestRule>>,
+    /// For kubeadm's `--patches`, by file name.
+    pub patches: carry::Files,
+    /// `None` if etcd is external or did not answer.
+    pub etcd_database_bytes: Option<u64>,
+}
+
+impl Plan {
+    pub fn restarts(&self) -> BTreeSet<Component> {
+        restarted(&self.files)
+    }
+}
+
+/// How another kind has a say in each manifest that is planned.
+pub trait ManifestRule {
+    /// Refuses or corrects what the spec asks for. The guards judge the result.
+    fn check(&self, order: &Order, pod: &mut manifest::Plan) -> Result<(), FailedAttempt>;
+    /// Makes the kind's own edit, which the guards do not see.
+    fn edit(&self, manifest: &mut Manifest);
+}

@@ -1,0 +1,91 @@
+//! Takes kubeturn's own units and files off a host.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use kubeturn_api::Component;
+use kubeturn_api::names::HOST_BINARY;
+use kubeturn_core::kubelet::unit;
+use kubeturn_core::manifest::carry;
+use kubeturn_core::{encryption, files, kubeadm, list};
+
+use crate::host::{self, membership};
+use crate::layout::{self, BOOT_UNIT, CHANGE_UNIT, ReadOnlyUnit};
+use crate::transaction::{Journal, Record};
+
+/// Returns what it removed. Whatever a component or the kubelet reads stays.
+pub async fn remove(keep_configuration: bool) -> Result<Vec<PathBuf>> {
+    let lock = host::lock_file()?;
+    let journal = Journal::of_node()?;
+    ensure!(
+        lock.try_lock().is_ok() && journal.open.is_none(),
+        "this node is in mid-change; let it finish, or run {HOST_BINARY} node restore"
+    );
+    let record = membership::current(journal.committed);
+    let has_left = !Path::new(layout::KUBERNETES).join("kubelet.conf").exists();
+    let held = held(&record);
+    ensure!(
+        keep_configuration || has_left || held.is_empty(),
+        "kubeturn's settings for {} are in effect here, and without the journal they cannot be taken back. Apply an \
+         empty spec first, or pass --keep-configuration",
+        list(held)
+    );
+
+    for unit in [ReadOnlyUnit::Controller, ReadOnlyUnit::Preview] {
+        let _ = host::systemctl(&["stop", &unit.service()]).await;
+    }
+    let units = [CHANGE_UNIT, BOOT_UNIT].map(|name| Path::new(layout::UNITS).join(name));
+    if units.iter().all(|unit| unit.exists()) {
+        host::systemctl(&["disable", CHANGE_UNIT, BOOT_UNIT]).await?;
+    }
+    let mut to_remove = units.to_vec();
+    if has_left && !keep_configuration {
+        // They would otherwise configure the kubelet of the next cluster that this host joins.
+        to_remove.push(unit::DROP_IN.into());
+        to_remove.extend(record.kubelet.as_ref().and_then(|owned| owned.drop_in.clone()));
+        to_remove.extend(Component::ALL.map(|component| files::folder(component, &kubeadm::pki(&().into()))));
+    }
+    if !keep_configuration {
+        let patches = fs::read_dir(layout::PATCHES).into_iter().flatten().flatten();
+        to_remove
+            .extend(patches.filter(|entry| carry::is_own(&entry.file_name().display().to_string())).map(|e| e.path()));
+    }
+    // The program goes last, so that an interrupted removal can be run again.
+    to_remove.extend([layout::MARKER, layout::STATE, layout::RUN, HOST_BINARY].map(PathBuf::from));
+    let mut removed = Vec::new();
+    for path in to_remove {
+        match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            result => result.with_context(|| format!("cannot remove {}", path.display()))?,
+        }
+        removed.push(path);
+    }
+    host::systemctl(&["daemon-reload"]).await?;
+    removed.extend(empty_folders(&record.pki.unwrap_or_else(|| kubeadm::pki(&().into()))));
+    Ok(removed)
+}
+
+/// The components that have something of the spec's.
+fn held(record: &Record) -> BTreeSet<Component> {
+    let names = record.names.keys().map(|certificate| certificate.component());
+    let has_drop_in = record.kubelet.as_ref().is_some_and(|owned| owned.drop_in.is_some());
+    let kubelet = (has_drop_in || Path::new(unit::DROP_IN).exists()).then_some(Component::Kubelet);
+    record.owned.keys().copied().chain(names).chain(kubelet).collect()
+}
+
+/// Removes those of kubeturn's folders that hold nothing.
+fn empty_folders(pki: &Path) -> Vec<PathBuf> {
+    let mut folders = Component::ALL.map(|component| files::folder(component, pki)).to_vec();
+    folders.extend([layout::PATCHES, HOST_BINARY].map(PathBuf::from));
+    folders.push(encryption::path(pki));
+    // The kubelet does not start if its unit names a folder that is missing.
+    if !Path::new(unit::DROP_IN).exists() {
+        folders.push(layout::KUBELET_DROP_INS.into());
+    }
+    let is_ours = |folder: &&Path| folder.iter().any(|part| part == "kubeturn");
+    let all = folders.iter().flat_map(|folder| folder.ancestors().take_while(is_ours));
+    all.filter(|folder| fs::remove_dir(folder).is_ok()).map(PathBuf::from).collect()
+}

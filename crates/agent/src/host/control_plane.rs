@@ -1,0 +1,114 @@
+//! A control-plane node as the agent finds it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use kubeturn_api::{Component, Order};
+use kubeturn_core::kubeadm;
+use kubeturn_core::manifest::Manifest;
+use kubeturn_core::stand_in::SIDE_DOOR;
+
+use super::cri::{Container, Runtime};
+use super::etcd::Etcd;
+use super::probe;
+use crate::layout;
+use crate::work::Role;
+
+/// Ordinary requests finish in this time. Watches would hold an API server that stops for its whole grace period.
+pub const REQUESTS_FINISH: Duration = Duration::from_secs(2);
+const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
+
+pub struct ControlPlane {
+    pub runtime: Runtime,
+    /// Its API server's.
+    pub endpoint: SocketAddr,
+    /// Without etcd where that is external.
+    pub components: Vec<Component>,
+    pub etcd: Option<Etcd>,
+    /// kubeadm's `certificatesDir`.
+    pub pki: PathBuf,
+    /// The API server's port leads to a stand-in.
+    pub has_stand_in: bool,
+}
+
+/// A manifest and the text that it was read from.
+pub fn read_manifest(component: Component) -> Result<(Manifest, String)> {
+    let path = layout::manifest(component);
+    let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok((Manifest::parse(component, &text).map_err(|why| anyhow!("{}: {why}", path.display()))?, text))
+}
+
+impl ControlPlane {
+    /// `None` on a worker.
+    pub fn find_for(role: Role, order: &Order) -> Result<Option<Self>> {
+        match role {
+            Role::ControlPlane => Self::find(order).map(Some),
+            Role::Worker => Ok(None),
+        }
+    }
+
+    pub fn find(order: &Order) -> Result<Self> {
+        let (api_server, _) = read_manifest(Component::ApiServer)?;
+        let endpoint = api_server.pod["metadata"]["annotations"][ENDPOINT].as_str().and_then(|text| text.parse().ok());
+        let endpoint =
+            endpoint.with_context(|| format!("the API server's manifest lacks kubeadm's annotation {ENDPOINT}"))?;
+        let stacked = kubeadm::has_stacked_etcd(&order.kubeadm.stored);
+        let pki = kubeadm::pki(&order.kubeadm.stored);
+        Ok(Self {
+            runtime: Runtime::new(&order.node)?,
+            endpoint,
+            components: Component::ALL
+                .into_iter()
+                .filter(|component| stacked || *component != Component::Etcd)
+                .collect(),
+            etcd: if stacked { Etcd::new(&read_manifest(Component::Etcd)?.0, &pki) } else { None },
+            pki,
+            has_stand_in: false,
+        })
+    }
+
+    pub async fn running(&self, component: Component) -> Result<Option<Container>> {
+        Ok(self.runtime.containers(component).await?.into_iter().find(Container::is_running))
+    }
+
+    pub async fn probe(&self, manifest: &Manifest, container: &Container) -> Result<(), probe::Failed> {
+        let detour = if self.has_stand_in { Some((self.endpoint.port(), SIDE_DOOR)) } else { None };
+        probe::run(manifest, &self.endpoint.ip().to_string(), Some((&self.runtime, &container.id)), detour).await
+    }
+
+    /// Where the real API server answers, as `host:port`.
+    pub fn api_server(&self) -> String {
+        SocketAddr::new(self.endpoint.ip(), if self.has_stand_in { SIDE_DOOR } else { self.endpoint.port() })
+            .to_string()
+    }
+
+    pub async fn healthy(&self) -> Result<BTreeSet<Component>> {
+        let mut healthy = BTreeSet::new();
+        for &component in &self.components {
+            if let (Ok((manifest, _)), Some(container)) = (read_manifest(component), self.running(component).await?)
+                && self.probe(&manifest, &container).await.is_ok()
+            {
+                healthy.insert(component);
+            }
+        }
+        Ok(healthy)
+    }
+
+    pub async fn pod_uids(&self) -> Result<BTreeMap<Component, String>> {
+        let mut uids = BTreeMap::new();
+        for &component in &self.components {
+            uids.extend(
+                self.runtime.containers(component).await?.first().map(|newest| (component, newest.pod_uid().into())),
+            );
+        }
+        Ok(uids)
+    }
+
+    pub async fn etcd_cluster(&self) -> Option<super::etcd::Cluster> {
+        self.etcd.as_ref()?.cluster().await.inspect_err(|error| tracing::warn!("{error:#}")).ok()
+    }
+}

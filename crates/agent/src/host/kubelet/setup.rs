@@ -1,0 +1,90 @@
+//! What the kubelet would start with now.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use kubeturn_core::document::tree::Tree;
+use kubeturn_core::kubelet::admission;
+use kubeturn_core::kubelet::layers::Layers;
+use kubeturn_core::kubelet::unit::{self, Unit};
+use kubeturn_core::yaml;
+use serde_json::Value;
+
+use super::service;
+use crate::host::http::{self, Http};
+use crate::layout;
+
+#[derive(Clone)]
+pub struct Setup {
+    pub unit: Unit,
+    /// kubeturn's words on the command line.
+    pub added: Vec<String>,
+    pub main_path: PathBuf,
+    pub layers: Layers,
+}
+
+pub fn read_if_there(path: &Path) -> Result<Option<String>> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+fn read_tree(path: &Path) -> Result<Tree> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    match yaml::parse(&text).with_context(|| path.display().to_string())? {
+        Value::Object(tree) => Ok(tree),
+        _ => bail!("{} is not a KubeletConfiguration, and would stop the kubelet at its next start", path.display()),
+    }
+}
+
+/// As the kubelet does: every `*.conf`, hidden or in a subfolder.
+fn read_drop_ins(folder: &Path, found: &mut BTreeMap<PathBuf, Tree>) -> Result<()> {
+    for entry in fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            read_drop_ins(&entry.path(), found)?;
+        } else if entry.file_name().as_encoded_bytes().ends_with(b".conf") {
+            found.insert(entry.path(), read_tree(&entry.path())?);
+        }
+    }
+    Ok(())
+}
+
+/// How many pods the kubelet would admit.
+pub async fn room_for_pods() -> Result<u64> {
+    let cores = u64::try_from(std::thread::available_parallelism()?.get())?;
+    Ok(admission::room_for_pods(&Setup::read().await?.layers.effective(), cores))
+}
+
+impl Setup {
+    pub async fn read() -> Result<Self> {
+        let unit = Unit::parse(&service::files().await?, |path| fs::read_to_string(path).ok());
+        let added = unit::added_by(&read_if_there(Path::new(unit::DROP_IN))?.unwrap_or_default(), &unit);
+        let main_path = PathBuf::from(unit.value("config").context("kubelet.service gives the kubelet no --config")?);
+        let mut layers = Layers { main: read_tree(&main_path)?, flags: unit.flags(&added), ..Layers::default() };
+        if let Some(folder) = layers.flags.iter().rfind(|flag| flag.name == "config-dir" && !flag.value.is_empty()) {
+            // kubeturn's own folder is made again with its file.
+            if folder.value != layout::KUBELET_DROP_INS || Path::new(layout::KUBELET_DROP_INS).exists() {
+                read_drop_ins(Path::new(&folder.value), &mut layers.drop_ins)?;
+            }
+        }
+        Ok(Self { unit, added, main_path, layers })
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.unit.value("root-dir").unwrap_or_else(|| layout::KUBELET.into()).into()
+    }
+
+    /// Asks the API with the node's own credentials.
+    pub async fn ask_api(&self, path: &str) -> Result<Value> {
+        Http::new(http::kubeconfig(self.kubeconfig()).await?)?.get(path, &[]).await?.granted()
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.unit.value("kubeconfig").map_or_else(|| Path::new(layout::KUBERNETES).join("kubelet.conf"), Into::into)
+    }
+}

@@ -1,0 +1,87 @@
+//! Works out what an order means on this node, and whether it may go ahead. Writes nothing.
+
+use std::path::Path;
+
+use kubeturn_api::{Component, Order, Outcome, Task};
+
+use crate::changes::{self, Inputs, Kinds, Plan, manifests};
+use crate::host::control_plane::ControlPlane;
+use crate::host::{membership, preflight, stand_in};
+use crate::layout;
+use crate::transaction::FailedAttempt;
+
+pub async fn plan(kinds: &mut Kinds, inputs: &Inputs<'_>) -> Result<Plan, FailedAttempt> {
+    let order = inputs.order;
+    let mut plan = Plan::default();
+    let Some(node) = inputs.control_plane else {
+        preflight::worker().await?;
+        plan_revision(kinds, inputs, &mut plan).await?;
+        return Ok(plan);
+    };
+    preflight::control_plane().await?;
+    plan.etcd_database_bytes = node.etcd_cluster().await.map(|etcd| etcd.database_bytes);
+    if order.task == Task::Renew {
+        plan.record = inputs.committed.clone();
+        for kind in kinds.iter() {
+            kind.plan_renewal(node, order, &mut plan)?;
+        }
+    } else {
+        plan_revision(kinds, inputs, &mut plan).await?;
+    }
+    spare_clients(node, order, &mut plan).await?;
+    for component in plan.restarts() {
+        preflight::manifest_is_alone(Path::new(layout::MANIFESTS), component)?;
+    }
+    if order.task != Task::Undo
+        && plan.restarts().contains(&Component::Etcd)
+        && let Some(bytes) = plan.etcd_database_bytes
+    {
+        preflight::has_room_for_snapshot(bytes)?;
+    }
+    Ok(plan)
+}
+
+async fn plan_revision(kinds: &mut Kinds, inputs: &Inputs<'_>, plan: &mut Plan) -> Result<(), FailedAttempt> {
+    let (record, marker) = membership::begin(inputs.order)?;
+    plan.record = record;
+    for kind in kinds {
+        kind.plan(inputs, plan).await?;
+    }
+    plan.files.extend(marker);
+    Ok(())
+}
+
+/// Tries a plan on throw-away processes.
+pub async fn rehearse(kinds: &Kinds, inputs: &Inputs<'_>, plan: &Plan) -> Result<(), FailedAttempt> {
+    let redactor = changes::redactor(kinds, inputs.control_plane, inputs.order, &plan.files);
+    for kind in kinds.iter().rev() {
+        kind.rehearse(inputs, plan, &redactor).await?;
+    }
+    Ok(())
+}
+
+/// Stops a healthy API server while its etcd restarts, or gives it a stand-in while it does so itself.
+async fn spare_clients(node: &ControlPlane, order: &Order, plan: &mut Plan) -> Result<(), FailedAttempt> {
+    let restarts = plan.restarts();
+    let needs_pause = restarts.contains(&Component::Etcd) && !restarts.contains(&Component::ApiServer);
+    let needs_stand_in =
+        order.stand_in && restarts.contains(&Component::ApiServer) && !restarts.contains(&Component::Etcd);
+    if !needs_pause && !needs_stand_in {
+        return Ok(());
+    }
+    if !node.healthy().await?.contains(&Component::ApiServer) {
+        return Ok(());
+    }
+    if needs_pause {
+        plan.files.push(manifests::pause(Component::ApiServer)?);
+        return Ok(());
+    }
+    match (stand_in::check(node, &plan.pods).await, order.task) {
+        (Ok(()), _) => plan.stand_in = true,
+        (Err(error), Task::Rehearse) => return Err(error.into()),
+        // It passed in the rehearsal, so the memory may be short only for a moment.
+        (Err(error), Task::Apply) => return Err(FailedAttempt::new(Outcome::Deferred, format!("{error:#}"))),
+        (Err(error), _) => tracing::warn!("{error:#}"),
+    }
+    Ok(())
+}

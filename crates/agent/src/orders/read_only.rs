@@ -1,0 +1,91 @@
+//! Carries out an order that does not change the node's configuration, in a transient unit.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use kubeturn_api::{Outcome, Report};
+use kubeturn_core::drift::first_changes;
+
+use super::{inspect, plan};
+use crate::changes::{self, Inputs};
+use crate::host::control_plane::ControlPlane;
+use crate::host::membership;
+use crate::layout::{self, ReadOnlyUnit};
+use crate::transaction::{Disk, FailedAttempt, Journal, RealDisk, Record};
+use crate::work::{OrderWithFiles, ReadOnly, Work};
+
+pub async fn run_read_only(is_preview: bool) -> Result<()> {
+    let unit = ReadOnlyUnit::of(is_preview);
+    // Two rehearsals at once would take twice the memory that one may. Every release locks this same file.
+    let lock = File::create(Path::new(layout::RUN).join("errand-lock"))?;
+    lock.lock()?;
+    let with_files = OrderWithFiles::open(&fs::read(unit.order())?)?;
+    RealDisk.remove(&unit.order())?;
+    let order = &with_files.order;
+    let mut report = Box::pin(answer(&with_files)).await.unwrap_or_else(|failure| failure.report(order.attempt));
+    if let Ok(node) = ControlPlane::find(order) {
+        for kind in changes::kinds() {
+            kind.report(Some(&node), order, &mut report).await;
+        }
+    }
+    tracing::info!("attempt {}: {:?} {}", report.attempt, report.outcome, report.message);
+    Ok(RealDisk.replace(&unit.report(), &serde_json::to_vec(&report)?, 0o600)?)
+}
+
+async fn answer(with_files: &OrderWithFiles) -> Result<Report, FailedAttempt> {
+    let order = &with_files.order;
+    let Work::ReadOnly(work) = Work::of(order) else { return Err(anyhow!("the order is not read-only").into()) };
+    let mut report = Report::new(order.attempt, Outcome::Succeeded, "");
+    // The journal comes before the control plane, since a manifest may be missing in mid-change.
+    let control_plane = match work {
+        ReadOnly::Report(role) => ControlPlane::find_for(role, order)?,
+        ReadOnly::FindDrift { role, kubelet_config } => {
+            let findings = async { inspect::inspect(role, with_files, kubelet_config, &committed()?).await };
+            match Box::pin(findings).await {
+                Ok(findings) => report.findings = Some(findings),
+                // The certificates and etcd are still worth reporting.
+                Err(failure) => report = failure.report(order.attempt),
+            }
+            ControlPlane::find_for(role, order)?
+        }
+        ReadOnly::Rehearse(role) => {
+            let committed = committed()?;
+            let control_plane = ControlPlane::find_for(role, order)?;
+            rehearse(&Inputs::new(with_files, &committed, control_plane.as_ref()), &mut report).await?;
+            control_plane
+        }
+        ReadOnly::CampaignTask => {
+            // It waits for an open change, although it needs no record.
+            committed()?;
+            let node = ControlPlane::find(order)?;
+            for kind in changes::kinds() {
+                kind.run_campaign_task(&node, order, &mut report).await?;
+            }
+            Some(node)
+        }
+    };
+    if let Some(node) = control_plane {
+        report.etcd = node.etcd_cluster().await.map(|cluster| cluster.view);
+    }
+    Ok(report)
+}
+
+async fn rehearse(inputs: &Inputs<'_>, report: &mut Report) -> Result<(), FailedAttempt> {
+    let mut kinds = changes::kinds();
+    let plan = plan::plan(&mut kinds, inputs).await?;
+    plan::rehearse(&kinds, inputs, &plan).await?;
+    report.restarts = plan.restarts();
+    report.disturbs_pods = plan.disturbs_pods;
+    report.changes = first_changes(plan.differences);
+    Ok(())
+}
+
+/// The node's record, unless a change is running.
+fn committed() -> Result<Record, FailedAttempt> {
+    let journal = Journal::of_node()?;
+    if journal.open.is_some() && !journal.restore_failed() {
+        return Err(FailedAttempt::new(Outcome::Deferred, "an earlier change is still running"));
+    }
+    Ok(membership::current(journal.committed))
+}

@@ -1,0 +1,151 @@
+//! One change to a node: the old and new content of each file, and all else that an undo needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use kubeturn_api::{Component, Order};
+use kubeturn_core::encryption::FLAG;
+use kubeturn_core::manifest::Plan;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Disk, FailedAttempt, RealDisk};
+use crate::Content;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub order: Order,
+    pub files: Vec<FileChange>,
+    /// These must be healthy again afterwards, whichever way it ends.
+    pub healthy_before: BTreeSet<Component>,
+    /// The UID of each component's pod before the change.
+    pub old_pods: BTreeMap<Component, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet: Option<KubeletRestart>,
+    /// Their manifests may be out of the kubelet's folder, by kubeturn's doing.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub parked: BTreeSet<Component>,
+    /// A second API server may be running, and clients may be sent to it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stand_in: bool,
+    /// Set when the undo begins.
+    pub undo: Option<Undo>,
+}
+
+impl Change {
+    /// Those that restart.
+    pub fn components(&self) -> BTreeSet<Component> {
+        restarted(&self.files)
+    }
+
+    /// The static pods' manifests, in the order in which they stop: each before what it needs.
+    pub(super) fn manifests(&self, of: &[Component]) -> Vec<&FileChange> {
+        let manifest = |component: &Component| {
+            self.files.iter().find(|file| file.kind == FileKind::Manifest && file.component == *component)
+        };
+        of.iter().rev().filter_map(manifest).collect()
+    }
+
+    pub fn has_parked(&self, file: &FileChange) -> bool {
+        file.kind == FileKind::Manifest && self.parked.contains(&file.component)
+    }
+
+    /// Whether anything that runs will notice it.
+    pub fn has_effect(&self) -> bool {
+        self.files.iter().any(|file| file.kind != FileKind::Dormant)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FileChange {
+    /// The one that reads it.
+    pub component: Component,
+    #[serde(default)]
+    pub kind: FileKind,
+    pub path: PathBuf,
+    pub mode: u32,
+    /// `None` where there is no file.
+    pub old: Option<Content>,
+    pub new: Option<Content>,
+}
+
+impl FileChange {
+    /// `None` if the file is like that already.
+    pub(crate) fn dormant(path: PathBuf, new: Option<String>) -> Result<Option<Self>> {
+        let old = RealDisk.read(&path).with_context(|| format!("cannot read {}", path.display()))?.map(Content);
+        // The kubelet's files are written last.
+        let change = Self {
+            component: Component::Kubelet,
+            kind: FileKind::Dormant,
+            path,
+            mode: 0o600,
+            old,
+            new: new.map(Into::into),
+        };
+        Ok((change.old != change.new).then_some(change))
+    }
+
+    /// For a file that exists, and keeps its mode.
+    pub(crate) fn of(component: Component, kind: FileKind, path: PathBuf, old: String, new: String) -> Result<Self> {
+        let mode = path.metadata()?.permissions().mode() & 0o7777;
+        Ok(Self { component, kind, path, mode, old: Some(old.into()), new: Some(new.into()) })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum FileKind {
+    /// Writing it restarts the component.
+    #[default]
+    Manifest,
+    /// Read by the kubelet or its unit when it starts, so the agent restarts it.
+    Kubelet,
+    /// One of the spec's files.
+    Delivered,
+    /// It changes nothing that runs now.
+    Dormant,
+    /// With the `host:port` where a server must come to present it.
+    Certificate { served_at: Option<String> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Undo {
+    pub cause: FailedAttempt,
+    pub began: Timestamp,
+}
+
+/// The kubelet's part of an open change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KubeletRestart {
+    /// systemd's name for the run from before the change. While that lasts, an undo needs no restart.
+    pub invocation: String,
+    /// Checkpoints that fit only one side of the change. They go at each restart, an undo's too.
+    pub stale_state: Vec<PathBuf>,
+    /// What changes, for messages.
+    pub fields: Vec<String>,
+}
+
+/// The components that restart when these files are written.
+pub fn restarted(files: &[FileChange]) -> BTreeSet<Component> {
+    files
+        .iter()
+        .filter(|file| matches!(file.kind, FileKind::Manifest | FileKind::Kubelet))
+        .map(|file| file.component)
+        .collect()
+}
+
+/// Whether one of `files` is the encryption configuration that the planned pod reads.
+pub fn rewrites_encryption(plan: &Plan, files: &[FileChange]) -> bool {
+    let path = plan.after.value(FLAG).and_then(|path| plan.after.host_path(Path::new(&path)));
+    files.iter().any(|file| file.kind == FileKind::Delivered && Some(&file.path) == path.as_ref())
+}
+
+/// The old and the new content of the file at `path`, if it is among these.
+pub fn versions_of<'a>(path: &Path, files: &'a [FileChange]) -> Vec<&'a Content> {
+    files.iter().filter(|file| file.path == path).flat_map(|file| [&file.old, &file.new]).flatten().collect()
+}
