@@ -1,3 +1,5 @@
+//! The sections for kube-proxy and CoreDNS.
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;

@@ -1,3 +1,5 @@
+//! kubeadm's certificates: their names, their renewal and what a node reports of them.
+
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

@@ -1,3 +1,5 @@
+//! The resource that a user writes.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

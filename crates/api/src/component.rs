@@ -1,3 +1,5 @@
+//! The components of a node, and what a spec can set on each static pod.
+
 use std::fmt;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};

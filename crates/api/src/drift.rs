@@ -1,3 +1,5 @@
+//! Drift: how a cluster differs from its spec, and what to do about it.
+
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

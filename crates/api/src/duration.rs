@@ -1,3 +1,5 @@
+//! A length of time, as a spec spells it.
+
 use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,3 +1,5 @@
+//! The spec and status of Secrets encryption.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

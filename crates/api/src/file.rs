@@ -1,3 +1,5 @@
+//! Files that a spec puts on control-plane nodes.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

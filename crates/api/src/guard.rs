@@ -1,3 +1,5 @@
+//! The guards against harmful changes, and how a user waives one.
+
 use std::fmt;
 
 use schemars::JsonSchema;

@@ -1,3 +1,5 @@
+//! The kubelet's section, and what a node confirms of it.
+
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

@@ -1,3 +1,5 @@
+//! The resource through which one node reports.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

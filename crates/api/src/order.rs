@@ -1,3 +1,5 @@
+//! What the controller sends to a node.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;

@@ -1,3 +1,5 @@
+//! What a revision would change, shown before it is rolled out.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,3 +1,5 @@
+//! What a node answers to an order.
+
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

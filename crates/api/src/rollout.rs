@@ -1,3 +1,5 @@
+//! How and when changes are rolled out.
+
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;

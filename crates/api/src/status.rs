@@ -1,3 +1,5 @@
+//! The status of a `ClusterConfig`.
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};

@@ -1,3 +1,5 @@
+//! The short-lived pods with which a node proves its change.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

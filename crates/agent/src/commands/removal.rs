@@ -72,8 +72,11 @@ pub async fn remove(keep_configuration: bool) -> Result<Vec<PathBuf>> {
 fn held(record: &Record) -> BTreeSet<Component> {
     let names = record.names.keys().map(|certificate| certificate.component());
     let has_drop_in = record.kubelet.as_ref().is_some_and(|owned| owned.drop_in.is_some());
-    let kubelet = (has_drop_in || Path::new(unit::DROP_IN).exists()).then_some(Component::Kubelet);
-    record.owned.keys().copied().chain(names).chain(kubelet).collect()
+    let mut held: BTreeSet<_> = record.owned.keys().copied().chain(names).collect();
+    if has_drop_in || Path::new(unit::DROP_IN).exists() {
+        held.insert(Component::Kubelet);
+    }
+    held
 }
 
 /// Removes those of kubeturn's folders that hold nothing.

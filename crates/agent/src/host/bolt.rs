@@ -51,8 +51,10 @@ pub(super) fn blank_free_pages(file: &File, length: u64) -> Result<()> {
         let (first, at) = (usize::try_from(number)?, number.saturating_mul(size as u64));
         let header = read(at, HEADER)?;
         let span = is_used.get_mut(first..=first + u32_at(&header, 12)? as usize).filter(|span| !span.contains(&true));
-        let span = span.filter(|_| header.starts_with(&number.to_ne_bytes()));
-        let span = span.with_context(|| format!("page {number} is out of place"))?;
+        let span = match span {
+            Some(span) if header.starts_with(&number.to_ne_bytes()) => span,
+            _ => bail!("page {number} is out of place"),
+        };
         span.fill(true);
         pending.extend(children(&read(at, span.len() * size)?)?);
     }

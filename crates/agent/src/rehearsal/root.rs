@@ -31,9 +31,15 @@ pub fn missing_volume(manifest: &Manifest) -> Option<String> {
             "BlockDevice" => kind.is_some_and(|kind| kind.is_block_device()),
             _ => true,
         };
-        (!fits).then(|| {
-            format!("the volume {} needs {} on the host to be of type {}", mount.name, path.display(), mount.path_type)
-        })
+        if fits {
+            return None;
+        }
+        Some(format!(
+            "the volume {} needs {} on the host to be of type {}",
+            mount.name,
+            path.display(),
+            mount.path_type
+        ))
     })
 }
 
@@ -71,7 +77,9 @@ pub fn build(scratch: &Path, image: &Path, manifest: &Manifest, files: &[FileCha
                 None => RealDisk.remove(&path)?,
             }
         }
-        read_only.extend(mount.read_only.then_some(target));
+        if mount.read_only {
+            read_only.push(target);
+        }
     }
     // Last, since one volume may need a mount point inside another.
     for target in read_only {

@@ -14,6 +14,7 @@ mod journal;
 mod last;
 mod machine;
 mod record;
+mod undo;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -180,17 +181,6 @@ impl<'a, D: Disk> Transaction<'a, D> {
         Ok(())
     }
 
-    /// Parks the pods that an undo will replace.
-    async fn clear_the_way(&mut self, machine: &mut impl Machine, change: &Change) -> Result<()> {
-        let mut changed = change.manifests(&Component::ALL);
-        changed.retain(|file| self.holds(&file.path, file.new.as_ref()).unwrap_or(false) && file.old != file.new);
-        self.park(machine, &changed).await?;
-        for file in changed {
-            machine.await_room(file.component).await;
-        }
-        Ok(())
-    }
-
     async fn close(
         &mut self,
         machine: &mut impl Machine,
@@ -212,95 +202,6 @@ impl<'a, D: Disk> Transaction<'a, D> {
             }
         }
         Ok(())
-    }
-
-    /// Undoes the open change, if there is one. `cause` counts only if the journal does not have one yet.
-    pub async fn undo(&mut self, machine: &mut impl Machine, cause: FailedAttempt) -> Result<()> {
-        let restored = self.restore_files(cause);
-        let Some(change @ Change { undo: Some(undo), .. }) = &self.journal.open.clone() else { return Ok(()) };
-        let verified = match restored {
-            Ok(()) => machine.confirm_restored(change, undo.began).await,
-            Err(error) => Err(format!("{error:#}")),
-        };
-        let (attempt, cause) = (change.order.attempt, undo.cause.message.trim_end_matches('.'));
-        if let Err(why) = verified {
-            return self.report_unhealthy(&why);
-        }
-        let mut foreign = Vec::new();
-        for file in &change.files {
-            if !self.holds(&file.path, file.old.as_ref())? {
-                foreign.push(file.path.display());
-            }
-        }
-        let sequel = if !change.has_effect() {
-            String::new()
-        } else if foreign.is_empty() {
-            ". The node is back on its previous configuration.".into()
-        } else {
-            format!(". The node is healthy; someone else's edit of {} was left in place.", list(foreign))
-        };
-        let report = Report::new(attempt, undo.cause.outcome, &format!("{cause}{sequel}"));
-        self.close(machine, change, self.journal.committed.clone(), report).await
-    }
-
-    /// Says that the undo of the open change did not mend the node, and keeps its cause in sight.
-    pub fn report_unhealthy(&mut self, why: &str) -> Result<()> {
-        let Some(Change { order, undo: Some(undo), .. }) = &self.journal.open else { return Ok(()) };
-        let message = format!("{}. After the undo, {why}", undo.cause.message.trim_end_matches('.'));
-        self.report(Report::new(order.attempt, Outcome::RestoreFailed, &message))
-    }
-
-    /// Closes a change whose files are restored, although the node is not healthy.
-    pub fn abandon(&mut self) -> Result<()> {
-        self.save(Journal { open: None, ..self.journal.clone() })
-    }
-
-    /// The part of an undo that needs no running process, which is all that the boot unit does.
-    pub fn restore_files(&mut self, cause: FailedAttempt) -> Result<()> {
-        self.begin_undo(cause);
-        self.restore_those(|_, _| true)
-    }
-
-    /// Puts back the manifests that are parked, and leaves the change open for whoever undoes it.
-    pub fn unpark(&mut self) -> Result<()> {
-        self.restore_those(Change::has_parked)
-    }
-
-    fn restore_those(&mut self, is_wanted: impl Fn(&Change, &FileChange) -> bool) -> Result<()> {
-        let files =
-            self.journal.open.iter().flat_map(|change| change.files.iter().filter(|file| is_wanted(change, file)));
-        let results: Vec<_> = files.map(|file| self.restore(file)).collect();
-        results.into_iter().collect::<Result<()>>()?;
-        // From here on, a manifest that is missing is someone else's doing.
-        if let Err(error) = self.note_parked(BTreeSet::clear) {
-            tracing::warn!("{error:#}");
-        }
-        Ok(())
-    }
-
-    fn begin_undo(&mut self, cause: FailedAttempt) {
-        let Some(change) = self.journal.open.as_mut().filter(|change| change.undo.is_none()) else { return };
-        let report = Report::new(change.order.attempt, Outcome::Working, &format!("undoing: {}", cause.message));
-        change.undo = Some(Undo { cause, began: Timestamp::now() });
-        // The files matter more than the reason, so a full disk does not stop this.
-        if let Err(error) = self.report(report) {
-            tracing::warn!("{error:#}");
-        }
-    }
-
-    /// Only over bytes that kubeturn wrote: anything else is a person's repair or kubeadm's upgrade.
-    fn restore(&self, file: &FileChange) -> Result<()> {
-        let spare = disk::hidden(&file.path, "old");
-        let is_parked = self.has_parked(file) && self.holds(&file.path, None)?;
-        let restored = if !is_parked && !self.holds(&file.path, file.new.as_ref())? {
-            // An earlier try may have renamed it and been killed before the sync.
-            self.disk.sync(file.path.parent().unwrap_or(&file.path))
-        } else if file.old.is_some() && self.holds(&spare, file.old.as_ref())? {
-            self.disk.put(&spare, &file.path)
-        } else {
-            self.set(file, file.old.as_ref())
-        };
-        restored.with_context(|| format!("cannot restore {}", file.path.display()))
     }
 
     fn set(&self, file: &FileChange, content: Option<&Content>) -> std::io::Result<()> {

@@ -7,7 +7,7 @@ use kubeturn_api::{Component, ServingCertificate, Settings};
 use serde_json::{Value, json};
 
 use super::entries::{self, Entries};
-use super::grouping::{self, Surveyed};
+use super::grouping::{self, Compared};
 use super::node::Node;
 use super::{Export, Notes, Options, addons, control_plane, freeze, kubelet, kubelet_flags, left_out};
 use crate::stock::{self, Stock};
@@ -47,16 +47,16 @@ pub fn from_cluster(cluster: &Cluster, options: Options) -> Result<Export, Strin
     let present = freeze(&spec, config).map_err(|why| format!("the cluster's ClusterConfig is not valid: {why}"))?;
 
     let defaults = stock::kubelet::defaults(config);
-    let mut surveyed = Vec::new();
+    let mut compared = Vec::new();
     for node in &cluster.nodes {
         if node.is_linux() {
             let asked = Matched::of(&present.settings, &node.labels).resolve(&present.settings);
-            surveyed.push((node, survey(node, config, &defaults, &asked, options, &mut notes)));
+            compared.push((node, compare(node, config, &defaults, &asked, options, &mut notes)));
         } else {
             notes.add_for(&node.name, left_out("kubelet", "kubeturn changes only Linux nodes"));
         }
     }
-    for (key, entry) in grouping::share(&mut surveyed) {
+    for (key, entry) in grouping::share(&mut compared) {
         entries::write(&mut spec, &key, &entry.value);
     }
     certificate_names(config, &present.settings, &mut spec);
@@ -64,12 +64,12 @@ pub fn from_cluster(cluster: &Cluster, options: Options) -> Result<Export, Strin
         addons::describe(*addon, view, config, &mut spec, &mut notes);
     }
     let size = json!(freeze(&spec, config)?.settings).to_string().len();
-    add_overrides(&surveyed, SIZE_LIMIT.saturating_sub(size), &mut spec, &mut notes);
+    add_overrides(&compared, SIZE_LIMIT.saturating_sub(size), &mut spec, &mut notes);
     freeze(&spec, config)?;
     Ok(Export::new(metadata(&cluster.resource), &spec, notes))
 }
 
-fn survey(
+fn compare(
     node: &Node,
     config: &Value,
     defaults: &Tree,
@@ -78,7 +78,7 @@ fn survey(
     notes: &mut Notes,
 ) -> Entries {
     let mut parts = vec![match &node.kubelet {
-        Ok(running) => kubelet::survey(running, defaults, &asked.kubelet, options),
+        Ok(running) => kubelet::compare(running, defaults, &asked.kubelet, options),
         Err(why) => (Entries::new(), vec![left_out("kubelet", &format!("it cannot be read: {why}"))]),
     }];
     let stock = stock_for(node, config);
@@ -98,7 +98,7 @@ fn survey(
             notes.add_for(&node.name, left_out(&pod.field("files"), why));
         }
         let section = asked.control_plane.get(&component).cloned().unwrap_or_default();
-        parts.push(control_plane::survey(stock, &pod, &section));
+        parts.push(control_plane::compare(stock, &pod, &section));
     }
     let mut all = Entries::new();
     for (entries, remarks) in parts {
@@ -144,11 +144,11 @@ fn certificate_names(config: &Value, present: &Settings, spec: &mut Value) {
 }
 
 /// A group that finds no room keeps its settings all the same, since the spec then does not name them.
-fn add_overrides(surveyed: &[Surveyed], mut room: usize, spec: &mut Value, notes: &mut Notes) {
+fn add_overrides(compared: &[Compared], mut room: usize, spec: &mut Value, notes: &mut Notes) {
     /// More than freezing adds to an override: its name, and longer names for its sections.
     const MARGIN: usize = 256;
-    let all: Vec<_> = surveyed.iter().map(|(node, _)| *node).collect();
-    for (members, layer) in grouping::groups(surveyed) {
+    let all: Vec<_> = compared.iter().map(|(node, _)| *node).collect();
+    for (members, layer) in grouping::groups(compared) {
         let has_place = items(&spec["overrides"]).len() < overrides::MOST;
         let size = |selector| json!([selector, layer]).to_string().len() + MARGIN;
         let why = match has_place.then(|| grouping::select(&members, &all)) {

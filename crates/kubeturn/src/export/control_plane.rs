@@ -17,7 +17,7 @@ use kubeturn_core::{credential, fields, items, overrides, text, variables, yaml}
 const JOINING: [&str; 2] = ["initial-cluster", "initial-cluster-state"];
 const STILL_SET: &str = "the spec sets it and the pod lacks it, so applying restarts the pod";
 
-struct Survey<'a> {
+struct Comparison<'a> {
     stock: &'a Stock<'a>,
     /// What the present spec has for this node.
     asked: &'a ComponentSpec,
@@ -29,18 +29,19 @@ struct Survey<'a> {
     notes: Vec<String>,
 }
 
-pub(super) fn survey(stock: &Stock, shown: &Manifest, asked: &ComponentSpec) -> (Entries, Vec<String>) {
+pub(super) fn compare(stock: &Stock, shown: &Manifest, asked: &ComponentSpec) -> (Entries, Vec<String>) {
     let shown = &without_secrets(shown, asked);
     let expected = patched(stock.render(shown, asked), asked);
     let live = pod::as_written(shown, &expected);
     let concealed = live.concealed(&BTreeSet::new());
-    let mut survey = Survey { stock, asked, live, concealed, expected, entries: Entries::new(), notes: Vec::new() };
-    survey.flags();
-    survey.variables();
-    survey.volumes();
-    survey.the_rest(shown);
-    survey.image();
-    (survey.entries, survey.notes)
+    let mut comparison =
+        Comparison { stock, asked, live, concealed, expected, entries: Entries::new(), notes: Vec::new() };
+    comparison.flags();
+    comparison.variables();
+    comparison.volumes();
+    comparison.the_rest(shown);
+    comparison.image();
+    (comparison.entries, comparison.notes)
 }
 
 /// No Secret is read, so a variable that the spec takes from one counts as having its value.
@@ -60,7 +61,7 @@ fn patched(render: Manifest, section: &ComponentSpec) -> Manifest {
     manifest::plan(&render, &[], &renders, &patches).map_or(render, |plan| plan.after)
 }
 
-impl Survey<'_> {
+impl Comparison<'_> {
     fn leave_out(&mut self, key: &Key, why: &str) {
         self.notes.push(left_out(&key.to_string(), why));
     }

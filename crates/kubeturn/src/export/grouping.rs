@@ -12,10 +12,10 @@ use kubeturn_core::{items, text};
 pub(super) const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// A node with its entries. A component that could not be read has none, so nothing of it counts as shared.
-pub(super) type Surveyed<'a> = (&'a Node, Entries);
+pub(super) type Compared<'a> = (&'a Node, Entries);
 
 /// Takes what all nodes have out of each.
-pub(super) fn share(nodes: &mut [Surveyed]) -> Entries {
+pub(super) fn share(nodes: &mut [Compared]) -> Entries {
     let is_common = |key: &Key, entry: &Entry| {
         let runs_it = |node: &Node| key.component() == Component::Kubelet || node.is_control_plane();
         !entry.is_local && nodes.iter().filter(|(node, _)| runs_it(node)).all(|(_, own)| own.get(key) == Some(entry))
@@ -33,7 +33,7 @@ pub(super) fn share(nodes: &mut [Surveyed]) -> Entries {
 }
 
 /// The nodes that have the same entries, with those as the sections of an override. The largest group is first.
-pub(super) fn groups<'a>(nodes: &[Surveyed<'a>]) -> Vec<(Vec<&'a Node>, Value)> {
+pub(super) fn groups<'a>(nodes: &[Compared<'a>]) -> Vec<(Vec<&'a Node>, Value)> {
     let mut groups = BTreeMap::new();
     for (node, entries) in nodes.iter().filter(|(_, entries)| !entries.is_empty()) {
         let layer = entries::layer(entries);

@@ -27,7 +27,7 @@ const OWN_FOLDER: &str = "/etc/kubeturn/kubelet.conf.d";
 pub(super) const NOT_PLAIN: &str = "extraArgs cannot hold a space, a quote or a backslash";
 pub(super) const ONE_NODE: &str = "it is one node's address, and stays where it is set";
 
-struct Survey<'a> {
+struct Comparison<'a> {
     shown: &'a Tree,
     asked: &'a KubeletSpec,
     /// The flags that stay flags, and those that become fields.
@@ -37,24 +37,24 @@ struct Survey<'a> {
     notes: Vec<String>,
 }
 
-pub(super) fn survey(
+pub(super) fn compare(
     kubelet: &Kubelet,
     defaults: &Tree,
     asked: &KubeletSpec,
     options: Options,
 ) -> (Entries, Vec<String>) {
     let (kept, moved, notes) = Default::default();
-    let mut survey = Survey { shown: &kubelet.config, asked, kept, moved, entries: Entries::new(), notes };
+    let mut comparison = Comparison { shown: &kubelet.config, asked, kept, moved, entries: Entries::new(), notes };
     match &kubelet.command_line {
-        Ok(words) => survey.flags(words, options),
-        Err(why) => survey.notes.push(left_out("kubelet.extraArgs", &format!("the flags cannot be read: {why}"))),
+        Ok(words) => comparison.flags(words, options),
+        Err(why) => comparison.notes.push(left_out("kubelet.extraArgs", &format!("the flags cannot be read: {why}"))),
     }
-    let cert_dir = survey.kept.iter().find(|flag| flag.name == "cert-dir").map(|flag| flag.value.clone());
-    survey.fields(defaults, cert_dir.as_deref().unwrap_or("/var/lib/kubelet/pki"));
-    (survey.entries, survey.notes)
+    let cert_dir = comparison.kept.iter().find(|flag| flag.name == "cert-dir").map(|flag| flag.value.clone());
+    comparison.fields(defaults, cert_dir.as_deref().unwrap_or("/var/lib/kubelet/pki"));
+    (comparison.entries, comparison.notes)
 }
 
-impl Survey<'_> {
+impl Comparison<'_> {
     fn add(&mut self, key: Key, value: Value, contradicts: bool) {
         self.notes.extend(contradicts.then(|| contradiction(&key)));
         self.entries.insert(key, Entry { is_local: contradicts, ..Entry::new(value) });

@@ -98,12 +98,13 @@ impl Configuration {
     /// What a restore is to put back, where the present file could not read what the new server writes: on a node that
     /// joined with old keys, or has lost the file.
     pub fn fallback(&self, wanted: &File) -> Option<File> {
-        let is_blind =
+        let cannot_read =
             self.content.is_none() || wanted.writes.as_ref().is_some_and(|key| !self.file.secrets.contains_key(key));
         let writes = if self.content.is_some() { &self.file.writes } else { &wanted.writes };
         let secrets = self.file.secrets.clone().into_iter().chain(wanted.secrets.clone()).collect();
         let fallback = File { writes: writes.clone(), secrets };
-        (is_blind && self.server.value(FLAG).is_some() && !fallback.secrets.is_empty()).then_some(fallback)
+        let is_needed = cannot_read && self.server.value(FLAG).is_some() && !fallback.secrets.is_empty();
+        if is_needed { Some(fallback) } else { None }
     }
 }
 

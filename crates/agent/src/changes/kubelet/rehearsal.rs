@@ -47,18 +47,22 @@ pub async fn rehearse(order: &Order, plan: &KubeletPlan) -> Result<(), FailedAtt
 
 /// The kubelet's own words, if it fails in a way that it does not fail in now.
 async fn failure(before: &Setup, after: &Setup) -> Result<Option<String>> {
-    let words = |ending: Ending| (!ending.started).then(|| diagnosis::last_error(&ending.log).unwrap_or_default());
-    let Some(changed) = words(sandbox::run(&trial(after)).await?) else { return Ok(None) };
+    let Some(changed) = complaint(&sandbox::run(&trial(after)).await?) else { return Ok(None) };
     if let Some(unknown) = diagnosis::unknown_flag(&changed) {
         let help = sandbox::run(&alone(after, &["--help".into()], BTreeMap::new())).await?.log;
         let meant = diagnosis::nearest_flag(unknown, &help).map(|meant| format!(" (did you mean {meant}?)"));
         return Ok(Some(changed.clone() + &meant.unwrap_or_default()));
     }
-    if words(sandbox::run(&trial(before)).await?).as_ref() == Some(&changed) {
+    if complaint(&sandbox::run(&trial(before)).await?).as_ref() == Some(&changed) {
         let hint = if host::find_program("containerd").is_none() { "; the rest needs containerd" } else { "" };
         bail!("its flags and files parse, but then it fails as its present configuration does: {changed}{hint}");
     }
     Ok(Some(changed))
+}
+
+/// Why the kubelet ended, unless it started.
+fn complaint(ending: &Ending) -> Option<String> {
+    if ending.started { None } else { Some(diagnosis::last_error(&ending.log).unwrap_or_default()) }
 }
 
 /// The real command line and configuration, with scratch folders and no cluster.
@@ -125,11 +129,16 @@ async fn misspelling(setup: &Setup, config: &Tree) -> Result<Option<String>> {
 /// The names in a Go program's `json:"name"` tags.
 fn names_in(program: &str) -> BTreeSet<String> {
     let parts = File::open(program).into_iter().flat_map(|file| BufReader::new(file).split(b'"').map_while(Result::ok));
+    let mut names = BTreeSet::new();
     let mut is_tag = false;
-    let names = parts.filter_map(|part| {
-        let follows_tag = std::mem::replace(&mut is_tag, part.ends_with(b"json:"));
-        let name = part.split(|byte| *byte == b',').next().filter(|_| follows_tag)?;
-        name.iter().all(u8::is_ascii_alphanumeric).then(|| String::from_utf8_lossy(name).into_owned())
-    });
-    names.collect()
+    for part in parts {
+        if is_tag
+            && let Some(name) = part.split(|byte| *byte == b',').next()
+            && name.iter().all(u8::is_ascii_alphanumeric)
+        {
+            names.insert(String::from_utf8_lossy(name).into_owned());
+        }
+        is_tag = part.ends_with(b"json:");
+    }
+    names
 }

@@ -53,7 +53,7 @@ pub struct KubeletVerifier {
 fn address(config: &Tree, host: &str, port: &str, default: u16) -> Option<String> {
     let host = config.get(host).and_then(Value::as_str).filter(|host| !["", "0.0.0.0", "::"].contains(host));
     let port = config.get(port).and_then(Value::as_u64).map_or(Some(default), |port| port.try_into().ok())?;
-    (port > 0).then(|| http::authority(host.unwrap_or("127.0.0.1"), port))
+    if port == 0 { None } else { Some(http::authority(host.unwrap_or("127.0.0.1"), port)) }
 }
 
 /// The configuration in effect. Before 1.33 the kubelet shows it to no node, itself included.
@@ -71,9 +71,16 @@ async fn conditions(setup: &Setup, node: &str) -> Result<Vec<(String, Option<Str
     let node = setup.ask_api(&format!("/api/v1/nodes/{node}")).await?;
     let judge = |condition: &Value| {
         let kind = text(&condition["type"]);
-        let good = if kind == "Ready" { "True" } else { kind.ends_with("Pressure").then_some("False")? };
+        let good = match kind {
+            "Ready" => "True",
+            _ if kind.ends_with("Pressure") => "False",
+            _ => return None,
+        };
+        if condition["status"] == good {
+            return Some((kind.to_owned(), None));
+        }
         let why = format!("{kind}={}: {}", text(&condition["status"]), text(&condition["message"]));
-        Some((kind.to_owned(), (condition["status"] != good).then_some(why)))
+        Some((kind.to_owned(), Some(why)))
     };
     Ok(items(&node["status"]["conditions"]).iter().filter_map(judge).collect())
 }
