@@ -254,6 +254,14 @@ impl Host {
             self.mailbox.journal = Some(Report::new(order.attempt, Outcome::Deferred, &why));
             return None;
         }
+        let is_uncleared =
+            |c: &Component| *c != Component::Kubelet && self.is_healthy(*c) && !order.restarts.contains(c);
+        if task == Task::Undo && restarts.iter().any(is_uncleared) {
+            let deferred =
+                Report::new(order.attempt, Outcome::Deferred, "the undo would restart more than was cleared");
+            self.mailbox.journal = Some(Report { restarts, ..deferred });
+            return None;
+        }
         self.mailbox.journal = Some(Report::new(order.attempt, Outcome::Working, "restarting"));
         self.keys.kept.extend(keyring.reads.iter().chain(&self.keys.keyring.reads).cloned());
         let change = Change { order, restarts, keyring, undo: None, due: now + RESTART_TAKES };

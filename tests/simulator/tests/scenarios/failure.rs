@@ -181,3 +181,20 @@ fn a_retry_rehearses_again_and_history_has_each_try() -> Outcome {
     assert_eq!(outcomes, ["RehearsalFailed", "RehearsalFailed", "Applied"]);
     Ok(())
 }
+
+#[test]
+fn an_undo_that_would_restart_more_than_the_change_did_waits_for_the_gate() -> Outcome {
+    let mut sim = applying(3, specs::setting(&[Component::Scheduler], specs::BAD));
+    sim.cluster.hosts[1].flaw = Some(Flaw::Crashes);
+    sim.run_until(|cluster| cluster.api.ledger.rollout.failure.is_some())?;
+    sim.run_until(|cluster| cluster.api.ledger.claim.as_ref().is_some_and(|claim| claim.task == Task::Undo))?;
+    sim.cluster.hosts[0].edited.insert(Component::ApiServer);
+    sim.cluster.hosts[1..].iter_mut().for_each(|host| host.broken = [Component::ApiServer].into());
+    sim.run_for(300)?;
+    assert!(restarted(&sim, Task::Undo).is_empty());
+    assert_says(&sim, "Reconciling", "RollingBack", "cp0 waits: no other API server is healthy");
+    sim.cluster.hosts.iter_mut().for_each(|host| host.broken.clear());
+    sim.settle()?;
+    assert_eq!(restarted(&sim, Task::Undo), ["cp0"]);
+    Ok(())
+}

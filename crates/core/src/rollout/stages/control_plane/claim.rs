@@ -163,6 +163,13 @@ fn take_outcome(ctx: &mut Stage, claim: &Claim, report: &Report) -> Next {
             record_revision(ctx, claim, Some(revision.id.clone()));
             ctx.own().rollout.failed_attempts = 0;
         }
+        (Task::Undo, Outcome::Deferred) => {
+            // After a hand edit it restarts more than the change did, and the gate must be asked about all of that.
+            if let Some(record) = ctx.own().nodes.get_mut(&claim.node) {
+                record.restarted.extend(&report.restarts);
+            }
+            failure::take_bad_news(ctx, &claim.node, report);
+        }
         _ => failure::take_bad_news(ctx, &claim.node, report),
     }
     match report.outcome {
