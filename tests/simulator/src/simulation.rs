@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use fastrand::Rng;
+use kubeturn_core::rollout::campaigns::{self, Campaign};
 
 use crate::api::Write;
 use crate::cluster::START;
@@ -24,6 +25,8 @@ const MOST_PASSES: usize = 50;
 pub struct Simulation {
     pub cluster: Cluster,
     pub faults: Faults,
+    /// Those that the controllers run.
+    pub campaigns: &'static [&'static dyn Campaign],
     /// Random specs also set `secretsEncryption`.
     pub rekeys: bool,
     /// How many writes the controllers have tried.
@@ -53,6 +56,7 @@ impl Simulation {
         Self {
             cluster: Cluster::new(nodes),
             faults: Faults::default(),
+            campaigns: campaigns::ALL,
             rekeys: false,
             writes: 0,
             passes: 0,
@@ -215,8 +219,7 @@ impl Simulation {
         let stale = stale.map(|(kind, past)| (kind, &**past));
         let misread = faults.misread(self.passes, self.cluster.hosts.len(), rng);
         let watches_are_current = controller.watches.follow(api, now, || rng.f64() < faults.lagging_watch);
-        let evictions_hang = faults.evictions_hang;
-        let pass = controller.pass(&Reading { cluster: &self.cluster, stale, misread, evictions_hang });
+        let pass = controller.pass(&Reading { cluster: &self.cluster, stale, misread, faults }, self.campaigns);
         self.passes += 1;
 
         // A controller that has not seen all of the present is woken again.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use kubeturn_api::{Component, ObjectRef};
 use kubeturn_core::drain::{Life, Pod};
+use kubeturn_core::rollout::campaigns::Campaign;
 use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, PodsToEvict, Snapshot, Workers};
 use serde_json::json;
 
 use super::{Controller, Pass, addons};
-use crate::{Api, Cluster, Misread, specs};
+use crate::{Api, Cluster, Faults, Misread, specs};
 
 /// The kinds of object that a pass reads afresh.
 pub(crate) const KINDS: [&str; 8] =
@@ -21,12 +22,12 @@ pub(crate) struct Reading<'a> {
     /// One kind comes from this past state of the API.
     pub stale: Option<(&'a str, &'a Api)>,
     pub misread: Option<Misread>,
-    pub evictions_hang: bool,
+    pub faults: &'a Faults,
 }
 
 impl Controller {
     /// Any read that fails ends the pass before it decides.
-    pub(crate) fn pass(&self, reading: &Reading) -> Result<Pass, Misread> {
+    pub(crate) fn pass(&self, reading: &Reading, campaigns: &[&dyn Campaign]) -> Result<Pass, Misread> {
         if let Some(misread) = reading.misread.filter(|misread| misread.blinds_for().is_some()) {
             return Err(misread);
         }
@@ -67,7 +68,7 @@ impl Controller {
         };
         seen.addons = addons::read(reading, &seen, resource.as_ref().map(|resource| &resource.settings));
         Ok(Pass {
-            decision: rollout::decide(&seen),
+            decision: rollout::decide_with(&seen, campaigns),
             seen,
             ledger_version: for_ledger.ledger_version,
             kubeadm_version: config_maps.kubeadm_version,
@@ -113,7 +114,7 @@ impl Reading<'_> {
     fn pods_to_evict(&self, node: &str, nodes: &BTreeMap<String, Arc<Node>>) -> Result<PodsToEvict, Misread> {
         let api = self.api(&["pods"]);
         let pod = api.pods.get(node);
-        if self.evictions_hang && pod.is_some_and(|pod| pod.life == Life::Running) {
+        if self.faults.evictions_hang && pod.is_some_and(|pod| pod.life == Life::Running) {
             return Err(Misread::TimesOut);
         }
         let refusal = api.refuses_eviction(node).then(|| "the disruption budget web needs 2 healthy pods".into());

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use kubeturn_api::{NodeStateStatus, Plan};
-use kubeturn_core::rollout::{self, Effect, State};
+use kubeturn_core::rollout::{self, Effect, State, campaigns};
 
 use super::{Controller, Reading};
 use crate::cluster::TICK;
-use crate::{Cluster, WorkerFlaw};
+use crate::{Cluster, Faults, WorkerFlaw};
 
 const MOST_PASSES: usize = 100;
 
@@ -16,8 +16,8 @@ impl Cluster {
     pub fn plan(&self) -> Option<Plan> {
         let (mut controller, mut workers) = (Controller::default(), self.workers.clone());
         controller.watches.follow(&self.api, self.now, || false);
-        let reading = Reading { cluster: self, stale: None, misread: None, evictions_hang: false };
-        let mut seen = controller.pass(&reading).ok()?.seen;
+        let reading = Reading { cluster: self, stale: None, misread: None, faults: &Faults::default() };
+        let mut seen = controller.pass(&reading, campaigns::ALL).ok()?.seen;
         seen.ledger = rollout::preview_ledger(&seen.ledger);
         for _ in 0..MOST_PASSES {
             let decision = rollout::preview(&seen);

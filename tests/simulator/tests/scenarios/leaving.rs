@@ -3,7 +3,7 @@
 use kubeturn_api::{Component, Task};
 use kubeturn_simulator::{Action, Event, Flaw, Simulation, specs};
 
-use crate::workers::{apply, having, published, record};
+use crate::workers::{apply, having, published, with_workers};
 use crate::{Outcome, applying, assert_ready, failing_on, restarted, settle};
 
 fn flag(sim: &Simulation) -> Option<&str> {
@@ -83,7 +83,7 @@ fn an_edit_that_never_starts_does_not_hide_what_the_nodes_run() -> Outcome {
 #[test]
 fn kubelet_config_is_published_if_every_node_has_the_fields() -> Outcome {
     for (workers, last, expected) in [(0, "cp0", Some(150)), (2, "w1", Some(150)), (2, "w0", None), (2, "cp0", None)] {
-        let mut sim = record(workers);
+        let mut sim = with_workers(workers);
         apply(&mut sim, "kubelet: {config: {maxPods: 150}}");
         sim.run_until(|cluster| cluster.events().any(|e| matches!(e, Event::Restarting(node, _) if node == last)))?;
         sim.cluster.act(Action::DeleteResource);
@@ -101,7 +101,7 @@ fn kubelet_config_is_published_if_every_node_has_the_fields() -> Outcome {
 #[test]
 fn an_addon_in_hand_ends_with_its_config_map_and_pods_alike() -> Outcome {
     for spec in ["kubeProxy: {config: {mode: nftables}}", "coreDNS: {upstreams: [192.0.2.53], replicas: 3}"] {
-        let mut whole = record(2);
+        let mut whole = with_workers(2);
         apply(&mut whole, spec);
         let mut left = whole.clone();
         whole.settle()?;

@@ -1,6 +1,7 @@
 //! One story per test. The simulator checks the promises throughout.
 
 mod addons;
+mod campaign;
 mod control;
 mod drain;
 mod drift;

@@ -4,13 +4,13 @@ use kubeturn_api::{DRIFTED, Task};
 use kubeturn_core::rollout::JobState;
 use kubeturn_simulator::{Action, Simulation, Violation, WorkerAction, WorkerFlaw};
 
-use crate::workers::{apply, having, record, tasks};
+use crate::workers::{apply, having, tasks, with_workers};
 use crate::{Outcome, assert_ready, assert_says, jobs, settle};
 
 const DRIFT: &str = "w1: kubelet.config.maxPods is 90 and should be 150";
 
 fn rolled_out(workers: usize) -> Result<Simulation, Violation> {
-    let mut sim = record(workers);
+    let mut sim = with_workers(workers);
     apply(&mut sim, "{kubelet: {config: {maxPods: 150}}, rollout: {workers: {maxUnavailable: 100%}}}");
     assert_eq!(settle(&mut sim)?, "UpToDate");
     assert!(!tasks(&sim).contains(&Task::Inspect), "kubeturn's own restart brought an inspection");

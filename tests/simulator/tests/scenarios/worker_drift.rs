@@ -3,11 +3,11 @@
 use kubeturn_api::{DriftPolicy, Task};
 use kubeturn_simulator::{Simulation, Violation, WorkerAction};
 
-use crate::workers::{apply, having, published, record, tasks};
+use crate::workers::{apply, having, published, tasks, with_workers};
 use crate::{Outcome, edit, linger};
 
 fn rolled_out(workers: usize, drift: &str) -> Result<Simulation, Violation> {
-    let mut sim = record(workers);
+    let mut sim = with_workers(workers);
     let settings = "kubelet: {config: {maxPods: 150}}\nscheduler: {extraArgs: [{name: v, value: '2'}]}";
     apply(&mut sim, &format!("{settings}\ndrift: {{{drift}}}"));
     assert_eq!(linger(&mut sim)?, "UpToDate");
@@ -41,7 +41,7 @@ fn a_worker_that_keeps_drifting_is_given_up() -> Outcome {
 
 #[test]
 fn a_worker_that_the_spec_has_nothing_for_gets_no_job() -> Outcome {
-    let mut sim = record(2);
+    let mut sim = with_workers(2);
     apply(&mut sim, "drift: {interval: 1m}");
     linger(&mut sim)?;
     assert!(tasks(&sim).is_empty());
@@ -50,7 +50,7 @@ fn a_worker_that_the_spec_has_nothing_for_gets_no_job() -> Outcome {
 
 #[test]
 fn another_machine_under_the_same_node_is_new() -> Outcome {
-    let mut sim = record(2);
+    let mut sim = with_workers(2);
     apply(&mut sim, "kubelet: {config: {maxPods: 150}}");
     sim.settle()?;
     sim.cluster.act_on("w1", WorkerAction::ReplaceMachine);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{Outcome, assert_ready, assert_says, cordoned, count, linger, settle};
 
-pub fn record(workers: usize) -> Simulation {
+pub fn with_workers(workers: usize) -> Simulation {
     Simulation::new(0, 1).with_workers(workers)
 }
 
@@ -62,7 +62,7 @@ fn has_no_jobs(sim: &Simulation) -> bool {
 
 #[test]
 fn a_canary_for_each_configuration_comes_first_and_then_one_zone_at_a_time() -> Outcome {
-    let mut sim = record(10);
+    let mut sim = with_workers(10);
     enlarge(&mut sim, "w3");
     enlarge(&mut sim, "w9");
     apply(&mut sim, &(spec("maxPods: 150", "maxUnavailable: 39%") + LARGE));
@@ -77,7 +77,7 @@ fn a_canary_for_each_configuration_comes_first_and_then_one_zone_at_a_time() -> 
 
 #[test]
 fn a_change_to_the_control_plane_sends_nothing_to_workers_and_tells_them_nothing() -> Outcome {
-    let mut sim = record(2);
+    let mut sim = with_workers(2);
     let flag = "apiServer: {extraArgs: [{name: v, value: '2'}]}\n";
     apply(&mut sim, flag);
     assert_eq!((settle(&mut sim)?, tasks(&sim).len()), ("UpToDate".into(), 0));
@@ -95,7 +95,7 @@ fn a_change_to_the_control_plane_sends_nothing_to_workers_and_tells_them_nothing
 
 #[test]
 fn a_refusal_by_a_worker_stops_the_control_plane_too() -> Outcome {
-    let mut sim = record(2);
+    let mut sim = with_workers(2);
     apply(&mut sim, &spec("maxPod: 1", ""));
     assert_eq!(settle(&mut sim)?, "Refused");
     assert!(sim.cluster.api.ledger.nodes.is_empty() && sim.cluster.batches.is_empty());
@@ -105,7 +105,7 @@ fn a_refusal_by_a_worker_stops_the_control_plane_too() -> Outcome {
 #[test]
 fn a_canary_that_fails_or_falls_silent_is_the_only_worker_touched() -> Outcome {
     for (flaw, reason) in [(WorkerFlaw::FailsAt(150), "RolledBack"), (WorkerFlaw::Mute, "NodeSilent")] {
-        let mut sim = record(6);
+        let mut sim = with_workers(6);
         sim.cluster.worker("w0").flaw = Some(flaw);
         apply(&mut sim, &spec("maxPods: 150", "maxUnavailable: 100%"));
         assert_eq!(linger(&mut sim)?, reason);
@@ -117,7 +117,7 @@ fn a_canary_that_fails_or_falls_silent_is_the_only_worker_touched() -> Outcome {
 #[test]
 fn a_later_failure_puts_the_changed_workers_back_unless_told_to_halt() -> Outcome {
     for (on_failure, left) in [("RollBack", vec![]), ("Halt", vec!["w0", "w2"])] {
-        let mut sim = record(4);
+        let mut sim = with_workers(4);
         sim.cluster.worker("w1").flaw = Some(WorkerFlaw::FailsAt(150));
         apply(&mut sim, &format!("{{kubelet: {{config: {{maxPods: 150}}}}, rollout: {{onFailure: {on_failure}}}}}"));
         assert_eq!(settle(&mut sim)?, "RolledBack");
@@ -132,7 +132,7 @@ fn a_later_failure_puts_the_changed_workers_back_unless_told_to_halt() -> Outcom
 
 #[test]
 fn workers_that_are_down_use_the_budget_and_catch_up() -> Outcome {
-    let mut sim = record(4);
+    let mut sim = with_workers(4);
     sim.cluster.act_on("w2", WorkerAction::PowerOff);
     sim.cluster.act_on("w3", WorkerAction::Label("kubernetes.io/os", "windows"));
     apply(&mut sim, &spec("maxPods: 150", ""));
@@ -154,7 +154,7 @@ fn a_pool_catches_up_after_a_power_cut_and_after_a_worker_was_down() -> Outcome 
         let selector = "nodeSelector: {matchLabels: {size: l}}";
         format!("overrides: [{{name: l, {selector}, kubelet: {{config: {{maxPods: {pods}}}}}}}]\n") + &spec("", workers)
     };
-    let mut sim = record(3);
+    let mut sim = with_workers(3);
     enlarge(&mut sim, "w0");
     enlarge(&mut sim, "w1");
     // It is not Ready either, and must use up no budget.
@@ -199,7 +199,7 @@ fn a_pool_catches_up_after_a_power_cut_and_after_a_worker_was_down() -> Outcome 
 
 #[test]
 fn nodes_that_join_return_or_are_relabelled_converge_and_fail_alone() -> Outcome {
-    let mut sim = record(3);
+    let mut sim = with_workers(3);
     apply(&mut sim, &(spec("maxPods: 150", "") + LARGE));
     sim.settle()?;
     sim.cluster.act_on("w0", WorkerAction::Join);
@@ -223,7 +223,7 @@ fn a_worker_is_drained_as_its_change_and_the_mode_demand() -> Outcome {
         ("cpuManagerPolicy: static", "Never", 0),
     ];
     for (field, mode, drained) in cases {
-        let mut sim = record(2);
+        let mut sim = with_workers(2);
         apply(&mut sim, &spec(field, &format!("drain: {mode}")));
         assert_eq!(settle(&mut sim)?, "UpToDate");
         let emptied = count(&sim, |event| matches!(event, Event::Evicted(node) if node.starts_with('w')));
@@ -235,7 +235,7 @@ fn a_worker_is_drained_as_its_change_and_the_mode_demand() -> Outcome {
 
 #[test]
 fn a_blocked_drain_cordons_nothing_and_delays_no_other_worker() -> Outcome {
-    let mut sim = record(3);
+    let mut sim = with_workers(3);
     sim.cluster.act_on("w0", WorkerAction::SpendBudget(true));
     apply(&mut sim, &spec("maxPods: 150", "drain: Always"));
     linger(&mut sim)?;
@@ -247,7 +247,7 @@ fn a_blocked_drain_cordons_nothing_and_delays_no_other_worker() -> Outcome {
 
 #[test]
 fn a_worker_with_no_room_for_the_agent_is_drained() -> Outcome {
-    let mut sim = record(2);
+    let mut sim = with_workers(2);
     sim.cluster.worker("w1").flaw = Some(WorkerFlaw::Full);
     apply(&mut sim, &spec("maxPods: 150", ""));
     assert_eq!(settle(&mut sim)?, "UpToDate");
@@ -257,7 +257,7 @@ fn a_worker_with_no_room_for_the_agent_is_drained() -> Outcome {
 
 #[test]
 fn an_interrupted_canary_stays_the_canary() -> Outcome {
-    let mut sim = record(4);
+    let mut sim = with_workers(4);
     sim.cluster.worker("w0").flaw = Some(WorkerFlaw::Answers(Answer::Interrupted));
     apply(&mut sim, &spec("maxPods: 150", "maxUnavailable: 4"));
     assert_eq!(settle(&mut sim)?, "Interrupted");
@@ -267,7 +267,7 @@ fn an_interrupted_canary_stays_the_canary() -> Outcome {
 
 #[test]
 fn a_pool_that_cannot_be_drained_does_not_starve_the_others() -> Outcome {
-    let mut sim = record(8);
+    let mut sim = with_workers(8);
     for name in ["w4", "w5", "w6", "w7"] {
         enlarge(&mut sim, name);
         sim.cluster.act_on(name, WorkerAction::SpendBudget(true));
@@ -280,7 +280,7 @@ fn a_pool_that_cannot_be_drained_does_not_starve_the_others() -> Outcome {
 
 #[test]
 fn a_worker_that_refused_is_no_part_of_a_later_undo_and_blocks_no_other_change() -> Outcome {
-    let mut sim = record(2);
+    let mut sim = with_workers(2);
     apply(&mut sim, &spec("maxPods: 120", ""));
     sim.settle()?;
     sim.cluster.act_on("w1", WorkerAction::PowerOff);
@@ -303,7 +303,7 @@ fn a_worker_that_refused_is_no_part_of_a_later_undo_and_blocks_no_other_change()
 
 #[test]
 fn a_node_cannot_use_up_the_attempt_numbers() -> Outcome {
-    let mut sim = record(1);
+    let mut sim = with_workers(1);
     sim.cluster.api.edit_node("w0", |node| node.released = u64::MAX);
     apply(&mut sim, &spec("maxPods: 150", ""));
     assert_eq!(settle(&mut sim)?, "UpToDate");
@@ -314,7 +314,7 @@ fn a_node_cannot_use_up_the_attempt_numbers() -> Outcome {
 #[test]
 fn a_budget_that_allows_nothing_is_refused() -> Outcome {
     for budget in ["0", "0%", "-1", "101%", "half"] {
-        let mut sim = record(1);
+        let mut sim = with_workers(1);
         apply(&mut sim, &spec("", &format!("maxUnavailable: {budget}")));
         assert_eq!(settle(&mut sim)?, "InvalidSpec", "{budget}");
     }
@@ -323,7 +323,7 @@ fn a_budget_that_allows_nothing_is_refused() -> Outcome {
 
 #[test]
 fn workers_wait_for_an_object_and_those_in_hand_finish() -> Outcome {
-    let mut sim = record(6);
+    let mut sim = with_workers(6);
     sim.cluster.act(Action::Deploy(2));
     let mut wish = specs::parse(&spec("maxPods: 150", "maxUnavailable: 2"));
     wish.rollout.wait_for.push(specs::awaited());
@@ -388,7 +388,7 @@ fn a_node_that_no_drain_will_empty_is_told_so_from_its_rehearsal_on() -> Outcome
         (2, "workers: {drain: Never}", &["w0", "w1"]),
         (2, "controlPlane: {drain: Never}", &["cp0"]),
     ] {
-        let mut sim = record(workers);
+        let mut sim = with_workers(workers);
         apply(&mut sim, &format!("kubelet: {{config: {{maxPods: 50}}}}\nrollout: {{{rollout}}}"));
         sim.settle()?;
         let orders: Vec<_> = sim.cluster.orders().filter(|order| order.task != Task::Inspect).collect();
@@ -403,7 +403,7 @@ fn a_node_that_no_drain_will_empty_is_told_so_from_its_rehearsal_on() -> Outcome
 #[test]
 fn the_plan_promises_no_drain_to_the_only_worker() -> Outcome {
     for (workers, drains) in [(1, false), (2, true)] {
-        let mut sim = record(workers);
+        let mut sim = with_workers(workers);
         apply(&mut sim, "{kubelet: {config: {cpuManagerPolicy: static}}, rollout: {approval: Manual}}");
         sim.run_until(|cluster| cluster.api.reason() == "AwaitingApproval")?;
         let plan = sim.cluster.api.status().and_then(|status| status.plan.clone()).unwrap();

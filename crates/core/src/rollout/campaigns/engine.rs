@@ -1,6 +1,6 @@
 //! Runs the campaigns: it decides when each may take its next step, and hands it the nodes' answers.
 
-use kubeturn_api::{CampaignTask, OnFailure, Outcome, names};
+use kubeturn_api::{CampaignTask, OnFailure, Order, Outcome, names};
 
 use super::campaign::{Campaign, Ctx, Phase, Reach, Undo};
 use super::tasks;
@@ -82,6 +82,18 @@ pub fn undo_failed_phase(ctx: &mut Ctx, campaigns: &[&dyn Campaign]) {
     set_back(ctx);
     for node in changed {
         ctx.mark_for_undo(&node.name);
+    }
+}
+
+pub fn complete_order(ledger: &Ledger, campaigns: &[&dyn Campaign], order: &mut Order) {
+    if let Some(job) = ledger.read_only_jobs.get(&order.node)
+        && job.attempt == order.attempt
+        && job.campaign_task.is_some()
+    {
+        order.keys.get_or_insert_default().task.clone_from(&job.campaign_task);
+    }
+    for campaign in campaigns {
+        campaign.complete_order(ledger, order);
     }
 }
 
