@@ -1,21 +1,13 @@
 //! Lists a node's pods and evicts them.
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, EvictParams, ListParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use kubeturn_core::drain::{self, Life, Owner};
-use kubeturn_core::rollout::PodsToEvict;
 
 use crate::Error;
 use crate::error::Action;
-use crate::nodes::{MIRROR, ready_since};
-
-/// Enough to find one Ready node, without reading thousands.
-const NODE_SAMPLE: u32 = 50;
-
-pub(crate) async fn pods_to_evict(client: &Client, node: &str) -> Result<PodsToEvict, Error> {
-    Ok(PodsToEvict { pods: pods(client, node).await?, has_room: has_room(client, node).await? })
-}
+use crate::nodes::MIRROR;
 
 /// Tries each eviction as a dry run, which is how a budget shows before anything is cordoned.
 pub(crate) async fn pods(client: &Client, node: &str) -> Result<Vec<drain::Pod>, Error> {
@@ -26,19 +18,6 @@ pub(crate) async fn pods(client: &Client, node: &str) -> Result<Vec<drain::Pod>,
         pod.refusal = evict(client, pod, true).await?;
     }
     Ok(pods)
-}
-
-async fn has_room(client: &Client, node: &str) -> Result<bool, Error> {
-    let mut page =
-        ListParams::default().fields(&format!("spec.unschedulable=false,metadata.name!={node}")).limit(NODE_SAMPLE);
-    loop {
-        let nodes = Api::<Node>::all(client.clone()).list(&page).await.action("list the schedulable nodes")?;
-        let found = nodes.iter().any(|node| ready_since(node).is_some());
-        match nodes.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) if !found => page = page.continue_token(&token),
-            _ => return Ok(found),
-        }
-    }
 }
 
 /// Returns the API's reason if it refuses.

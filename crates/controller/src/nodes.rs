@@ -1,5 +1,7 @@
 //! Reads the control-plane nodes and their health.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
@@ -15,6 +17,9 @@ pub(crate) const STATIC_PODS: &str = "tier=control-plane";
 pub(crate) const MIRROR: &str = "kubernetes.io/config.mirror";
 const ZONE: &str = "topology.kubernetes.io/zone";
 const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
+/// These taints follow a cordon and the Ready condition, a moment late.
+const KNOWN_OTHERWISE: [&str; 3] =
+    ["node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
 pub(crate) async fn read(connection: &Connection, claimed: Option<&str>) -> Result<Vec<rollout::Node>, Error> {
     let nodes = Api::<Node>::all(connection.client());
@@ -46,7 +51,7 @@ pub(crate) async fn read(connection: &Connection, claimed: Option<&str>) -> Resu
     Ok(nodes)
 }
 
-pub(crate) fn ready_since(node: &Node) -> Option<jiff::Timestamp> {
+fn ready_since(node: &Node) -> Option<jiff::Timestamp> {
     let conditions = node.status.as_ref()?.conditions.as_ref()?;
     let ready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status == "True")?;
     Some(ready.last_transition_time.as_ref().map_or(jiff::Timestamp::UNIX_EPOCH, |time| time.0))
@@ -80,6 +85,7 @@ pub(crate) fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
         endpoint: mirror(Component::ApiServer).and_then(|pod| pod.annotations().get(ENDPOINT).cloned()),
         versions: versioned.filter_map(|component| version(mirror(component)?, component)).collect(),
         labels: node.labels().clone(),
+        taints: taints(node),
         kubelet_version: info.map(|info| info.kubelet_version.clone()).unwrap_or_default(),
         static_pods: Component::ALL.into_iter().filter_map(|c| mirror(c)?.annotations().get(MIRROR).cloned()).collect(),
         machine: info
@@ -89,6 +95,13 @@ pub(crate) fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
         boot: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
         name: name.clone(),
     }
+}
+
+fn taints(node: &Node) -> BTreeSet<String> {
+    let all = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let counted =
+        all.filter(|taint| taint.effect != "PreferNoSchedule" && !KNOWN_OTHERWISE.contains(&taint.key.as_str()));
+    counted.map(|taint| format!("{}={}", taint.key, taint.value.as_deref().unwrap_or_default())).collect()
 }
 
 fn is_ready(pod: &Pod) -> bool {
@@ -111,4 +124,21 @@ fn version(pod: &Pod, component: Component) -> Option<String> {
     let container = pod.spec.as_ref()?.containers.iter().find(|container| container.name == component.name())?;
     let (_, tag) = container.image.as_ref()?.split('@').next()?.rsplit_once(":v")?;
     Some(format!("v{}", tag.split(['-', '_']).next()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn only_taints_that_keep_pods_away_for_good_count() {
+        let taints = json!([
+            {"key": "gpu", "value": "a", "effect": "NoSchedule"},
+            {"key": "edge", "effect": "NoExecute"},
+            {"key": "spot", "effect": "PreferNoSchedule"},
+            {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"},
+        ]);
+        let node = serde_json::from_value(json!({"spec": {"taints": taints}})).unwrap();
+        assert_eq!(Vec::from_iter(super::describe(&node, &[]).taints), ["edge=", "gpu=a"]);
+    }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
 use kubeturn_api::{ClusterConfig, NodeState, NodeStateStatus, names};
-use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, PodsToEvict, Snapshot};
+use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Snapshot};
 use kubeturn_core::{kubeadm, yaml};
 
 use crate::error::Action;
@@ -79,16 +79,7 @@ impl Controller {
                 published: published(object),
             })
         });
-        let list_pods = async |name: &String| {
-            let listed = if claim.is_some_and(|claim| claim.node == *name) {
-                drain::pods_to_evict(client, name).await?
-            } else {
-                let mut others = workers.nodes.values().filter(|other| other.name != *name && other.is_linux());
-                let has_room = others.any(|other| other.is_ready() && !other.unschedulable);
-                PodsToEvict { pods: drain::pods(client, name).await?, has_room }
-            };
-            Ok::<_, Error>((name.clone(), listed))
-        };
+        let list_pods = async |name: &String| Ok::<_, Error>((name.clone(), drain::pods(client, name).await?));
         let pods_to_evict = futures::future::try_join_all(ledger.draining_nodes().map(list_pods)).await?;
         let report = |(name, state): (&String, &NodeStateStatus)| Some((name.clone(), state.report.clone()?));
         let stored = describe_kubeadm(kubeadm.as_ref());

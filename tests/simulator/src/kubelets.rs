@@ -12,7 +12,8 @@ use crate::{Api, Cluster};
 impl Cluster {
     pub(crate) fn register_host(&mut self, index: usize) {
         let (name, endpoint) = (self.hosts[index].name.clone(), Some(format!("192.0.2.{}:6443", index + 1)));
-        register(&mut self.api, Node { name, is_control_plane: true, endpoint, ..Node::default() });
+        let taints = ["node-role.kubernetes.io/control-plane=".into()].into();
+        register(&mut self.api, Node { name, is_control_plane: true, endpoint, taints, ..Node::default() });
     }
 
     pub(crate) fn register_worker(&mut self, name: &str) {

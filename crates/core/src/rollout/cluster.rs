@@ -8,7 +8,6 @@ use kubeturn_api::{Approval, ClusterConfigSpec, Component, EtcdMember, NodeState
 use serde_json::Value;
 
 use crate::document::tree::Tree;
-use crate::drain;
 use crate::files::Sources;
 use crate::overrides::Matched;
 use crate::revision::Revision;
@@ -88,6 +87,8 @@ pub struct Node {
     /// The Kubernetes versions in its static pods' images.
     pub versions: BTreeSet<String>,
     pub labels: BTreeMap<String, String>,
+    /// Those that keep pods away, as `key=value`. Not those that only repeat `unschedulable` or `ready_since`.
+    pub taints: BTreeSet<String>,
     pub kubelet_version: String,
     /// The kubelet's hash of each of its static pods.
     pub static_pods: Vec<String>,
@@ -169,12 +170,4 @@ pub enum JobState {
     Active,
     Ended,
     Deleting,
-}
-
-/// The pods on a node that is about to be drained, or is being drained.
-#[derive(Clone, Debug, Default)]
-pub struct PodsToEvict {
-    pub pods: Vec<drain::Pod>,
-    /// Another node is Ready and schedulable.
-    pub has_room: bool,
 }

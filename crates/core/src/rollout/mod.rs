@@ -30,7 +30,7 @@ mod shared;
 mod snapshot;
 mod stages;
 
-pub use cluster::{Config, Job, JobState, KubeadmConfig, Node, PodsToEvict, Workers};
+pub use cluster::{Config, Job, JobState, KubeadmConfig, Node, Workers};
 pub use context::{Context, owner};
 pub use decision::{ConfigMap, Decision, Effect, Flow, GO_ON, Progress, State};
 pub use duties::cleanup::everything_left;

@@ -6,13 +6,13 @@ use jiff::{SignedDuration, Timestamp};
 use kubeturn_api::{Component, Report};
 use serde_json::Value;
 
-use super::cluster::{Config, Job, KubeadmConfig, Node, PodsToEvict, Workers};
+use super::cluster::{Config, Job, KubeadmConfig, Node, Workers};
 use super::ledger::Ledger;
 use super::policy::Policy;
 use crate::addons::Addon;
 use crate::addons::view::View;
 use crate::certificates::expiry;
-use crate::kubeadm;
+use crate::{drain, kubeadm};
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -29,7 +29,7 @@ pub struct Snapshot {
     /// Those for control-plane nodes.
     pub jobs: Vec<Job>,
     /// For each node that [`Ledger::draining_nodes`] names.
-    pub pods_to_evict: BTreeMap<String, PodsToEvict>,
+    pub pods_to_evict: BTreeMap<String, Vec<drain::Pod>>,
     /// The node that this controller runs on.
     pub own_node: Option<String>,
     pub workers: Workers,
@@ -56,14 +56,16 @@ impl Snapshot {
         self.nodes.iter().chain(self.workers.nodes.values().map(|node| &**node))
     }
 
-    /// What a drain will find, once kubeturn's own cordons are lifted. Only another worker has room for a worker's pods.
+    /// Whether a drain would move the node's pods, and not only stop them. They tolerate its own taints, so another
+    /// node with no more than those can take them. A cordon of kubeturn's own is soon lifted.
     pub(super) fn has_room_for_pods_of(&self, name: &str) -> bool {
-        let is_worker = self.node(name).is_none();
+        let Some(node) = self.any_node(name) else { return false };
         self.all_nodes().any(|other| {
             other.name != name
                 && other.is_ready()
+                && other.is_linux()
                 && (!other.unschedulable || other.cordoned_for.is_some())
-                && (!is_worker || (!other.is_control_plane && other.is_linux()))
+                && other.taints.is_subset(&node.taints)
         })
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kubeturn_api::{Component, ObjectRef};
 use kubeturn_core::drain::{Life, Pod};
 use kubeturn_core::rollout::campaigns::Campaign;
-use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, PodsToEvict, Snapshot, Workers};
+use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, Snapshot, Workers};
 use serde_json::json;
 
 use super::{Controller, Pass, addons};
@@ -43,9 +43,7 @@ impl Controller {
         node_states.retain(|name, _| nodes.iter().any(|node| node.name == *name) || Some(name) == claimed);
         let mut pods_to_evict = BTreeMap::new();
         for name in ledger.draining_nodes() {
-            // The real controller counts only other workers as room for a worker's pods.
-            let others = if Some(name) == claimed { &reading.api(&["pods"]).nodes } else { &self.watches.nodes };
-            pods_to_evict.insert(name.clone(), reading.pods_to_evict(name, others)?);
+            pods_to_evict.insert(name.clone(), reading.pods_to_evict(name)?);
         }
         let mut seen = Snapshot {
             now: reading.cluster.time(),
@@ -110,19 +108,15 @@ impl Reading<'_> {
         node
     }
 
-    /// Lists a node's pods and tries their evictions as a dry run. `nodes` are those that they could move to.
-    fn pods_to_evict(&self, node: &str, nodes: &BTreeMap<String, Arc<Node>>) -> Result<PodsToEvict, Misread> {
+    /// Lists a node's pods and tries their evictions as a dry run.
+    fn pods_to_evict(&self, node: &str) -> Result<Vec<Pod>, Misread> {
         let api = self.api(&["pods"]);
         let pod = api.pods.get(node);
         if self.faults.evictions_hang && pod.is_some_and(|pod| pod.life == Life::Running) {
             return Err(Misread::TimesOut);
         }
         let refusal = api.refuses_eviction(node).then(|| "the disruption budget web needs 2 healthy pods".into());
-        let mut others = nodes.values().filter(|other| other.name != node && other.is_linux());
-        Ok(PodsToEvict {
-            pods: pod.map(|pod| Pod { refusal, ..pod.clone() }).into_iter().collect(),
-            has_room: others.any(|other| other.is_ready() && !other.unschedulable),
-        })
+        Ok(pod.map(|pod| Pod { refusal, ..pod.clone() }).into_iter().collect())
     }
 
     fn first_unavailable(&self, objects: &[ObjectRef]) -> Option<String> {

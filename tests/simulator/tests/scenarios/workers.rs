@@ -411,3 +411,34 @@ fn the_plan_promises_no_drain_to_the_only_worker() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn the_plan_and_the_rollout_drain_a_worker_only_if_its_pods_can_go_elsewhere() -> Outcome {
+    // The taints of cp0, w0 and w1, and the workers that are drained.
+    for (taints, drained) in [
+        (["plane", "", ""], &["w0", "w1"][..]),
+        (["plane", "", "gpu"], &["w1"]),
+        (["plane", "gpu", "gpu"], &["w0", "w1"]),
+        (["plane", "gpu", "arm"], &[]),
+        (["", "gpu", "arm"], &["w0", "w1"]),
+    ] {
+        let mut sim = with_workers(2);
+        for (name, taint) in ["cp0", "w0", "w1"].into_iter().zip(taints) {
+            sim.cluster.api.edit_node(name, |node| node.taints = taint.split_whitespace().map(String::from).collect());
+        }
+        apply(&mut sim, "{kubelet: {config: {maxPods: 90}}, rollout: {approval: Manual, workers: {drain: Always}}}");
+        sim.run_until(|cluster| cluster.api.reason() == "AwaitingApproval")?;
+        let plan = sim.cluster.api.status().and_then(|status| status.plan.clone()).expect("a plan");
+        let groups = plan.groups.iter().filter(|group| group.stage == "workers" && group.drains);
+        assert_eq!(groups.flat_map(|group| &group.nodes).collect::<Vec<_>>(), drained, "planned with {taints:?}");
+
+        sim.cluster.act(Action::Approve(plan.revision));
+        assert_eq!(settle(&mut sim)?, "UpToDate");
+        let evicted = sim.cluster.events().filter_map(|event| match event {
+            Event::Evicted(node) if node != "cp0" => Some(node),
+            _ => None,
+        });
+        assert_eq!(evicted.collect::<Vec<_>>(), drained, "rolled out with {taints:?}");
+    }
+    Ok(())
+}
