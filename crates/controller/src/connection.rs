@@ -2,11 +2,12 @@
 //!
 //! The `kubernetes` Service is only one of the routes, since a change may break DNS or kube-proxy's rules.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use http::{Request, Response};
+use jiff::Timestamp;
 use kube::client::Body;
 use kube::{Client, Config};
 use tower::BoxError;
@@ -16,6 +17,8 @@ use crate::Error;
 /// An API server whose etcd has stopped accepts requests and then hangs.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
+/// More than the time between two reconciles at rest.
+const LONGEST_PROBE_GAP: Duration = Duration::from_secs(25);
 
 #[derive(Clone)]
 pub struct Connection {
@@ -23,6 +26,13 @@ pub struct Connection {
     /// The one in use is at the front.
     routes: Arc<Mutex<VecDeque<(String, Client)>>>,
     client: Client,
+    /// By endpoint. A controller that restarts forgets these, which only delays a repair.
+    failed_probes: Arc<Mutex<BTreeMap<String, FailedProbes>>>,
+}
+
+struct FailedProbes {
+    first: Timestamp,
+    last: Timestamp,
 }
 
 impl Connection {
@@ -38,7 +48,8 @@ impl Connection {
         let routes = Arc::new(Mutex::new(VecDeque::new()));
         let shared = Arc::clone(&routes);
         let service = tower::service_fn(move |request| send(Arc::clone(&shared), request));
-        let connection = Self { client: Client::new(service, config.default_namespace.clone()), config, routes };
+        let client = Client::new(service, config.default_namespace.clone());
+        let connection = Self { client, config, routes, failed_probes: Arc::default() };
         let service_address = connection.config.cluster_url.authority().map(ToString::to_string);
         for endpoint in endpoints.iter().chain(&service_address) {
             connection.route(endpoint);
@@ -61,7 +72,22 @@ impl Connection {
         routes.iter().find(|(known, _)| known == endpoint).map(|(_, client)| client.clone())
     }
 
-    pub(crate) async fn is_ready(&self, endpoint: &str) -> bool {
+    /// Asks the server whether it is ready. If not, returns when it began to fail these probes.
+    pub(crate) async fn probe(&self, endpoint: &str) -> Option<Timestamp> {
+        let is_ready = self.is_ready(endpoint).await;
+        let (mut failures, now) = (lock(&self.failed_probes), Timestamp::now());
+        // Probes that were not made say nothing.
+        failures.retain(|_, failed| now < failed.last + LONGEST_PROBE_GAP);
+        if is_ready {
+            failures.remove(endpoint);
+            return None;
+        }
+        let failed = failures.entry(endpoint.into()).or_insert(FailedProbes { first: now, last: now });
+        failed.last = now;
+        Some(failed.first)
+    }
+
+    async fn is_ready(&self, endpoint: &str) -> bool {
         let (Some(client), Ok(request)) = (self.route(endpoint), Request::get("/readyz").body(Vec::new())) else {
             return false;
         };

@@ -35,16 +35,15 @@ pub(crate) async fn read(connection: &Connection, claimed: Option<&str>) -> Resu
         // A mirror pod can be half a minute out of date, so the server itself is asked too.
         if let Some(endpoint) = &node.endpoint
             && node.is_ready()
-            && !connection.is_ready(endpoint).await
         {
-            node.healthy.remove(&Component::ApiServer);
-            node.starting.remove(&Component::ApiServer);
+            node.unanswered_since = connection.probe(endpoint).await;
         }
         node
     };
     let nodes = futures::future::join_all(all.iter().map(check)).await;
     let serves = |node: &rollout::Node| {
-        node.healthy.contains(&Component::ApiServer) || node.starting.contains(&Component::ApiServer)
+        node.unanswered_since.is_none()
+            && (node.healthy.contains(&Component::ApiServer) || node.starting.contains(&Component::ApiServer))
     };
     let safe = nodes.iter().filter(|n| n.is_ready() && serves(n) && Some(n.name.as_str()) != claimed);
     connection.prefer(&safe.filter_map(|node| node.endpoint.as_ref()).collect::<Vec<_>>());
@@ -82,6 +81,7 @@ pub(crate) fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
         released: attempt(names::RELEASED).unwrap_or(0),
         healthy: Component::ALL.into_iter().filter(|component| mirror(*component).is_some_and(is_ready)).collect(),
         starting: Component::ALL.into_iter().filter(|component| is_unprobed(*component)).collect(),
+        unanswered_since: None,
         endpoint: mirror(Component::ApiServer).and_then(|pod| pod.annotations().get(ENDPOINT).cloned()),
         versions: versioned.filter_map(|component| version(mirror(component)?, component)).collect(),
         labels: node.labels().clone(),

@@ -55,6 +55,8 @@ pub struct Faults {
     pub late_job: f64,
     /// A webhook never answers, so the dry run of any eviction times out.
     pub evictions_hang: bool,
+    /// The controller gets no answer from the API servers of these hosts, though their kubelets do.
+    pub unreachable_servers: Vec<usize>,
     /// The fate of the write with this number.
     pub planned: Option<(usize, Fate)>,
     /// What goes wrong in the pass with this number.

@@ -78,10 +78,12 @@ pub struct Node {
     pub cordoned_for: Option<u64>,
     /// The last attempt that let go of it.
     pub released: u64,
-    /// Components that are known to be healthy. Unknown counts as unhealthy.
+    /// Components whose mirror pod is Ready.
     pub healthy: BTreeSet<Component>,
     /// Components whose mirror pod says nothing yet, or only that their first container runs.
     pub starting: BTreeSet<Component>,
+    /// Since when its API server has failed every probe of the controller's own.
+    pub unanswered_since: Option<Timestamp>,
     /// Its API server's `host:port`.
     pub endpoint: Option<String>,
     /// The Kubernetes versions in its static pods' images.

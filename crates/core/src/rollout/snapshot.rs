@@ -14,6 +14,9 @@ use crate::addons::view::View;
 use crate::certificates::expiry;
 use crate::{drain, kubeadm};
 
+/// A busy API server can miss a few probes.
+const OUT_OF_REACH_AFTER: SignedDuration = SignedDuration::from_secs(30);
+
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub now: Timestamp,
@@ -103,7 +106,22 @@ impl Snapshot {
         if node.is_ready() {
             down.retain(|component| !node.healthy.contains(component) && !self.is_just_verified(node, *component));
         }
+        if node.unanswered_since.is_some() {
+            down.insert(Component::ApiServer);
+        }
         down
+    }
+
+    /// Those of them that are known to be down: the kubelet says so, or the API server has long been out of reach.
+    /// A doubt closes the gate for other nodes, but does not let this one skip it.
+    pub(super) fn broken(&self, node: &Node) -> BTreeSet<Component> {
+        let is_out_of_reach = node.unanswered_since.is_some_and(|since| self.now >= since + OUT_OF_REACH_AFTER);
+        let mut broken = self.down(node);
+        broken.retain(|component| {
+            let kubelet_says_so = !node.healthy.contains(component) && !node.starting.contains(component);
+            kubelet_says_so || (*component == Component::ApiServer && is_out_of_reach)
+        });
+        broken
     }
 
     /// Whether the node has seen the component healthy, and its kubelet has yet to probe it.

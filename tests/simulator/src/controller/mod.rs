@@ -19,7 +19,7 @@ pub(crate) use writes::blindness;
 use crate::api::Resource;
 use watches::Watches;
 
-/// A controller remembers nothing but its watches and when to look again.
+/// A controller remembers nothing but its watches, its failed probes and when to look again.
 #[derive(Clone, Default)]
 pub(crate) struct Controller {
     pub own_node: Option<String>,
@@ -30,6 +30,8 @@ pub(crate) struct Controller {
     pub is_set_back: bool,
     pub seen_version: u64,
     pub watches: Watches,
+    /// By node.
+    pub unanswered_since: BTreeMap<String, jiff::Timestamp>,
 }
 
 pub(crate) struct Pass {

@@ -27,7 +27,7 @@ pub(crate) struct Reading<'a> {
 
 impl Controller {
     /// Any read that fails ends the pass before it decides.
-    pub(crate) fn pass(&self, reading: &Reading, campaigns: &[&dyn Campaign]) -> Result<Pass, Misread> {
+    pub(crate) fn pass(&mut self, reading: &Reading, campaigns: &[&dyn Campaign]) -> Result<Pass, Misread> {
         if let Some(misread) = reading.misread.filter(|misread| misread.blinds_for().is_some()) {
             return Err(misread);
         }
@@ -36,7 +36,7 @@ impl Controller {
             (reading.api(&["ledger", "ConfigMaps", "addons"]), reading.api(&["ConfigMaps"]));
         let (ledger, resource) = (&for_ledger.ledger, reading.api(&["ClusterConfig"]).resource.clone());
         let planes = reading.api(&["Nodes"]).nodes.values().filter(|node| node.is_control_plane);
-        let nodes: Vec<_> = planes.map(|node| reading.probe(node)).collect();
+        let nodes: Vec<_> = planes.map(|node| self.probe(reading, node)).collect();
 
         let mut node_states = reading.api(&["NodeStates"]).node_states.clone();
         let claimed = ledger.claim.as_ref().map(|claim| &claim.node);
@@ -76,6 +76,15 @@ impl Controller {
         })
     }
 
+    fn probe(&mut self, reading: &Reading, node: &Node) -> Node {
+        if reading.answers_probe(node) {
+            self.unanswered_since.remove(&node.name);
+        } else {
+            self.unanswered_since.entry(node.name.clone()).or_insert(reading.cluster.time());
+        }
+        Node { unanswered_since: self.unanswered_since.get(&node.name).copied(), ..node.clone() }
+    }
+
     fn workers(&self, reading: &Reading, config: &KubeadmConfig) -> Workers {
         Workers {
             nodes: Arc::clone(&self.watches.nodes),
@@ -94,18 +103,13 @@ impl Reading<'_> {
     }
 
     /// The controller asks each API server itself, so that answer is never stale.
-    fn probe(&self, node: &Node) -> Node {
-        let answers = self.cluster.hosts.iter().enumerate().any(|(index, host)| {
+    fn answers_probe(&self, node: &Node) -> bool {
+        self.cluster.hosts.iter().enumerate().any(|(index, host)| {
             host.name == node.name
                 && host.is_healthy(Component::ApiServer)
                 && self.misread != Some(Misread::SlowServer(index))
-        });
-        let mut node = node.clone();
-        if !answers {
-            node.healthy.remove(&Component::ApiServer);
-            node.starting.remove(&Component::ApiServer);
-        }
-        node
+                && !self.faults.unreachable_servers.contains(&index)
+        })
     }
 
     /// Lists a node's pods and tries their evictions as a dry run.

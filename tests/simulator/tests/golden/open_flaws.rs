@@ -12,7 +12,6 @@ use crate::{Run, Scenario, applying, running};
 
 pub const SCENARIOS: &[Scenario] = &[
     ("hanging-eviction-freezes-everything", hanging_eviction),
-    ("slow-probe-makes-a-repair", slow_probe),
     ("kube-proxy-stays-on-delete", unparsable_file),
     ("flag-stays-out-while-a-node-is-silent", flag_stays_out),
     ("retry-forgets-a-silent-worker", forgotten_worker),
@@ -25,15 +24,6 @@ fn hanging_eviction() -> Run {
     sim.faults.evictions_hang = true;
     sim.cluster.say("a webhook on evictions stops answering");
     sim.run_for(900)?;
-    Ok(sim)
-}
-
-/// cp2 is healthy, so it should wait for the Deployment and be drained like the others.
-fn slow_probe() -> Run {
-    let mut sim = applying(3, 0, &format!("{API_SERVER}\n{WAIT_FOR}"));
-    sim.run_for(30)?;
-    sim.misread_next_pass(Misread::SlowServer(2));
-    sim.run_for(120)?;
     Ok(sim)
 }
 

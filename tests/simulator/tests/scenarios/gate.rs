@@ -1,7 +1,7 @@
-use kubeturn_api::Component;
-use kubeturn_simulator::{Action, Cluster, Event, specs};
+use kubeturn_api::{Component, Task};
+use kubeturn_simulator::{Action, Cluster, Event, Misread, specs};
 
-use crate::{Outcome, applying, assert_ready, assert_says, cordoned, count};
+use crate::{Outcome, applying, assert_ready, assert_says, cordoned, count, restarted};
 
 fn waits(harm: impl Fn(&mut Cluster), reason: &str, words: &str, cure: impl Fn(&mut Cluster)) -> Outcome {
     let mut sim = applying(3, specs::good());
@@ -74,4 +74,39 @@ fn a_nodes_own_probes_stand_in_for_the_kubelets_only_briefly() -> Outcome {
     assert_says(&sim, "Reconciling", "ClusterUnhealthy", "kube-scheduler on cp0");
     sim.cluster.hosts[0].unprobed.clear();
     sim.settle()
+}
+
+#[test]
+fn one_slow_probe_does_not_make_a_repair_that_skips_a_wait() -> Outcome {
+    let mut spec = specs::setting(&[Component::ApiServer], "good");
+    spec.rollout.wait_for.push(specs::awaited());
+    let mut sim = applying(3, spec);
+    sim.run_for(30)?;
+    sim.misread_next_pass(Misread::SlowServer(2));
+    sim.run_for(120)?;
+    assert_says(&sim, "Reconciling", "WaitingFor", "");
+    assert!(cordoned(&sim).is_empty());
+    Ok(())
+}
+
+#[test]
+fn one_slow_probe_after_the_drain_does_not_skip_the_gate() -> Outcome {
+    let mut sim = applying(3, specs::setting(&[Component::ApiServer], "good"));
+    sim.run_until(|cluster| cluster.events().any(|event| matches!(event, Event::Evicted(_))))?;
+    sim.cluster.hosts[1].broken = [Component::Scheduler].into();
+    sim.misread_next_pass(Misread::SlowServer(0));
+    sim.run_for(120)?;
+    assert!(!restarted(&sim, Task::Apply).contains(&"cp0"));
+    Ok(())
+}
+
+#[test]
+fn servers_that_stay_out_of_reach_are_repaired_although_their_kubelets_see_them_healthy() -> Outcome {
+    let mut sim = applying(3, specs::setting(&[Component::ApiServer], "good"));
+    sim.faults.unreachable_servers = vec![0, 1];
+    sim.run_for(25)?;
+    assert!(cordoned(&sim).is_empty());
+    sim.run_until(|cluster| cluster.hosts[0].is_in_mid_change())?;
+    assert_eq!(count(&sim, |event| matches!(event, Event::Evicted(_))), 0);
+    Ok(())
 }
