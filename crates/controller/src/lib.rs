@@ -31,7 +31,7 @@ mod workers;
 
 use std::time::Duration;
 
-use kubeturn_core::rollout::{self, Effect, Reason, State};
+use kubeturn_core::rollout::{self, Effect, State};
 
 pub use connection::Connection;
 pub use error::Error;
@@ -146,8 +146,7 @@ impl Controller {
                 return Ok(Pause { rest: Duration::ZERO, patience: Duration::from_millis(100) });
             }
             Err(error) => {
-                self.write_status(&observed, ledger, &rollout::Progress::working(Reason::Retrying, error.to_string()))
-                    .await?;
+                self.write_status(&observed, ledger, &decision.progress_after(&error.to_string(), seen.now)).await?;
                 return Err(error);
             }
         };

@@ -1,6 +1,9 @@
 //! What can go wrong between a controller and the API.
 
 use fastrand::Rng;
+use kubeturn_core::addons::objects::{Kind, Request};
+
+use crate::api::Write;
 
 /// What becomes of one write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +60,8 @@ pub struct Faults {
     pub evictions_hang: bool,
     /// The controller gets no answer from the API servers of these hosts, though their kubelets do.
     pub unreachable_servers: Vec<usize>,
+    /// An admission policy refuses every write to the ConfigMap of this name.
+    pub refused_config_map: Option<&'static str>,
     /// The fate of the write with this number.
     pub planned: Option<(usize, Fate)>,
     /// What goes wrong in the pass with this number.
@@ -64,6 +69,19 @@ pub struct Faults {
 }
 
 impl Faults {
+    pub(crate) fn refuses(&self, write: &Write) -> bool {
+        let name = match write {
+            Write::Publish(..) => "kubeadm-config",
+            Write::PublishKubelet(..) => "kubelet-config",
+            Write::Addon(request) => match &**request {
+                Request::Patch(Kind::ConfigMap, name, _) => name,
+                _ => return false,
+            },
+            _ => return false,
+        };
+        self.refused_config_map == Some(name)
+    }
+
     pub(crate) fn fate(&self, write: usize, rng: &mut Rng) -> Option<Fate> {
         match self.planned {
             Some((number, fate)) if number == write => Some(fate),

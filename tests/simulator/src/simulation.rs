@@ -284,6 +284,9 @@ impl Simulation {
             if let Write::Status(status, _) = &write {
                 promises::conditions(status).map_err(|what| self.violation(what))?;
             }
+            if self.faults.refuses(&write) {
+                return Ok(Reply::Error);
+            }
             let fate = self.faults.fate(self.writes, &mut self.rng);
             self.writes += 1;
             self.cluster.note(fate.map(Event::Befell));

@@ -148,6 +148,25 @@ impl Decision {
         self.progress.state == State::Reconciling
     }
 
+    pub(super) fn is_overdue(&self, now: Timestamp) -> bool {
+        self.progress.deadline.is_some_and(|deadline| now >= deadline)
+    }
+
+    /// What status says if the effect has failed with this error.
+    pub fn progress_after(&self, error: &str, now: Timestamp) -> Progress {
+        let retrying = Progress::working(Reason::Retrying, error);
+        if matches!(self.effect, Some(Effect::SaveLedger(_))) {
+            // None of the decision has come about.
+            retrying
+        } else if self.progress.state == State::Stalled {
+            self.progress.clone().and([error.to_owned()])
+        } else if self.is_overdue(now) {
+            Progress::stalled(Reason::WriteRefused, &self.progress.message).and([error.to_owned()])
+        } else {
+            retrying
+        }
+    }
+
     /// Keeps the cause in sight while nodes are put back.
     pub(super) fn rolling_back(mut self, failure: &Failure) -> Self {
         if !self.is_working() || self.progress.reason == Reason::RollingBack {

@@ -103,6 +103,9 @@ pub enum Reason {
     NodeUnhealthy,
     /// Another client wrote an addon during its change. Stop that client, then set `kubeturn.dev/retry`.
     Overwritten,
+    /// A write to one of kubeadm's ConfigMaps or to an addon has failed until its deadline, as when an admission
+    /// policy refuses it. Remove the cause. The write is tried until it succeeds.
+    WriteRefused,
     /// kubeturn was uninstalled in mid-rollout. Install it again to go on.
     Uninstalled,
 
@@ -195,6 +198,7 @@ impl Reason {
             | Self::RolledBack
             | Self::NodeUnhealthy
             | Self::Overwritten
+            | Self::WriteRefused
             | Self::Uninstalled
             | Self::Other(_) => Attention::Trouble,
             Self::RestoreFailed | Self::NodeSilent | Self::UndoFailed | Self::KeyMissing | Self::LedgerUnreadable => {

@@ -51,7 +51,7 @@ impl Pass {
 
     /// Nothing is written that has not changed.
     pub(crate) fn status_writes(&self, effect_succeeded: bool) -> Vec<Write> {
-        let (seen, retrying) = (&self.seen, Progress::working(Reason::Retrying, "the API did not answer"));
+        let (seen, retrying) = (&self.seen, self.decision.progress_after("the API did not answer", self.seen.now));
         let progress = if effect_succeeded { &self.decision.progress } else { &retrying };
         let ledger = match &self.decision.effect {
             Some(Effect::SaveLedger(saved)) if effect_succeeded => saved,

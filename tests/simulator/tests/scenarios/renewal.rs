@@ -1,4 +1,5 @@
 use kubeturn_api::{ClusterConfigSpec, Duration, Task};
+use kubeturn_core::addons::Addon;
 use kubeturn_simulator::{Action, Flaw, Simulation, specs};
 
 use crate::{Outcome, applying, assert_ready, assert_says, failing_on, restarted};
@@ -79,5 +80,30 @@ fn an_interrupted_renewal_is_tried_again_and_fails_no_rollout() -> Outcome {
     sim.run_for(600)?;
     assert_ready(&sim);
     assert_eq!((restarted(&sim, Task::Renew), warning(&sim)), (vec!["cp0", "cp0"], String::new()));
+    Ok(())
+}
+
+#[test]
+fn a_write_that_keeps_being_refused_stalls_and_does_not_stop_renewal() -> Outcome {
+    let bad_corefile = format!("coreDNS: {{upstreams: [{}]}}", specs::BAD_ADDRESS);
+    for (config_map, spec, ending) in [
+        ("kubeadm-config", "apiServer: {extraArgs: [{name: v, value: good}]}", "UpToDate"),
+        ("kubelet-config", "kubelet: {config: {maxPods: 150}}", "UpToDate"),
+        ("coredns", &bad_corefile, "RolledBack"),
+    ] {
+        let mut sim = applying(3, specs::parse(spec));
+        if config_map == "coredns" {
+            // The change gets through, and its undo does not.
+            sim.run_until(|cluster| cluster.api.addons[&Addon::CoreDns].file().contains(specs::BAD_ADDRESS))?;
+        }
+        sim.faults.refused_config_map = Some(config_map);
+        sim.run_until(|cluster| cluster.api.reason() == "Retrying")?;
+        sim.cluster.act(Action::RenewCertificates);
+        sim.run_for(900)?;
+        assert_eq!(restarted(&sim, Task::Renew).len(), 3, "{config_map}");
+        assert_says(&sim, "Stalled", "WriteRefused", config_map);
+        sim.faults.refused_config_map = None;
+        assert_eq!(crate::settle(&mut sim)?, ending);
+    }
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! Finishes what has been begun. None of this looks at whether the spec still asks for it.
 
+use std::ops::ControlFlow;
+
 use super::{Reconcile, new_revision};
 use crate::rollout::campaigns::engine;
-use crate::rollout::decision::{Flow, GO_ON};
+use crate::rollout::decision::{Decision, Flow, GO_ON};
 use crate::rollout::stages::{addons, control_plane, workers};
 
 pub fn finish_control_plane_node(reconcile: &mut Reconcile) -> Flow {
@@ -15,16 +17,47 @@ pub fn finish_control_plane_node(reconcile: &mut Reconcile) -> Flow {
     claim
 }
 
-/// kubeadm's ConfigMaps, and an addon in mid-change.
-pub fn finish_shared_objects(reconcile: &mut Reconcile) -> Flow {
-    let campaigns = reconcile.campaigns;
-    control_plane::publish(&mut reconcile.context())?;
-    workers::publish(&mut reconcile.context())?;
-    for campaign in campaigns {
+/// kubeadm's ConfigMaps, a campaign's task and an addon in mid-change.
+///
+/// One that is past its deadline is stuck, and must not hold up the others or a renewal. It is still tried, beside
+/// whatever comes next, and is returned so that it can hold up the rollout.
+pub fn finish_shared_objects(reconcile: &mut Reconcile) -> ControlFlow<Decision, Flow> {
+    let steps: [fn(&mut Reconcile) -> Flow; 5] = [
+        |reconcile| control_plane::publish(&mut reconcile.context()),
+        |reconcile| workers::publish(&mut reconcile.context()),
+        keep_campaigns_published,
+        await_campaign_tasks,
+        finish_addon,
+    ];
+    let mut stuck = GO_ON;
+    for step in steps {
+        let Flow::Break(decision) = step(reconcile) else { continue };
+        if !decision.is_overdue(reconcile.seen.now) {
+            return ControlFlow::Break(decision);
+        }
+        reconcile.draft.effects.extend(decision.effect);
+        if stuck.is_continue() {
+            stuck = decision.progress.wait();
+        }
+    }
+    ControlFlow::Continue(stuck)
+}
+
+fn keep_campaigns_published(reconcile: &mut Reconcile) -> Flow {
+    for campaign in reconcile.campaigns {
         campaign.keep_published(&mut reconcile.context())?;
+    }
+    GO_ON
+}
+
+fn await_campaign_tasks(reconcile: &mut Reconcile) -> Flow {
+    for campaign in reconcile.campaigns {
         campaign.await_disturbing_task(&mut reconcile.context())?;
     }
-    let to_restart = engine::addons_to_restart(&reconcile.draft.ledger, campaigns);
-    addons::maintain(&mut reconcile.context(), &to_restart)?;
     GO_ON
+}
+
+fn finish_addon(reconcile: &mut Reconcile) -> Flow {
+    let to_restart = engine::addons_to_restart(&reconcile.draft.ledger, reconcile.campaigns);
+    addons::maintain(&mut reconcile.context(), &to_restart)
 }
