@@ -12,7 +12,6 @@ use crate::{Run, Scenario, applying, running};
 
 pub const SCENARIOS: &[Scenario] = &[
     ("hanging-eviction-freezes-everything", hanging_eviction),
-    ("kube-proxy-stays-on-delete", unparsable_file),
     ("flag-stays-out-while-a-node-is-silent", flag_stays_out),
     ("retry-forgets-a-silent-worker", forgotten_worker),
     ("late-probe-is-left", late_probe),
@@ -24,18 +23,6 @@ fn hanging_eviction() -> Run {
     sim.faults.evictions_hang = true;
     sim.cluster.say("a webhook on evictions stops answering");
     sim.run_for(900)?;
-    Ok(sim)
-}
-
-/// The DaemonSet should get its update strategy back.
-fn unparsable_file() -> Run {
-    let mut sim = applying(1, 1, NFTABLES);
-    sim.run_until(|cluster| cluster.api.message().contains("restarting on w0"))?;
-    sim.cluster.api.edit_addon_file(Addon::KubeProxy, "just words");
-    sim.cluster.say("another client ruins kube-proxy's file");
-    sim.run_for(120)?;
-    let strategy = sim.cluster.api.addons[&Addon::KubeProxy].workload["spec"]["updateStrategy"].clone();
-    sim.cluster.say(&format!("the DaemonSet's update strategy is {strategy}"));
     Ok(sim)
 }
 

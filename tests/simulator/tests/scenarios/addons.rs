@@ -150,3 +150,22 @@ fn a_later_edit_is_drift() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn kube_proxy_gets_its_update_strategy_back_when_its_file_is_ruined_in_mid_change() -> Outcome {
+    let mut sim = applying("kubeProxy: {config: {mode: nftables}}");
+    let strategy =
+        |sim: &Simulation| sim.cluster.api.addons[&Addon::KubeProxy].workload["spec"]["updateStrategy"].clone();
+    let found = strategy(&sim);
+    until_it_says(&mut sim, "restarting on w0")?;
+    sim.cluster.api.edit_addon_file(Addon::KubeProxy, "just words");
+    sim.run_for(120)?;
+    assert_eq!((strategy(&sim), restarted(&sim)), (found.clone(), ["w0"].into()));
+
+    sim.cluster.api.edit_addon_file(Addon::KubeProxy, "mode: iptables\n");
+    sim.run_for(60)?;
+    assert_eq!(sim.cluster.api.reason(), "Overwritten");
+    sim.cluster.act(Action::Retry);
+    assert_eq!((settle(&mut sim)?, strategy(&sim)), ("UpToDate".into(), found));
+    Ok(())
+}

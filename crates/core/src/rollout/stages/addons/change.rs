@@ -82,10 +82,7 @@ pub fn maintain(ctx: &mut Stage, to_restart: &[Addon]) -> Flow {
 fn step(ctx: &mut Stage, addon: Addon, view: &View, change: &mut AddonChange, must_restart: bool) -> Next {
     let live = match view.document(addon) {
         Ok(live) => live,
-        Err(why) => {
-            fail(ctx, addon, Reason::Overwritten, &why);
-            return Next::Done;
-        }
+        Err(why) => return abandon(ctx, addon, view, change, why),
     };
     let overwritten = overwritten_fields(addon, view, change, &live);
     // Another client's values stay, and the rest is undone.
@@ -108,6 +105,19 @@ fn step(ctx: &mut Stage, addon: Addon, view: &View, change: &mut AddonChange, mu
         (_, Addon::KubeProxy) => kube_proxy::restart(ctx, view, change),
         (_, Addon::CoreDns) => core_dns::await_pods(ctx.seen, view, change, mark),
     }
+}
+
+/// Someone has ruined or removed the addon's file, so there is nothing to undo. The workload still gets its pace back.
+fn abandon(ctx: &mut Stage, addon: Addon, view: &View, change: &mut AddonChange, why: String) -> Next {
+    if view.workload.is_null() {
+        fail(ctx, addon, Reason::Overwritten, &why);
+        return Next::Done;
+    }
+    if change.step == AddonStep::Closing {
+        return close(ctx, addon, view, change);
+    }
+    begin_undo(ctx, change, UndoCause::Overwritten, why);
+    Next::Go(AddonStep::Closing)
 }
 
 /// Those that the change has written, and that have other values now.
