@@ -12,7 +12,6 @@ use crate::{Run, Scenario, applying, running};
 
 pub const SCENARIOS: &[Scenario] = &[
     ("hanging-eviction-freezes-everything", hanging_eviction),
-    ("flag-stays-out-while-a-node-is-silent", flag_stays_out),
     ("retry-forgets-a-silent-worker", forgotten_worker),
     ("late-probe-is-left", late_probe),
 ];
@@ -23,20 +22,6 @@ fn hanging_eviction() -> Run {
     sim.faults.evictions_hang = true;
     sim.cluster.say("a webhook on evictions stops answering");
     sim.run_for(900)?;
-    Ok(sim)
-}
-
-/// The flag should return to `kubeadm-config` at once.
-fn flag_stays_out() -> Run {
-    let mut sim = running(3, 0, ENCRYPTED)?;
-    sim.cluster.apply(specs::parse(&format!("{ENCRYPTED}\n{API_SERVER}")));
-    sim.run_until(|cluster| cluster.hosts[0].is_in_mid_change())?;
-    sim.cluster.act(Action::PowerOff(0));
-    sim.run_until(|cluster| cluster.api.is("Stalled"))?;
-    sim.cluster.act(Action::ResetKubeadmConfig);
-    sim.run_for(120)?;
-    let stored = sim.cluster.api.kubeadm.config.clone();
-    sim.cluster.say(&format!("kubeadm-config holds {stored}"));
     Ok(sim)
 }
 

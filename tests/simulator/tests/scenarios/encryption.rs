@@ -285,3 +285,23 @@ fn a_revert_in_mid_rotation_ends_on_a_key_of_the_earlier_version() -> Outcome {
     assert_stored(&sim, Some(3));
     Ok(())
 }
+
+#[test]
+fn the_flag_returns_to_kubeadm_config_while_a_node_is_silent() -> Outcome {
+    let mut sim = applying(3, specs::encrypted(1));
+    sim.settle()?;
+    let published = sim.cluster.api.kubeadm.config.clone();
+    sim.cluster.apply(ClusterConfigSpec {
+        scheduler: specs::setting(&[Component::Scheduler], "good").scheduler,
+        ..specs::encrypted(1)
+    });
+    sim.run_until(|cluster| cluster.hosts[0].is_in_mid_change())?;
+    sim.cluster.act(Action::PowerOff(0));
+    sim.run_until(|cluster| cluster.api.is("Stalled"))?;
+    sim.cluster.act(Action::ResetKubeadmConfig);
+    assert_ne!(sim.cluster.api.kubeadm.config, published);
+    sim.run_for(10)?;
+    assert_eq!(sim.cluster.api.kubeadm.config, published);
+    assert_says(&sim, "Stalled", "NodeSilent", "cp0");
+    Ok(())
+}

@@ -14,6 +14,12 @@ pub fn finish_control_plane_node(reconcile: &mut Reconcile) -> Flow {
     }
     let claim = control_plane::maintain(&mut reconcile.context());
     engine::undo_failed_phase(&mut reconcile.context(), campaigns);
+    // A node that replaces a stuck one joins with what kubeadm's ConfigMaps hold, so this cannot wait for the claim.
+    if claim.is_break()
+        && let Flow::Break(publishing) = keep_campaigns_published(reconcile)
+    {
+        reconcile.draft.effects.extend(publishing.effect);
+    }
     claim
 }
 
@@ -23,9 +29,9 @@ pub fn finish_control_plane_node(reconcile: &mut Reconcile) -> Flow {
 /// whatever comes next, and is returned so that it can hold up the rollout.
 pub fn finish_shared_objects(reconcile: &mut Reconcile) -> ControlFlow<Decision, Flow> {
     let steps: [fn(&mut Reconcile) -> Flow; 5] = [
+        keep_campaigns_published,
         |reconcile| control_plane::publish(&mut reconcile.context()),
         |reconcile| workers::publish(&mut reconcile.context()),
-        keep_campaigns_published,
         await_campaign_tasks,
         finish_addon,
     ];
