@@ -10,11 +10,8 @@ use crate::waits::WAIT_FOR;
 use crate::workers::MAX_PODS;
 use crate::{Run, Scenario, applying, running};
 
-pub const SCENARIOS: &[Scenario] = &[
-    ("hanging-eviction-freezes-everything", hanging_eviction),
-    ("retry-forgets-a-silent-worker", forgotten_worker),
-    ("late-probe-is-left", late_probe),
-];
+pub const SCENARIOS: &[Scenario] =
+    &[("hanging-eviction-freezes-everything", hanging_eviction), ("late-probe-is-left", late_probe)];
 
 /// The drain's deadline should pass, and status should say what is wrong.
 fn hanging_eviction() -> Run {
@@ -22,18 +19,6 @@ fn hanging_eviction() -> Run {
     sim.faults.evictions_hang = true;
     sim.cluster.say("a webhook on evictions stops answering");
     sim.run_for(900)?;
-    Ok(sim)
-}
-
-/// w0 may be half changed, so it should stay cordoned.
-fn forgotten_worker() -> Run {
-    let mut sim = applying(1, 2, &format!("{MAX_PODS}\nrollout: {{workers: {{drain: Always}}}}"));
-    sim.run_until(|cluster| cluster.workers["w0"].is_in_mid_change())?;
-    sim.cluster.worker("w0").flaw = Some(WorkerFlaw::Mute);
-    sim.cluster.say("no more Jobs run on w0");
-    sim.run_until(|cluster| cluster.api.is("Stalled"))?;
-    sim.cluster.act(Action::Retry);
-    sim.run_for(60)?;
     Ok(sim)
 }
 

@@ -442,3 +442,41 @@ fn the_plan_and_the_rollout_drain_a_worker_only_if_its_pods_can_go_elsewhere() -
     }
     Ok(())
 }
+
+/// w0 is drained and in mid-change when its Jobs stop running, and status has said so.
+fn with_a_silent_worker(budget: u32) -> Result<Simulation, Violation> {
+    let mut sim = with_workers(3);
+    apply(&mut sim, &spec("maxPods: 150", &format!("drain: Always, maxUnavailable: {budget}")));
+    sim.run_until(|cluster| cluster.workers["w0"].is_in_mid_change())?;
+    sim.cluster.worker("w0").flaw = Some(WorkerFlaw::Mute);
+    sim.run_until(|cluster| cluster.api.reason() == "NodeSilent")?;
+    Ok(sim)
+}
+
+#[test]
+fn a_silent_worker_keeps_its_cordon_and_its_place_through_a_retry_and_a_new_revision() -> Outcome {
+    let mut sim = with_a_silent_worker(1)?;
+    sim.cluster.act(Action::Retry);
+    assert_eq!(linger(&mut sim)?, "NodeSilent");
+    apply(&mut sim, &spec("maxPods: 160", "drain: Always, maxUnavailable: 1"));
+    assert_eq!(linger(&mut sim)?, "NodeSilent");
+    assert!(sim.cluster.api.nodes["w0"].unschedulable && having(&sim, 160).is_empty());
+
+    // Its report is of the earlier revision, and fails nothing.
+    sim.cluster.act(Action::DeleteJobs);
+    sim.cluster.worker("w0").flaw = None;
+    assert_eq!((settle(&mut sim)?, having(&sim, 160).len()), ("UpToDate".into(), 3));
+    Ok(())
+}
+
+#[test]
+fn a_new_revision_passes_a_silent_worker_if_the_budget_allows_and_the_annotation_releases_it() -> Outcome {
+    let mut sim = with_a_silent_worker(2)?;
+    apply(&mut sim, &spec("maxPods: 160", "drain: Always, maxUnavailable: 2"));
+    assert_eq!((linger(&mut sim)?, having(&sim, 160)), ("NodeSilent".into(), vec!["w1", "w2"]));
+    assert!(sim.cluster.api.nodes["w0"].unschedulable && published(&sim)["maxPods"] == 160);
+    sim.cluster.act(Action::ReleaseClaim);
+    sim.run_for(30)?;
+    assert!(is_uncordoned(&sim));
+    Ok(())
+}

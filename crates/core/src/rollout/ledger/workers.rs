@@ -64,6 +64,9 @@ pub struct WorkerClaim {
     pub step: WorkerStep,
     /// When the step began.
     pub since: Timestamp,
+    /// The worker was silent when a later rollout began. It may be half changed, so the claim stands until it reports.
+    #[serde(default, rename = "isOutdated", skip_serializing_if = "std::ops::Not::not")]
+    pub is_outdated: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -139,7 +142,7 @@ impl WorkersRecord {
 
     /// A silent worker keeps its place in the budget, and delays nothing else.
     pub fn is_silent(&self, claim: &WorkerClaim, now: Timestamp) -> bool {
-        claim.has_order() && now >= self.deadline(claim)
+        claim.has_order() && (claim.is_outdated || now >= self.deadline(claim))
     }
 
     /// Whether a worker is in hand that is not silent.
@@ -149,8 +152,12 @@ impl WorkersRecord {
 
     /// Only silent workers may still be in hand.
     pub(super) fn begin_rollout(&mut self, revision: &Revision) {
-        self.touched |= !self.claims.is_empty();
-        self.unknown.extend(std::mem::take(&mut self.claims).into_keys());
+        self.claims.retain(|_, claim| claim.task.writes());
+        for claim in self.claims.values_mut() {
+            claim.is_outdated = true;
+            // A Job that is made again must not bring the worker the new target ahead of its turn.
+            claim.task = Task::Undo;
+        }
         self.target = revision.for_workers();
         self.failure = None;
         self.rehearsed = self.has_nothing_new();

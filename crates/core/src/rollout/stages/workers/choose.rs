@@ -80,7 +80,8 @@ impl Choice<'_> {
         let (mut tried, mut waiting) = (BTreeSet::new(), BTreeSet::new());
         for worker in pending {
             let (configuration, hold) = (self.states.configuration(worker), self.hold(worker));
-            if self.is_claimed(worker) || hold.is_some_and(Hold::has_failed) {
+            let has_the_order = self.record.claims.get(&worker.node.name).is_some_and(|claim| !claim.is_outdated);
+            if has_the_order || hold.is_some_and(Hold::has_failed) {
                 tried.insert(configuration);
             }
             // An interruption may be the change's doing, so that node stays the canary. Other holds only give way to

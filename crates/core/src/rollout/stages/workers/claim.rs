@@ -33,7 +33,8 @@ pub(super) fn begin(ctx: &mut Stage, worker: &WorkerState, task: Task) {
     record.policy = policy.clone();
     record.release_claim = seen.release_request().cloned();
     let (uid, overrides) = (worker.node.uid.clone(), worker.overrides);
-    let claim = WorkerClaim { uid, attempt, task, overrides, step: WorkerStep::Trying, since: seen.now };
+    let claim =
+        WorkerClaim { uid, attempt, task, overrides, step: WorkerStep::Trying, since: seen.now, is_outdated: false };
     record.claims.insert(worker.node.name.clone(), claim);
 }
 
@@ -102,6 +103,11 @@ fn await_report(ctx: &mut Stage, node: &Node, claim: &WorkerClaim) -> Next {
     let is_in_trouble = record.is_silent(claim, seen.now) || !node.is_ready();
     let is_given_up = is_in_trouble && maintenance::is_release_asked_for(seen, record.release_claim.as_ref());
     match seen.workers.report(&node.name).filter(|report| report.attempt == claim.attempt) {
+        // What a worker says of an earlier rollout only shows that it is no longer in mid-change.
+        Some(report) if claim.is_outdated && report.outcome.is_final() => {
+            outcome::give_up(ctx, node);
+            end
+        }
         Some(report) if report.outcome == Outcome::NeedsDrain && is_undrained => Next::Go(WorkerStep::Queued),
         Some(report) if report.outcome.is_final() => {
             outcome::take_report(ctx, node, claim, report);
@@ -111,6 +117,7 @@ fn await_report(ctx: &mut Stage, node: &Node, claim: &WorkerClaim) -> Next {
             outcome::give_up(ctx, node);
             end
         }
+        _ if claim.is_outdated => keep_running(ctx, node, claim),
         Some(report) if report.outcome == Outcome::RestoreFailed => {
             outcome::fail(ctx, node, claim, Reason::RestoreFailed, &report.message);
             keep_running(ctx, node, claim)

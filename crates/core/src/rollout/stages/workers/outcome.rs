@@ -53,7 +53,7 @@ fn take_success(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, report: &Repo
     }
 }
 
-/// The claim ends with no report, so nobody knows what the worker runs.
+/// The claim ends with no report that counts, so the worker will get another order.
 pub(super) fn give_up(ctx: &mut Stage, node: &Node) {
     let record = ctx.own();
     record.touched = true;
