@@ -305,3 +305,18 @@ fn the_flag_returns_to_kubeadm_config_while_a_node_is_silent() -> Outcome {
     assert_says(&sim, "Stalled", "NodeSilent", "cp0");
     Ok(())
 }
+
+#[test]
+fn a_corefile_that_fails_does_not_hold_up_a_rotation() -> Outcome {
+    let mut sim = applying(3, specs::encrypted(1));
+    sim.settle()?;
+    let mut spec = specs::encrypted(2);
+    spec.core_dns.upstreams = vec![specs::BAD_ADDRESS.into()];
+    sim.cluster.apply(spec);
+    sim.settle()?;
+    assert_says(&sim, "Stalled", "RolledBack", "coredns");
+    let keys = sim.cluster.api.status().and_then(|status| status.secrets_encryption.clone()).expect("a status");
+    assert_eq!((keys.pass, keys.read_keys.len()), (None, 1));
+    assert!(keys.write_key.is_some_and(|key| key.starts_with("v2-")));
+    Ok(())
+}

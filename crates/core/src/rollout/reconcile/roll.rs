@@ -65,15 +65,17 @@ pub fn commit_control_plane(reconcile: &mut Reconcile) {
     drift::forget_departed_nodes(&mut reconcile.context());
 }
 
-/// Goes on once neither has anything in hand, with what each has left to say.
+/// Goes on once neither has anything in hand, with what each still waits for or has failed at.
 pub fn workers_and_addons(reconcile: &mut Reconcile) -> ControlFlow<Decision, LaterStages> {
     let workers = workers::roll(&mut reconcile.context());
     if !workers::is_out_of_the_way(reconcile.seen, &reconcile.draft.ledger) {
         workers.clone()?;
     }
     let to_restart = engine::addons_to_restart(&reconcile.draft.ledger, reconcile.campaigns);
-    addons::roll(&mut reconcile.context(), &to_restart)?;
-    ControlFlow::Continue(LaterStages { workers, addons: GO_ON })
+    match addons::roll(&mut reconcile.context(), &to_restart) {
+        Flow::Break(decision) if decision.is_working() => ControlFlow::Break(decision),
+        addons => ControlFlow::Continue(LaterStages { workers, addons }),
+    }
 }
 
 pub fn campaigns(reconcile: &mut Reconcile, later_stages: &LaterStages) -> Flow {
