@@ -66,7 +66,6 @@ async fn view(client: &Client, role: Role, addon: Addon, stage: &AddonRecord, se
         _ if selector.is_empty() => {}
         (Addon::KubeProxy, Some(change)) => {
             view.pods = kube_proxy_pods(&shared, &selector, change, seen).await?;
-            view.probes = probes(client).await?;
         }
         (Addon::KubeProxy, None) => {}
         (Addon::CoreDns, change) => {
@@ -79,6 +78,9 @@ async fn view(client: &Client, role: Role, addon: Addon, stage: &AddonRecord, se
                 view.answers = dns::ask(stage.questions(&view, &seen.ledger.rollout.revision.settings)).await;
             }
         }
+    }
+    if addon == Addon::KubeProxy && seen.ledger.may_have_probes(&view, seen.now) {
+        view.probes = probes(client).await?;
     }
     Ok(view)
 }

@@ -36,7 +36,6 @@ fn view(reading: &Reading, seen: &Snapshot, addon: Addon, stage: &AddonRecord) -
     match (addon, &stage.change) {
         (Addon::KubeProxy, Some(change)) => {
             view.pods = pods.filter(|pod| is_needed(pod, change, seen)).cloned().collect();
-            view.probes = objects.probes.clone();
         }
         (Addon::KubeProxy, None) => {}
         (Addon::CoreDns, change) => {
@@ -47,6 +46,9 @@ fn view(reading: &Reading, seen: &Snapshot, addon: Addon, stage: &AddonRecord) -
                 view.answers = questions.into_iter().map(|question| (question, answer(reading))).collect();
             }
         }
+    }
+    if addon == Addon::KubeProxy && seen.ledger.may_have_probes(&view, seen.now) {
+        view.probes = objects.probes.clone();
     }
     view
 }

@@ -62,8 +62,7 @@ pub(super) fn is_at_rest(cluster: &Cluster) -> bool {
 pub(super) fn settled(cluster: &Cluster) -> Verdict {
     no_addon(cluster, "is left with a bad file", |objects| objects.file().contains(BAD_ADDRESS))?;
     no_addon(cluster, "has not got its own pace back", |objects| !has_own_pace(objects))?;
-    // The controller looks for probes only during a change, so it misses one that is made after it.
-    no_addon(cluster, "is left with a probe", |objects| objects.has_probes() && !objects.has_late_probe)?;
+    no_addon(cluster, "is left with a probe", AddonObjects::has_probes)?;
     no_addon(cluster, "is left with a pod that does not run", |objects| {
         objects.pods.iter().any(|own| own.pod.state != PodState::Running)
     })?;

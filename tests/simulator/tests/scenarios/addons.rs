@@ -169,3 +169,11 @@ fn kube_proxy_gets_its_update_strategy_back_when_its_file_is_ruined_in_mid_chang
     assert_eq!((settle(&mut sim)?, strategy(&sim)), ("UpToDate".into(), found));
     Ok(())
 }
+
+#[test]
+fn a_probe_that_is_made_after_its_change_has_ended_is_deleted() -> Outcome {
+    let mut sim = applying("kubeProxy: {config: {mode: nftables}}");
+    sim.run_until(|cluster| cluster.api.message().contains("trying a new Service"))?;
+    sim.faults.planned = Some((sim.writes, kubeturn_simulator::Fate::Delayed(400)));
+    sim.settle()
+}

@@ -40,7 +40,7 @@ pub fn preview(seen: &Snapshot) -> Decision {
         Flow::Break(decision) => decision,
         Flow::Continue(()) => Decision { effect: None, progress: Progress::ready("every rehearsal passed") },
     };
-    addons::delete_canaries(&mut reconcile.context());
+    addons::clean_up(&mut reconcile.context());
     reconcile.draft.effects.extend(effect);
     reconcile.conclude(Decision { effect: None, progress })
 }

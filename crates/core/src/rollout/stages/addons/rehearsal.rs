@@ -213,7 +213,7 @@ fn returns_to_no_outside(ledger: &Ledger) -> bool {
 }
 
 /// A canary goes once it has its verdict, or its rollout has ended.
-pub fn delete_canaries(ctx: &mut Stage) {
+pub(super) fn delete_canaries(ctx: &mut Stage) {
     let seen = ctx.seen;
     for (addon, view) in &seen.addons {
         let Some(canary) = &view.canary else { continue };
