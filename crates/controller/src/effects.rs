@@ -59,8 +59,7 @@ impl Controller {
             }
             Effect::StartJobs(orders) => {
                 for order in orders {
-                    // Again, in case kubeturn's namespace was made anew.
-                    files::freeze(client, Some(&order.revision), &order.settings, &observed.contents).await?;
+                    files::freeze_again(client, order, &seen.ledger, &observed.contents).await?;
                     self.ensure_node_state(&order.node, observed).await?;
                     let endpoint = seen.node(&order.node).and_then(|node| node.endpoint.as_ref());
                     self.agent.start(client, order, endpoint).await?;

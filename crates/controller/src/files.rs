@@ -7,8 +7,9 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
-use kubeturn_api::{ClusterConfigSpec, Settings, names};
+use kubeturn_api::{ClusterConfigSpec, Order, Settings, names};
 use kubeturn_core::files::{self, Fingerprint, Source, Sources};
+use kubeturn_core::rollout::Ledger;
 
 use crate::error::Action;
 use crate::{Error, salt};
@@ -92,6 +93,22 @@ pub(crate) async fn freeze(
     created.action_unless(409, "store the revision's files")
 }
 
+/// For when kubeturn's namespace was made anew. The Secret is immutable, so it gets the files of every node at once.
+pub(crate) async fn freeze_again(
+    client: &Client,
+    order: &Order,
+    ledger: &Ledger,
+    contents: &Contents,
+) -> Result<(), Error> {
+    let revision = [&ledger.rollout.revision, &ledger.applied].into_iter().find(|known| known.id == order.revision);
+    match revision {
+        Some(revision) if files::digests(&order.settings).next().is_some() => {
+            freeze(client, Some(&revision.id), &revision.settings, contents).await
+        }
+        _ => Ok(()),
+    }
+}
+
 /// So that it can be frozen again under other digests.
 pub(crate) async fn thaw(client: &Client, revision: &str) -> Result<(), Error> {
     let secrets = Api::<Secret>::default_namespaced(client.clone());
@@ -111,4 +128,36 @@ pub(crate) async fn keep_only(client: &Client, revisions: [&String; 2]) -> Resul
             .action_unless(404, "delete an old revision")?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use kubeturn_core::overrides::Matched;
+    use kubeturn_core::revision::Revision;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_secret_that_is_made_again_for_one_node_has_the_files_of_every_node() {
+        let files = |content| json!({"files": [{"name": "f", "content": content}]});
+        let large = json!({"name": "l", "nodeSelector": {"matchLabels": {"size": "l"}}, "scheduler": files("large")});
+        let spec = serde_json::from_value(json!({"scheduler": files("small"), "overrides": [large]})).unwrap();
+        let (client, bodies) = crate::fake_api::client(|_| Some(json!({"metadata": {}})));
+        let (_, contents) = read(&client, Some(&spec), "/pki".into()).await.unwrap();
+        let mut ledger = Ledger::default();
+        ledger.rollout.revision = Revision::freeze(&spec).unwrap();
+
+        let released = include_str!("../../../tests/released/307a6ad/order/apply.json");
+        let order = Order {
+            revision: ledger.rollout.revision.id.clone(),
+            settings: Matched::default().resolve(&ledger.rollout.revision.settings),
+            ..serde_json::from_str(released).unwrap()
+        };
+        freeze_again(&client, &order, &ledger, &contents).await.unwrap();
+        let secret: Secret = serde_json::from_value(bodies.lock().unwrap()[0].clone()).unwrap();
+        let mut stored: Vec<_> = secret.data.unwrap().into_values().map(|content| content.0).collect();
+        stored.sort();
+        assert_eq!(stored, [b"large", b"small"]);
+    }
 }

@@ -10,6 +10,8 @@ mod connection;
 mod drain;
 mod effects;
 mod error;
+#[cfg(test)]
+mod fake_api;
 mod files;
 mod jobs;
 mod kubelet_starts;
