@@ -1,40 +1,61 @@
 //! Lists a node's pods and evicts them.
 
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, EvictParams, ListParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use kubeturn_core::drain::{self, Life, Owner};
+use tokio::time::{Instant, timeout_at};
 
 use crate::Error;
 use crate::error::Action;
 use crate::nodes::MIRROR;
+
+/// For all the evictions of one node together, so that slow ones leave the reconcile time for its other work.
+const PATIENCE: Duration = Duration::from_secs(10);
+const AT_ONCE: usize = 8;
 
 /// Tries each eviction as a dry run, which is how a budget shows before anything is cordoned.
 pub(crate) async fn pods(client: &Client, node: &str) -> Result<Vec<drain::Pod>, Error> {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
     let listed = Api::<Pod>::all(client.clone()).list(&on_node).await.action(format!("list the pods on {node}"))?;
     let mut pods: Vec<_> = listed.iter().map(|pod| describe(pod, client.default_namespace())).collect();
-    for pod in pods.iter_mut().filter(|pod| pod.must_leave() && pod.life == Life::Running) {
-        pod.refusal = evict(client, pod, true).await?;
-    }
+    let (deadline, tried) = (Instant::now() + PATIENCE, pods.iter_mut());
+    let tried = tried.filter(|pod| pod.must_leave() && pod.life == Life::Running);
+    let try_one = async |pod: &mut drain::Pod| pod.refusal = evict(client, pod, true, deadline).await;
+    stream::iter(tried).for_each_concurrent(AT_ONCE, |pod| try_one(pod)).await;
     Ok(pods)
 }
 
-/// Returns the API's reason if it refuses.
-pub(crate) async fn evict(client: &Client, pod: &drain::Pod, dry_run: bool) -> Result<Option<String>, Error> {
+/// One at a time, since they may share a budget. A refusal shows in the next dry run.
+pub(crate) async fn evict_all(client: &Client, pods: &[drain::Pod]) {
+    let deadline = Instant::now() + PATIENCE;
+    for pod in pods {
+        if Instant::now() < deadline && evict(client, pod, false, deadline).await.is_none() {
+            tracing::info!("evicted the pod {}/{}", pod.namespace, pod.name);
+        }
+    }
+}
+
+/// Returns why it was refused. No answer counts as a refusal, since a webhook may hang for longer than a request waits.
+async fn evict(client: &Client, pod: &drain::Pod, dry_run: bool, deadline: Instant) -> Option<String> {
     let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
     let params = EvictParams {
         delete_options: Some(DeleteParams { dry_run, preconditions: Some(same_pod), ..DeleteParams::default() }),
         post_options: PostParams { dry_run, ..PostParams::default() },
     };
-    match Api::<Pod>::namespaced(client.clone(), &pod.namespace).evict(&pod.name, &params).await {
+    let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace);
+    match timeout_at(deadline, api.evict(&pod.name, &params)).await {
+        Ok(Ok(_)) => None,
         // Gone, or replaced by a pod of the same name.
-        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(None),
-        Err(kube::Error::Api(status)) => {
+        Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => None,
+        Ok(Err(kube::Error::Api(status))) => {
             let cause = status.details.and_then(|details| details.causes.into_iter().next());
-            Ok(Some(cause.map_or(status.message, |cause| cause.message)))
+            Some(cause.map_or(status.message, |cause| cause.message))
         }
-        result => result.map(|_| None).action(format!("evict the pod {}/{}", pod.namespace, pod.name)),
+        Ok(Err(_)) | Err(_) => Some("the API gave no answer, as when an admission webhook hangs".into()),
     }
 }
 
@@ -62,5 +83,25 @@ fn describe(pod: &Pod, own_namespace: &str) -> drain::Pod {
         has_empty_dir: pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|v| v.empty_dir.is_some()),
         refusal: None,
         namespace,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[tokio::test]
+    async fn an_eviction_that_gets_no_answer_counts_as_refused() {
+        let (client, _) = crate::fake_api::client(|path| match path {
+            "/api/v1/pods" => {
+                let pod = |name| json!({"metadata": {"name": name, "namespace": "shop"}});
+                Some(json!({"metadata": {}, "items": [pod("guarded"), pod("free")]}))
+            }
+            "/api/v1/namespaces/shop/pods/free/eviction" => Some(json!({"status": "Success"})),
+            _ => None,
+        });
+        let pods = super::pods(&client, "w1").await.unwrap();
+        assert!(pods[0].refusal.as_ref().unwrap().contains("an admission webhook"), "{pods:?}");
+        assert_eq!(pods[1].refusal, None);
     }
 }

@@ -49,14 +49,7 @@ impl Controller {
                 self.patch_node(node, annotations, if is_ours { json!({"unschedulable": null}) } else { json!({}) })
                     .await?;
             }
-            Effect::Evict(pods) => {
-                for pod in pods {
-                    // A refusal shows in the next dry run.
-                    if drain::evict(client, pod, false).await?.is_none() {
-                        tracing::info!("evicted the pod {}/{}", pod.namespace, pod.name);
-                    }
-                }
-            }
+            Effect::Evict(pods) => drain::evict_all(client, pods).await,
             Effect::StartJobs(orders) => {
                 for order in orders {
                     files::freeze_again(client, order, &seen.ledger, &observed.contents).await?;

@@ -35,8 +35,38 @@ pub fn a_blocked_drain_names_its_obstacle_and_tries_again(cluster: &Cluster) {
     blocked_by(&["pod default/bare", "rollout.drain.deleteEmptyDirData"]);
     assert!(!cluster.node("cp1").runs("kube-scheduler", "--v=1"));
 
-    cluster.roll(&with(spec, json!({"rollout": {"drain": {"force": true, "deleteEmptyDirData": true}}})));
+    hang_evictions(cluster);
+    cluster.apply(&with(spec, json!({"rollout": {"drain": {"force": true, "deleteEmptyDirData": true}}})));
+    blocked_by(&["an admission webhook hangs"]);
+    cluster.kubectl(&["delete", "validatingwebhookconfiguration", "hanging"]);
+    cluster.wait_ready();
     assert!(cluster.node("cp1").runs("kube-scheduler", "--v=1"));
     assert_mentions(&cluster.try_kubectl(&["get", "pod", "bare"], "").unwrap_err(), &["not found"]);
     assert!(cluster.cordoned().is_empty());
+}
+
+/// Sends every eviction to a webhook on cp1 that takes connections and never answers.
+fn hang_evictions(cluster: &Cluster) {
+    let node = cluster.node("cp1");
+    node.occupy(9444);
+    until("the listener", || node.try_sh("grep -q '0100007F:24E4 00000000:0000 0A' /proc/net/tcp").is_ok());
+    node.sh("systemctl kill --signal=STOP occupy-9444");
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction"]});
+    cluster.create(&json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "hanging"},
+        "webhooks": [{
+            "name": "hanging.example.com",
+            "clientConfig": {"url": "https://127.0.0.1:9444"},
+            "rules": [rule],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }],
+    }));
+    // The API server takes a moment to load it.
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "bare"}}).to_string();
+    let path = "/api/v1/namespaces/default/pods/bare/eviction?dryRun=All";
+    until("the webhook", || cluster.try_kubectl(&["create", "--raw", path, "-f", "-"], &eviction).is_err());
 }

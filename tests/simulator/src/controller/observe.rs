@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kubeturn_api::{Component, ObjectRef};
-use kubeturn_core::drain::{Life, Pod};
+use kubeturn_core::drain::Pod;
 use kubeturn_core::rollout::campaigns::Campaign;
 use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, Snapshot, Workers};
 use serde_json::json;
@@ -43,7 +43,7 @@ impl Controller {
         node_states.retain(|name, _| nodes.iter().any(|node| node.name == *name) || Some(name) == claimed);
         let mut pods_to_evict = BTreeMap::new();
         for name in ledger.draining_nodes() {
-            pods_to_evict.insert(name.clone(), reading.pods_to_evict(name)?);
+            pods_to_evict.insert(name.clone(), reading.pods_to_evict(name));
         }
         let mut seen = Snapshot {
             now: reading.cluster.time(),
@@ -113,14 +113,15 @@ impl Reading<'_> {
     }
 
     /// Lists a node's pods and tries their evictions as a dry run.
-    fn pods_to_evict(&self, node: &str) -> Result<Vec<Pod>, Misread> {
+    fn pods_to_evict(&self, node: &str) -> Vec<Pod> {
         let api = self.api(&["pods"]);
         let pod = api.pods.get(node);
-        if self.faults.evictions_hang && pod.is_some_and(|pod| pod.life == Life::Running) {
-            return Err(Misread::TimesOut);
-        }
-        let refusal = api.refuses_eviction(node).then(|| "the disruption budget web needs 2 healthy pods".into());
-        Ok(pod.map(|pod| Pod { refusal, ..pod.clone() }).into_iter().collect())
+        let refusal = if self.faults.evictions_hang {
+            Some("the API gave no answer".into())
+        } else {
+            api.refuses_eviction(node).then(|| "the disruption budget web needs 2 healthy pods".into())
+        };
+        pod.map(|pod| Pod { refusal, ..pod.clone() }).into_iter().collect()
     }
 
     fn first_unavailable(&self, objects: &[ObjectRef]) -> Option<String> {

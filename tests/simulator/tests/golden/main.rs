@@ -4,7 +4,6 @@
 mod addons;
 mod control_plane;
 mod misreads;
-mod open_flaws;
 mod upkeep;
 mod waits;
 mod workers;
@@ -20,11 +19,10 @@ type Run = Result<Simulation, Violation>;
 /// The name of its file, and its story.
 type Scenario = (&'static str, fn() -> Run);
 
-const GROUPS: [(&str, &[Scenario]); 7] = [
+const GROUPS: [(&str, &[Scenario]); 6] = [
     ("addons", addons::SCENARIOS),
     ("control-plane", control_plane::SCENARIOS),
     ("misreads", misreads::SCENARIOS),
-    ("open-flaws", open_flaws::SCENARIOS),
     ("upkeep", upkeep::SCENARIOS),
     ("waits", waits::SCENARIOS),
     ("workers", workers::SCENARIOS),

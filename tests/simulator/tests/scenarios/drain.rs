@@ -55,3 +55,17 @@ fn a_blocked_drain_names_the_pod_uncordons_and_tries_again() -> Outcome {
     assert_eq!(cordoned(&sim), ["cp0", "cp0", "cp1", "cp2"]);
     Ok(())
 }
+
+#[test]
+fn a_webhook_that_never_answers_blocks_the_drain_and_nothing_else() -> Outcome {
+    let mut sim = applying(2, specs::good());
+    sim.faults.evictions_hang = true;
+    crate::until_it_says(&mut sim, "cannot be evicted: the API gave no answer; will try again")?;
+    sim.cluster.act(Action::RenewCertificates);
+    sim.run_for(200)?;
+    assert_eq!(crate::restarted(&sim, kubeturn_api::Task::Renew).len(), 2);
+    sim.faults.evictions_hang = false;
+    sim.settle()?;
+    assert_ready(&sim);
+    Ok(())
+}
