@@ -18,12 +18,17 @@ use crate::wake::WATCH_SECONDS;
 const PAGE: u32 = 200;
 /// A watch that has failed for this long is no ground for a decision, and is begun again with a new list.
 const MOST_STALE: Duration = Duration::from_mins(1);
+const FIRST_LIST: Duration = Duration::from_secs(20);
 const STILL_FAILING: Duration = Duration::from_secs(15);
 
 pub(crate) type Summaries<T> = Arc<BTreeMap<String, Arc<T>>>;
 
 /// Holds why it is empty while it has no list that can be trusted.
-pub(crate) struct Cache<T>(watch::Receiver<Result<Summaries<T>, String>>);
+pub(crate) struct Cache<T> {
+    state: watch::Receiver<Result<Summaries<T>, String>>,
+    /// A read waits for the first list until then. After that it would only slow down the work that can do without.
+    first_list_due: tokio::time::Instant,
+}
 
 impl<T: Send + Sync + 'static> Cache<T> {
     /// `is_news` says whether a change from one summary to another is worth a reconcile.
@@ -81,17 +86,17 @@ impl<T: Send + Sync + 'static> Cache<T> {
                 }
             }
         });
-        Self(receiver)
+        Self { state: receiver, first_list_due: tokio::time::Instant::now() + FIRST_LIST }
     }
 
     /// For what a reconcile can do without.
     pub(crate) fn read_if_listed(&self) -> Option<Summaries<T>> {
-        self.0.borrow().clone().ok()
+        self.state.borrow().clone().ok()
     }
 
     pub(crate) async fn read(&self) -> Result<Summaries<T>, Error> {
-        let mut receiver = self.0.clone();
-        drop(tokio::time::timeout(Duration::from_secs(20), receiver.wait_for(Result::is_ok)).await);
-        self.0.borrow().clone().map_err(Error::NotListed)
+        let mut receiver = self.state.clone();
+        drop(tokio::time::timeout_at(self.first_list_due, receiver.wait_for(Result::is_ok)).await);
+        self.state.borrow().clone().map_err(Error::NotListed)
     }
 }

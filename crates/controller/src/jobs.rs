@@ -131,10 +131,12 @@ pub(crate) async fn read(client: &Client) -> Result<(Vec<rollout::Job>, Vec<Job>
     let (mut all, mut podless) = (Vec::new(), Vec::new());
     for job in jobs {
         let Some(mut described) = describe(&job) else { continue };
-        if described.state == JobState::Active {
-            let uid = job.uid().unwrap_or_default();
-            let pod = newest_pod(client, &uid).await?;
-            described.trouble = trouble_of(client, &uid, pod.as_ref()).await?;
+        let uid = job.uid().unwrap_or_default();
+        // No decision needs the pod, so a failure to read it holds up none.
+        if described.state == JobState::Active
+            && let Ok(pod) = newest_pod(client, &uid).await
+        {
+            described.trouble = trouble_of(client, &uid, pod.as_ref()).await.unwrap_or_default();
             if pod.is_none() && job.creation_timestamp().is_some_and(|made| made.0 + POD_PATIENCE < Timestamp::now()) {
                 podless.push(job);
             }

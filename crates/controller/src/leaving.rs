@@ -67,7 +67,7 @@ impl Controller {
         let observed = Box::pin(self.observe(watches)).await?;
         let mut left = rollout::everything_left(&observed.snapshot);
         left.extend(witnesses::list(&self.connection.client()).await?.into_iter().map(Effect::DeleteJob));
-        let is_tidy = left.is_empty();
+        let is_tidy = left.is_empty() && !observed.snapshot.failed_reads.contains_key(&rollout::Read::Workers);
         self.perform(&Effect::Several(left), &observed).await.map(|()| is_tidy)
     }
 }

@@ -123,7 +123,7 @@ impl Controller {
     }
 
     async fn reconcile(&self, watches: &Watches) -> Result<Pause, Error> {
-        let observed = match Box::pin(self.observe(watches)).await {
+        let mut observed = match Box::pin(self.observe(watches)).await {
             Ok(observed) => observed,
             Err(error) => {
                 self.report_blindness(&error).await;
@@ -152,6 +152,9 @@ impl Controller {
                 return Err(error);
             }
         };
+        if let Some(error) = observed.failed_reads.pop() {
+            return Err(error);
+        }
         let spacing = REST_PER_WORKER * u32::try_from(seen.workers.nodes.len()).unwrap_or(0);
         let rest = match decision.effect {
             Some(Effect::Several(_)) => spacing.max(CATCH_UP),

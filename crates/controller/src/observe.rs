@@ -6,7 +6,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
 use kubeturn_api::{ClusterConfig, NodeState, NodeStateStatus, names};
-use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Snapshot};
+use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Read, Snapshot};
 use kubeturn_core::{kubeadm, yaml};
 
 use crate::error::Action;
@@ -26,9 +26,29 @@ pub(crate) struct Observed {
     pub contents: files::Contents,
     /// The control plane's agent Jobs that the controller manager has given no pod.
     pub podless: Vec<Job>,
+    /// The errors behind the snapshot's own list.
+    pub failed_reads: Vec<Error>,
+}
+
+/// The reads that have failed, of those that some work can do without.
+#[derive(Default)]
+struct FailedReads(Vec<(Read, Error)>);
+
+impl FailedReads {
+    fn take<T>(&mut self, read: Read, result: Result<T, Error>) -> Option<T> {
+        result.map_err(|error| self.0.push((read, error))).ok()
+    }
 }
 
 impl Observed {
+    /// For what cannot do without any part.
+    pub fn whole(mut self) -> Result<Self, Error> {
+        match self.failed_reads.pop() {
+            Some(error) => Err(error),
+            None => Ok(self),
+        }
+    }
+
     pub fn node_state(&self, name: &str) -> Option<&NodeStateStatus> {
         match self.snapshot.node(name) {
             Some(_) => self.node_states.get(name),
@@ -72,19 +92,26 @@ impl Controller {
         let states = states.action("read the NodeStates")?.into_iter().flatten();
         let node_states: BTreeMap<_, _> =
             states.map(|state| (state.name_any(), state.status.unwrap_or_default())).collect();
-        let mut workers = watches.read(client, &ledger, &nodes).await?;
+        let mut failed = FailedReads::default();
+        let mut workers = failed.take(Read::Workers, watches.read(client, &ledger, &nodes).await).unwrap_or_default();
         workers.config = kubelet.as_ref().and_then(|object| {
             Some(KubeadmConfig {
                 config: yaml::parse(stored_text(object, rollout::ConfigMap::Kubelet)?).ok()?,
                 published: published(object),
             })
         });
-        let list_pods = async |name: &String| Ok::<_, Error>((name.clone(), drain::pods(client, name).await?));
-        let pods_to_evict = futures::future::try_join_all(ledger.draining_nodes().map(list_pods)).await?;
+        let mut pods_to_evict = BTreeMap::new();
+        let list_pods = async |name: &String| (name.clone(), drain::pods(client, name).await);
+        for (name, pods) in futures::future::join_all(ledger.draining_nodes().map(list_pods)).await {
+            if let Some(pods) = failed.take(Read::Pods(name.clone()), pods) {
+                pods_to_evict.insert(name, pods);
+            }
+        }
         let report = |(name, state): (&String, &NodeStateStatus)| Some((name.clone(), state.report.clone()?));
         let stored = describe_kubeadm(kubeadm.as_ref());
         let pki = kubeadm::pki(stored.as_ref().map_or(&serde_json::Value::Null, |stored| &stored.config));
-        let (sources, contents) = files::read(client, config.as_ref().map(|config| &config.spec), pki).await?;
+        let references = files::read(client, config.as_ref().map(|config| &config.spec), pki).await;
+        let (sources, contents) = failed.take(Read::References, references).unwrap_or_default();
         let awaited = config.as_ref().map_or(&[][..], |config| &config.spec.rollout.wait_for);
         let unavailable = awaited::first_unavailable(client, awaited).await;
         let mut snapshot = Snapshot {
@@ -105,13 +132,19 @@ impl Controller {
             nodes,
             reports: node_states.iter().filter_map(report).collect(),
             jobs,
-            pods_to_evict: pods_to_evict.into_iter().collect(),
+            pods_to_evict,
             own_node: self.own_node.clone(),
             workers,
             addons: BTreeMap::new(),
+            failed_reads: BTreeMap::new(),
         };
-        snapshot.addons = addons::read(client, self.role, &snapshot).await?;
-        Ok(Observed { snapshot, config, ledger: None, kubeadm, kubelet, node_states, contents, podless })
+        for addon in addons::wanted(&snapshot) {
+            let view = Box::pin(addons::read(client, self.role, addon, &snapshot)).await;
+            snapshot.addons.extend(failed.take(Read::Addon(addon), view).map(|view| (addon, view)));
+        }
+        snapshot.failed_reads = failed.0.iter().map(|(read, error)| (read.clone(), error.to_string())).collect();
+        let failed_reads = failed.0.into_iter().map(|(_, error)| error).collect();
+        Ok(Observed { snapshot, config, ledger: None, kubeadm, kubelet, node_states, contents, podless, failed_reads })
     }
 }
 

@@ -54,7 +54,7 @@ impl Controller {
         loop {
             let step = async {
                 let mut observed =
-                    Box::pin(self.observe_for(&watches, ledger.clone(), Some(candidate.clone()))).await?;
+                    Box::pin(self.observe_for(&watches, ledger.clone(), Some(candidate.clone()))).await?.whole()?;
                 collect(&client, &mut sent, &mut observed.snapshot).await?;
                 let decision = rollout::preview(&observed.snapshot);
                 match decision.effect {

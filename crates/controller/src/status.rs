@@ -25,6 +25,16 @@ impl Controller {
     ) -> Result<bool, Error> {
         // First, so that whoever waits for Ready finds them current.
         let node_states = self.write_node_states(observed, ledger, progress).await;
+        if let Some(error) = observed.failed_reads.first() {
+            // Most failed reads pass in a moment, and must not make a cluster that is Ready look otherwise.
+            if progress.reason == Reason::Retrying {
+                self.report_blindness(error).await;
+            } else if let Some(config) = &observed.config {
+                self.monitor.show(progress);
+                self.write_progress(config, progress).await?;
+            }
+            return node_states;
+        }
         self.monitor.observe(&observed.snapshot, ledger, progress);
         let must_wait = progress.state == State::Ready && matches!(node_states, Ok(false));
         if let Some(config) = observed.config.as_ref().filter(|_| !must_wait) {
@@ -43,7 +53,7 @@ impl Controller {
             Error::Api { source, .. } if matches!(crate::error::code(source), Some(403 | 404)) => {
                 Progress::working(Reason::Retrying, error.to_string())
             }
-            Error::NotListed(_) => Progress::working(Reason::Retrying, error.to_string()),
+            Error::NotListed(_) | Error::SaltDamaged => Progress::working(Reason::Retrying, error.to_string()),
             _ => return,
         };
         self.monitor.show(&progress);
@@ -53,13 +63,16 @@ impl Controller {
     /// Replaces the conditions, and keeps the rest.
     pub(crate) async fn overrule_status(&self, progress: &Progress) {
         let Ok(Some(Stored { config, .. })) = self.read_config().await else { return };
-        let mut status = config.status.clone().unwrap_or_default();
-        status.observed_generation = config.metadata.generation.unwrap_or(0);
-        status.conditions =
-            status::conditions(progress, status.observed_generation, &status.conditions, jiff::Timestamp::now());
-        if let Err(error) = self.write_config_status(&config, status).await {
+        if let Err(error) = self.write_progress(&config, progress).await {
             tracing::warn!("{error}");
         }
+    }
+
+    async fn write_progress(&self, config: &ClusterConfig, progress: &Progress) -> Result<(), Error> {
+        let (previous, generation) =
+            (config.status.clone().unwrap_or_default(), config.metadata.generation.unwrap_or(0));
+        self.write_config_status(config, status::with_progress(previous, progress, generation, jiff::Timestamp::now()))
+            .await
     }
 
     async fn write_config_status(&self, config: &ClusterConfig, status: ClusterConfigStatus) -> Result<(), Error> {

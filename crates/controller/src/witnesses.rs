@@ -23,7 +23,9 @@ impl Controller {
         let present = list(client).await?;
         let missing = wanted.iter().filter(|(name, _)| !present.contains(name));
         let started = side_by_side(missing.map(|(name, witness)| self.start_witness(name, witness, seen))).await;
-        let unwanted = present.iter().filter(|name| !wanted.contains_key(*name));
+        // Without their reports, the witnesses of workers would look unwanted.
+        let knows_all = !seen.failed_reads.contains_key(&rollout::Read::Workers);
+        let unwanted = present.iter().filter(|name| knows_all && !wanted.contains_key(*name));
         side_by_side(unwanted.map(|name| jobs::delete(client, name))).await.and(started)
     }
 

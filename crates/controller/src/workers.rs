@@ -103,7 +103,7 @@ impl Watches {
         for (job, uid) in jobs.values().filter_map(|job| job.as_ref().as_ref()) {
             let mut job = job.clone();
             if job.state == JobState::Active && slow.is_some_and(|(_, claim)| claim.attempt == job.attempt) {
-                job.trouble = jobs::trouble(client, uid).await?;
+                job.trouble = jobs::trouble(client, uid).await.unwrap_or_default();
             }
             described.insert(job.attempt, job);
         }

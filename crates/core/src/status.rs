@@ -51,11 +51,7 @@ pub fn cluster(
         target_revision: target.map(|revision| revision.id),
         applied_revision: Some(ledger.addons.revision.clone()),
         nodes: Some(NodeCounts { total, updated, summary: format!("{updated}/{total}") }),
-        current: (progress.state == State::Reconciling || progress.node.is_some()).then(|| CurrentStep {
-            node: progress.node.clone(),
-            step: progress.reason.to_string(),
-            deadline: progress.deadline.map(time),
-        }),
+        current: current_step(progress),
         drift: drift.drifted().take(MOST_DIFFERENCES).cloned().collect(),
         lost_at_upgrade: drift.lost_at_upgrade.into_iter().take(MOST_DIFFERENCES).collect(),
         history: history.collect(),
@@ -72,8 +68,32 @@ fn observed_annotations(config: &Config) -> impl Iterator<Item = (String, String
     names::OBSERVED.into_iter().zip(values).filter_map(|(name, value)| Some((name.into(), one_line(value.as_ref()?))))
 }
 
+/// For a controller that cannot see the whole cluster: it says what it is doing, and leaves the rest as it was.
+pub fn with_progress(
+    mut status: ClusterConfigStatus,
+    progress: &Progress,
+    generation: i64,
+    now: Timestamp,
+) -> ClusterConfigStatus {
+    let mut conditions = conditions(progress, generation, &status.conditions, now);
+    status.conditions.retain(|old| ["Drifted", "CertificateWarning"].contains(&old.type_.as_str()));
+    for mut kept in status.conditions {
+        kept.observed_generation = Some(generation);
+        conditions.push(kept);
+    }
+    ClusterConfigStatus { observed_generation: generation, conditions, current: current_step(progress), ..status }
+}
+
+fn current_step(progress: &Progress) -> Option<CurrentStep> {
+    if progress.state != State::Reconciling && progress.node.is_none() {
+        return None;
+    }
+    let step = progress.reason.to_string();
+    Some(CurrentStep { node: progress.node.clone(), step, deadline: progress.deadline.map(time) })
+}
+
 /// Flux's rules: `Ready` is always there, and `Reconciling` or `Stalled` only while true.
-pub fn conditions(progress: &Progress, generation: i64, previous: &[Condition], now: Timestamp) -> Vec<Condition> {
+fn conditions(progress: &Progress, generation: i64, previous: &[Condition], now: Timestamp) -> Vec<Condition> {
     let condition = |kind, status| condition(kind, status, progress, generation, previous, now);
     match progress.state {
         State::Ready => vec![condition("Ready", "True")],

@@ -106,6 +106,7 @@ fn snapshot(ledger: Ledger, node: Node) -> Snapshot {
         own_node: None,
         workers: Workers::default(),
         addons: [].into(),
+        failed_reads: [].into(),
     }
 }
 

@@ -6,8 +6,8 @@ use kubeturn_e2e::{Layout, Shape};
 
 use crate::bad_changes::{early, later_node, live, useless};
 use crate::{
-    addons, certificates, control, drain, drift, encryption, examples, export, faults, files, hosts, kubelet, leaving,
-    packaging, plan, released, repair, stand_in, static_pods, trust, upgrade,
+    addons, certificates, control, drain, drift, encryption, examples, export, failed_reads, faults, files, hosts,
+    kubelet, leaving, packaging, plan, released, repair, stand_in, static_pods, trust, upgrade,
 };
 
 /// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
@@ -108,6 +108,7 @@ fn workers_b() -> Group {
         tests: vec![
             Test::new(Core, addons::coredns_changes_and_is_undone_without_a_failed_lookup),
             Test::new(Core, drift::a_repair_that_fails_is_undone_and_a_retry_corrects_the_drift),
+            Test::new(Core, failed_reads::an_addon_that_cannot_be_read_holds_up_no_other_work),
             Test::new(Full, addons::a_bad_corefile_never_reaches_a_serving_pod_and_drift_is_named),
             Test::new(Full, plan::a_plan_shows_everything_and_changes_nothing),
             Test::new(Full, drain::a_blocked_drain_names_its_obstacle_and_tries_again),

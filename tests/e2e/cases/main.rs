@@ -10,6 +10,7 @@ mod drift;
 mod encryption;
 mod examples;
 mod export;
+mod failed_reads;
 mod faults;
 mod files;
 mod groups;

@@ -1,7 +1,9 @@
 //! What can go wrong between a controller and the API.
 
 use fastrand::Rng;
+use kubeturn_core::addons::Addon;
 use kubeturn_core::addons::objects::{Kind, Request};
+use kubeturn_core::rollout::Read;
 
 use crate::api::Write;
 
@@ -31,6 +33,10 @@ pub enum Misread {
     SlowServer(usize),
     /// Every DNS query goes unanswered.
     LostQueries,
+    /// The workers cannot be read, and the reconcile goes on without them.
+    NoWorkers,
+    /// The same for an addon.
+    NoAddon(Addon),
 }
 
 impl Misread {
@@ -40,7 +46,7 @@ impl Misread {
             Self::Fails | Self::Forbidden => Some(1),
             Self::TimesOut => Some(9),
             Self::Hangs => Some(61),
-            Self::SlowServer(_) | Self::LostQueries => None,
+            Self::SlowServer(_) | Self::LostQueries | Self::NoWorkers | Self::NoAddon(_) => None,
         }
     }
 }
@@ -62,6 +68,8 @@ pub struct Faults {
     pub unreachable_servers: Vec<usize>,
     /// An admission policy refuses every write to the ConfigMap of this name.
     pub refused_config_map: Option<&'static str>,
+    /// This read fails in every reconcile.
+    pub lasting_failed_read: Option<Read>,
     /// The fate of the write with this number.
     pub planned: Option<(usize, Fate)>,
     /// What goes wrong in the pass with this number.
@@ -94,7 +102,11 @@ impl Faults {
         match self.planned_misread {
             Some((number, misread)) if number == pass => Some(misread),
             _ if rng.f64() < self.failed_read => {
-                rng.choice([Misread::Fails, Misread::TimesOut, Misread::Hangs, Misread::Forbidden])
+                let [kube_proxy, core_dns] = Addon::ALL.map(Misread::NoAddon);
+                let parts = [Misread::NoWorkers, kube_proxy, core_dns];
+                rng.choice(
+                    [&[Misread::Fails, Misread::TimesOut, Misread::Hangs, Misread::Forbidden][..], &parts].concat(),
+                )
             }
             _ if rng.f64() < self.wrong_probe => {
                 let host = rng.usize(..hosts);

@@ -223,7 +223,7 @@ impl Simulation {
         self.passes += 1;
 
         // A controller that has not seen all of the present is woken again.
-        let has_seen_all = pass.is_ok() && watches_are_current;
+        let has_seen_all = pass.as_ref().is_ok_and(Pass::has_read_all) && watches_are_current;
         controller.seen_version = if has_seen_all { stale.map_or(api.version, |(_, past)| past.version) } else { 0 };
         self.cluster.note(stale.map(|(kind, _)| Event::StaleRead(kind)));
         self.cluster.note((!watches_are_current).then_some(Event::WatchLags));
@@ -267,9 +267,10 @@ impl Simulation {
         if reply == Reply::Crashed {
             *controller = Controller { own_node: controller.own_node.take(), ..Controller::default() };
         }
-        controller.is_set_back = reply != Reply::Done;
+        controller.is_set_back = reply != Reply::Done || !pass.has_read_all();
         (controller.sleeps_until, controller.deaf_until) = match reply {
             // A pause of one second is for effects whose results take until the next tick.
+            Reply::Done if !pass.has_read_all() => (now, now + 1),
             Reply::Done => (now + pass.pause(), now + i64::from(pass.pause() == 1)),
             Reply::Conflict => (now, now),
             Reply::Error => (now, now + 1),

@@ -4,8 +4,6 @@ mod dns;
 mod log;
 mod pods;
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -39,19 +37,16 @@ fn api(client: &Client, kind: Kind) -> (Api<DynamicObject>, ApiResource) {
     (Api::namespaced_with(client.clone(), namespace, &resource), resource)
 }
 
-pub(crate) async fn read(client: &Client, role: Role, seen: &Snapshot) -> Result<BTreeMap<Addon, View>, Error> {
+/// Those that the spec or the ledger names.
+pub(crate) fn wanted(seen: &Snapshot) -> Vec<Addon> {
     let named = seen.config.as_ref().and_then(|config| config.revision().ok()).unwrap_or_default().settings;
-    let mut views = BTreeMap::new();
-    for addon in Addon::ALL {
-        let stage = seen.ledger.addons.stages.get(&addon);
-        if stage.is_some() || !addon.asked(&named).is_null() {
-            views.insert(addon, Box::pin(view(client, role, addon, &stage.cloned().unwrap_or_default(), seen)).await?);
-        }
-    }
-    Ok(views)
+    let is_wanted = |addon: &Addon| seen.ledger.addons.stages.contains_key(addon) || !addon.asked(&named).is_null();
+    Addon::ALL.into_iter().filter(is_wanted).collect()
 }
 
-async fn view(client: &Client, role: Role, addon: Addon, stage: &AddonRecord, seen: &Snapshot) -> Result<View, Error> {
+pub(crate) async fn read(client: &Client, role: Role, addon: Addon, seen: &Snapshot) -> Result<View, Error> {
+    let unused = AddonRecord::default();
+    let stage = seen.ledger.addons.stages.get(&addon).unwrap_or(&unused);
     let get = async |kind| {
         let object = api(client, kind).0.get_opt(addon.name()).await;
         object.map(|object| json!(object)).action(format!("read kube-system/{addon}"))

@@ -242,6 +242,7 @@ mod tests {
             own_node: None,
             workers: Workers::default(),
             addons: [].into(),
+            failed_reads: [].into(),
         };
         let mut metrics = Metrics::new();
         metrics.observe(&seen, ledger, &Progress::working(Reason::Applying, "a step"));

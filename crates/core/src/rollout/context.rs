@@ -34,6 +34,8 @@ pub mod owner {
 pub enum Request {
     /// There is no `ClusterConfig`.
     Absent,
+    /// What the spec refers to could not be read, so it may or may not be the current one.
+    Unknown(Progress),
     /// The spec is wrong, or does not fit this cluster.
     Refused(Progress),
     /// Another revision, or another try at the same one.

@@ -44,5 +44,5 @@ pub use shared::availability::unavailability;
 pub use shared::gate::etcd_objection;
 pub use shared::jobs::job_name;
 pub use shared::windows::Schedule;
-pub use snapshot::Snapshot;
+pub use snapshot::{Read, Snapshot};
 pub use stages::workers::{WorkerStates, configuration};

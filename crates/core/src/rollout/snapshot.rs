@@ -38,6 +38,20 @@ pub struct Snapshot {
     pub workers: Workers,
     /// Those that the spec or the ledger names.
     pub addons: BTreeMap<Addon, View>,
+    /// What could not be read, with the error. Its part above is empty.
+    pub failed_reads: BTreeMap<Read, String>,
+}
+
+/// A part of the snapshot that some work can do without. With any other missing, nothing is decided.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Read {
+    /// The Secrets and ConfigMaps that the spec refers to.
+    References,
+    /// Their Nodes, reports and Jobs.
+    Workers,
+    Addon(Addon),
+    /// On this node.
+    Pods(String),
 }
 
 impl Snapshot {

@@ -46,6 +46,10 @@ pub(crate) struct Pass {
 }
 
 impl Pass {
+    pub(crate) fn has_read_all(&self) -> bool {
+        self.seen.failed_reads.is_empty()
+    }
+
     /// Seconds to wait for news.
     pub(crate) fn pause(&self) -> i64 {
         match self.decision.effect {

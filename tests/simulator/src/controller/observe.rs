@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kubeturn_api::{Component, ObjectRef};
 use kubeturn_core::drain::Pod;
 use kubeturn_core::rollout::campaigns::Campaign;
-use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, Snapshot, Workers};
+use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, Read, Snapshot, Workers};
 use serde_json::json;
 
 use super::{Controller, Pass, addons};
@@ -26,7 +26,7 @@ pub(crate) struct Reading<'a> {
 }
 
 impl Controller {
-    /// Any read that fails ends the pass before it decides.
+    /// The error is a failed read that leaves nothing to decide on.
     pub(crate) fn pass(&mut self, reading: &Reading, campaigns: &[&dyn Campaign]) -> Result<Pass, Misread> {
         if let Some(misread) = reading.misread.filter(|misread| misread.blinds_for().is_some()) {
             return Err(misread);
@@ -63,8 +63,12 @@ impl Controller {
             own_node: self.own_node.clone(),
             workers: self.workers(reading, &config_maps.kubelet),
             addons: BTreeMap::new(),
+            failed_reads: BTreeMap::new(),
         };
         seen.addons = addons::read(reading, &seen, resource.as_ref().map(|resource| &resource.settings));
+        if let Some(read) = reading.failed_read() {
+            leave_out(&mut seen, read);
+        }
         Ok(Pass {
             decision: rollout::decide_with(&seen, campaigns),
             seen,
@@ -96,7 +100,31 @@ impl Controller {
     }
 }
 
+/// Makes the snapshot what it would be had this read failed. One that the reconcile does not make cannot fail.
+fn leave_out(seen: &mut Snapshot, read: Read) {
+    let was_made = match &read {
+        Read::References => seen.config.is_some(),
+        Read::Workers => {
+            seen.workers = Workers { config: seen.workers.config.take(), ..Workers::default() };
+            true
+        }
+        Read::Addon(addon) => seen.addons.remove(addon).is_some(),
+        Read::Pods(node) => seen.pods_to_evict.remove(node).is_some(),
+    };
+    if was_made {
+        seen.failed_reads.insert(read, "cannot read it: it is forbidden".into());
+    }
+}
+
 impl Reading<'_> {
+    fn failed_read(&self) -> Option<Read> {
+        match self.misread {
+            Some(Misread::NoWorkers) => Some(Read::Workers),
+            Some(Misread::NoAddon(addon)) => Some(Read::Addon(addon)),
+            _ => self.faults.lasting_failed_read.clone(),
+        }
+    }
+
     /// The past state if one of these kinds is stale, and otherwise the present one.
     pub(super) fn api(&self, kinds: &[&str]) -> &Api {
         self.stale.filter(|(kind, _)| kinds.contains(kind)).map_or(&self.cluster.api, |(_, past)| past)

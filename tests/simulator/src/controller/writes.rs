@@ -68,7 +68,12 @@ impl Pass {
 
         let status = self.resource.as_ref().and_then(|resource| {
             let previous = resource.status.as_ref().map_or(&[][..], |status| &status.conditions);
-            let status = status::cluster(seen, ledger, progress, resource.generation, previous);
+            let status = if self.has_read_all() {
+                status::cluster(seen, ledger, progress, resource.generation, previous)
+            } else {
+                let previous = resource.status.as_deref().cloned().unwrap_or_default();
+                status::with_progress(previous, progress, resource.generation, seen.now)
+            };
             (resource.status.as_deref() != Some(&status)).then(|| Write::Status(Rc::new(status), resource.version))
         });
         (!edits.is_empty()).then_some(Write::NodeStates(edits)).into_iter().chain(status).collect()
@@ -84,8 +89,7 @@ impl Pass {
 pub(crate) fn blindness(cluster: &Cluster) -> Option<Write> {
     let resource = cluster.api.resource.as_ref()?;
     let progress = Progress::working(Reason::Retrying, "cannot list the nodes: nodes is forbidden");
-    let mut status = resource.status.as_deref().cloned().unwrap_or_default();
-    status.observed_generation = resource.generation;
-    status.conditions = status::conditions(&progress, resource.generation, &status.conditions, cluster.time());
+    let previous = resource.status.as_deref().cloned().unwrap_or_default();
+    let status = status::with_progress(previous, &progress, resource.generation, cluster.time());
     (resource.status.as_deref() != Some(&status)).then(|| Write::Status(Rc::new(status), resource.version))
 }

@@ -118,6 +118,8 @@ fn misread(misread: Misread) -> String {
         Misread::Hangs => "a read hangs until the pass times out".into(),
         Misread::Forbidden => "a read is forbidden".into(),
         Misread::SlowServer(host) => format!("the API server of host {host} misses one probe"),
+        Misread::NoWorkers => "the workers cannot be read".into(),
+        Misread::NoAddon(addon) => format!("{addon} cannot be read"),
         Misread::LostQueries => "one pass's DNS queries are lost".into(),
     }
 }

@@ -7,6 +7,7 @@ mod drain;
 mod drift;
 mod edits;
 mod encryption;
+mod failed_reads;
 mod failure;
 mod gate;
 mod least_action;

@@ -7,18 +7,22 @@ use crate::revision::Revision;
 use crate::rollout::campaigns::Campaign;
 use crate::rollout::cluster::Config;
 use crate::rollout::context::Request;
-use crate::rollout::decision::Progress;
+use crate::rollout::decision::{Flow, Progress};
 use crate::rollout::duties::drift;
 use crate::rollout::ledger::Ledger;
 use crate::rollout::policy::Policy;
 use crate::rollout::reason::Reason;
+use crate::rollout::shared::reads;
 use crate::rollout::shared::windows::Schedule;
-use crate::rollout::snapshot::Snapshot;
+use crate::rollout::snapshot::{Read, Snapshot};
 use crate::rollout::stages::addons;
 use crate::{files, kubeadm};
 
 pub fn read_request(seen: &Snapshot, ledger: &Ledger, campaigns: &[&dyn Campaign]) -> Request {
     let Some(config) = &seen.config else { return Request::Absent };
+    if let Flow::Break(wait) = reads::require(seen, &Read::References) {
+        return Request::Unknown(wait.progress);
+    }
     let admitted = read_revision(seen, ledger, config)
         .and_then(|revision| check_cluster(seen, &revision.settings, campaigns).map(|()| revision));
     match admitted {

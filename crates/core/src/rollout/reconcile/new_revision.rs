@@ -25,6 +25,10 @@ pub fn take_up(reconcile: &mut Reconcile) -> Flow {
             go_on_undoing(reconcile)?;
             return refusal.wait();
         }
+        Request::Unknown(wait) => {
+            go_on_undoing(reconcile)?;
+            return wait.wait();
+        }
         Request::New(revision) => {
             leave_rollout(reconcile, config)?;
             reconcile.draft.ledger.begin_rollout(*revision, config, seen.own_node.clone());

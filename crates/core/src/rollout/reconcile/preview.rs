@@ -77,7 +77,7 @@ fn begin_rollout(reconcile: &mut Reconcile) -> Flow {
     let (seen, ledger) = (reconcile.seen, &mut reconcile.draft.ledger);
     let Some(config) = &seen.config else { return Progress::ready("there is no ClusterConfig").wait() };
     match admission::read_request(seen, ledger, reconcile.campaigns) {
-        Request::Refused(refusal) => return refusal.wait(),
+        Request::Refused(progress) | Request::Unknown(progress) => return progress.wait(),
         Request::New(revision) if revision.id != ledger.rollout.revision.id => {
             ledger.begin_rollout(*revision, config, seen.own_node.clone());
             ledger.workers.rehearsed = false;

@@ -53,12 +53,14 @@ pub fn answer(ctx: &mut Duty, otherwise: Progress) -> Progress {
         }
     }
     let record = ctx.own();
-    if may_begin {
+    // A repair that is owed stays so for what could not be read.
+    let has_seen_all = seen.failed_reads.is_empty();
+    if may_begin && has_seen_all {
         record.upgrade = None;
         record.is_asked = false;
     }
     // Thousands of workers take a while, and the other places do not wait for them.
-    if workers_are_inspected {
+    if workers_are_inspected && has_seen_all {
         record.workers_asked = None;
     }
 

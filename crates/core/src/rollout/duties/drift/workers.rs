@@ -14,8 +14,8 @@ use crate::rollout::cluster::Node;
 use crate::rollout::ledger::{Ledger, WorkerInspection};
 use crate::rollout::policy::Policy;
 use crate::rollout::retry;
-use crate::rollout::shared::{first_few, jobs, orders};
-use crate::rollout::snapshot::Snapshot;
+use crate::rollout::shared::{first_few, jobs, orders, reads};
+use crate::rollout::snapshot::{Read, Snapshot};
 use crate::rollout::stages::workers::WorkerStates;
 
 const TIMEOUT: SignedDuration = SignedDuration::from_mins(1);
@@ -27,6 +27,9 @@ const MOST_OPEN: usize = 20;
 const MOST_KEPT: usize = 200;
 
 pub fn inspect_workers(ctx: &mut Duty) {
+    if reads::has_failed(ctx.seen, &Read::Workers) {
+        return;
+    }
     follow_extra_inspections(ctx);
     begin_extra_inspections(ctx);
     match ctx.ledger().drift.routine.clone() {

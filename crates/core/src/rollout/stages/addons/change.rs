@@ -15,6 +15,8 @@ use crate::list;
 use crate::rollout::decision::{Flow, GO_ON, Progress};
 use crate::rollout::ledger::{AddonChange, AddonStep, AddonUndo, UndoCause};
 use crate::rollout::reason::Reason;
+use crate::rollout::shared::reads;
+use crate::rollout::snapshot::Read;
 
 pub(super) fn begin(ctx: &mut Stage, addon: Addon, work: Work) {
     let (seen, policy, attempt) = (ctx.seen, ctx.policy, ctx.next_attempt());
@@ -52,10 +54,17 @@ pub(super) fn begin(ctx: &mut Stage, addon: Addon, work: Work) {
 /// Moves the open change on by a step. Goes on if there is none, or no longer.
 pub fn maintain(ctx: &mut Stage, to_restart: &[Addon]) -> Flow {
     let seen = ctx.seen;
-    for (&addon, view) in &seen.addons {
-        let Some(mut change) = ctx.own().stages.get_mut(&addon).and_then(|record| record.change.take()) else {
+    for addon in Addon::ALL {
+        let Some(mut change) = ctx.ledger().addons.stages.get(&addon).and_then(|record| record.change.clone()) else {
             continue;
         };
+        for read in [Read::Addon(addon), Read::Workers] {
+            if let Flow::Break(wait) = reads::require(seen, &read) {
+                return wait.progress.until(change.deadline()).wait();
+            }
+        }
+        let Some(view) = seen.addons.get(&addon) else { continue };
+        ctx.own().stage(addon).change = None;
         // What a new step needs to see is read in the next reconcile.
         let doing = match step(ctx, addon, view, &mut change, to_restart.contains(&addon)) {
             Next::Stay(doing) => doing,

@@ -17,6 +17,8 @@ use crate::revision::hash;
 use crate::rollout::decision::{Flow, GO_ON, Progress};
 use crate::rollout::ledger::{AddonRehearsal, Ledger};
 use crate::rollout::reason::Reason;
+use crate::rollout::shared::reads;
+use crate::rollout::snapshot::Read;
 use crate::{list, text};
 
 const TIMEOUT: SignedDuration = SignedDuration::from_secs(90);
@@ -57,8 +59,11 @@ pub fn rehearse(ctx: &mut Stage) -> Flow {
         let has_verdict = ctx.ledger().addons.stages.get(&addon).is_some_and(|record| {
             record.failure.is_some() || record.rehearsal.as_ref().is_some_and(|rehearsal| rehearsal.passed)
         });
+        if has_verdict || work::is_applied(ctx.ledger(), addon) {
+            continue;
+        }
+        waits.push(reads::require(ctx.seen, &Read::Addon(addon)));
         match work::need(ctx.seen, ctx.ledger(), addon, &[]) {
-            _ if has_verdict => {}
             Need::Nothing | Need::Gone => {}
             Need::Impossible(why) => fail(ctx, addon, Reason::Refused, &why),
             Need::Work(work) => waits.push(rehearse_one(ctx, addon, &work)),

@@ -36,13 +36,22 @@ pub enum Need {
     Impossible(String),
 }
 
+/// Whether the addon has been given what the revision asks, and is not due to get it again.
+pub fn is_applied(ledger: &Ledger, addon: Addon) -> bool {
+    let asked = addon.asked(&ledger.rollout.revision.settings);
+    match ledger.addons.stages.get(&addon) {
+        Some(record) => record.applied == asked && !record.is_due,
+        None => asked.is_null(),
+    }
+}
+
 /// `to_restart` are the addons that a campaign's phase reaches.
 pub fn need(seen: &Snapshot, ledger: &Ledger, addon: Addon, to_restart: &[Addon]) -> Need {
     let settings = &ledger.rollout.revision.settings;
     let (asked, unused) = (addon.asked(settings), AddonRecord::default());
     let record = ledger.addons.stages.get(&addon).unwrap_or(&unused);
     let Some(view) = seen.addons.get(&addon) else { return Need::Nothing };
-    if record.applied == asked && !record.is_due {
+    if is_applied(ledger, addon) {
         return Need::Nothing;
     }
     // kube-proxy reads its ConfigMap only when it starts, so a value that someone put there may not be in effect.

@@ -110,7 +110,7 @@ fn may_begin(ctx: &Stage, claim: &Claim, node: &Node) -> bool {
         // A new revision mends the node too, unless it has to wait.
         (Task::Undo, Request::New(_)) => ctx.seen.config.as_ref().is_some_and(Config::may_hold_a_change),
         (Task::Renew | Task::Undo, _) => true,
-        (_, Request::Current) => upgrade::await_end(ctx.seen, ctx.ledger()).is_continue(),
+        (_, Request::Current | Request::Unknown(_)) => upgrade::await_end(ctx.seen, ctx.ledger()).is_continue(),
         (_, Request::New(_) | Request::Refused(_)) => false,
     }
 }

@@ -11,8 +11,8 @@ use crate::rollout::ledger::{WorkerClaim, WorkerStep, WorkersRecord};
 use crate::rollout::reason::Reason;
 use crate::rollout::shared::gate::Purpose;
 use crate::rollout::shared::maintenance::{self, Maintenance, StepResult};
-use crate::rollout::shared::{jobs, orders, waits};
-use crate::rollout::snapshot::Snapshot;
+use crate::rollout::shared::{jobs, orders, reads, waits};
+use crate::rollout::snapshot::{Read, Snapshot};
 
 /// Each drain costs a list and a dry run of every eviction in every reconcile.
 const MOST_DRAINS: usize = 20;
@@ -41,7 +41,11 @@ pub(super) fn begin(ctx: &mut Stage, worker: &WorkerState, task: Task) {
 /// Moves every claim on by a step.
 pub fn maintain(ctx: &mut Stage) {
     let seen = ctx.seen;
-    let is_current = matches!(ctx.request, Request::Current) && ctx.ledger().rollout.failure.is_none();
+    if reads::has_failed(seen, &Read::Workers) {
+        return;
+    }
+    let is_current =
+        matches!(ctx.request, Request::Current | Request::Unknown(_)) && ctx.ledger().rollout.failure.is_none();
     for (name, mut claim) in ctx.ledger().workers.claims.clone() {
         // A claim that is no longer wanted ends, unless its order is out.
         let is_wanted = claim.task == Task::Undo || (is_current && ctx.ledger().workers.failure.is_none());

@@ -7,6 +7,8 @@ use super::states::WorkerStates;
 use crate::document::published;
 use crate::rollout::decision::{ConfigMap, Flow, GO_ON};
 use crate::rollout::shared::publisher;
+use crate::rollout::shared::reads;
+use crate::rollout::snapshot::Read;
 
 /// A join reads the ConfigMap minutes before its Node appears, if it has images to pull.
 const LONGEST_JOIN: SignedDuration = SignedDuration::from_mins(15);
@@ -14,7 +16,7 @@ const LONGEST_JOIN: SignedDuration = SignedDuration::from_mins(15);
 /// A worker that is down delays nothing. A canary that fell silent may have been silenced by the change.
 pub(super) fn is_due(ctx: &Stage, states: &WorkerStates) -> bool {
     let record = &ctx.ledger().workers;
-    if record.is_committed() || record.failure.is_some() {
+    if record.is_committed() || record.failure.is_some() || reads::has_failed(ctx.seen, &Read::Workers) {
         return false;
     }
     let proven = states.proven();

@@ -11,8 +11,8 @@ use crate::rollout::ledger::{Hold, Ledger, WorkerClaim, WorkerStep, WorkersRecor
 use crate::rollout::reason::Reason;
 use crate::rollout::shared::gate::Purpose;
 use crate::rollout::shared::maintenance::StepResult;
-use crate::rollout::shared::{first_few, jobs, waits};
-use crate::rollout::snapshot::Snapshot;
+use crate::rollout::shared::{first_few, jobs, reads, waits};
+use crate::rollout::snapshot::{Read, Snapshot};
 
 /// After this, status shows what the worker says of itself.
 const SLOW: SignedDuration = SignedDuration::from_secs(40);
@@ -76,6 +76,7 @@ pub fn await_claims(seen: &Snapshot, ledger: &Ledger) -> Flow {
     let record = &ledger.workers;
     let busy: Vec<_> = record.claims.iter().filter(|(_, claim)| !record.is_silent(claim, seen.now)).collect();
     let Some((name, oldest)) = busy.iter().min_by_key(|(_, claim)| claim.attempt) else { return GO_ON };
+    reads::require(seen, &Read::Workers)?;
     let names = first_few(busy.iter().map(|(name, _)| name));
     let progress = if let Some(blocked) = busy.iter().find_map(|(name, claim)| blocked_drain(seen, record, name, claim))
     {
