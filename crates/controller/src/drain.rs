@@ -25,7 +25,7 @@ pub(crate) async fn pods(client: &Client, node: &str) -> Result<Vec<drain::Pod>,
     let (deadline, tried) = (Instant::now() + PATIENCE, pods.iter_mut());
     let tried = tried.filter(|pod| pod.must_leave() && pod.life == Life::Running);
     let try_one = async |pod: &mut drain::Pod| pod.refusal = evict(client, pod, true, deadline).await;
-    stream::iter(tried).for_each_concurrent(AT_ONCE, |pod| try_one(pod)).await;
+    stream::iter(tried).for_each_concurrent(AT_ONCE, try_one).await;
     Ok(pods)
 }
 

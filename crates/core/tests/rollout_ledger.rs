@@ -1,4 +1,4 @@
-//! The ledger outlives the program that wrote it, and a pass may hold an old copy.
+//! The ledger outlives the program that wrote it, and a reconcile may hold an old copy.
 #![allow(clippy::unwrap_used)]
 
 use jiff::Timestamp;

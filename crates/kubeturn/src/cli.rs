@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
+use kubeturn_core::rollout::Reason;
 use kubeturn_core::yaml;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::commands::{history, plan, requests, status, validate};
 use crate::kubeconfig::KubeconfigArgs;
@@ -47,6 +48,9 @@ enum Command {
     Node(NodeCommand),
     /// Print the CustomResourceDefinitions
     Crds(Output),
+    /// Print the reasons of status, for the generator of their page and the alerts
+    #[command(hide = true)]
+    Reasons,
     /// Print a completion script
     Completions {
         /// The shell that will read it
@@ -89,6 +93,10 @@ impl Cli {
                 let documents: Result<String> =
                     crds.iter().map(|crd| Ok(format!("---\n{}", yaml::emit(crd)?))).collect();
                 output.show(&json!({"apiVersion": "v1", "kind": "List", "items": crds}), &documents?)?;
+            }
+            Command::Reasons => {
+                let describe = |(reason, meaning): (Reason, String)| json!({"name": reason, "attention": reason.attention(), "meaning": meaning});
+                output::print(&Reason::all().map(describe).collect::<Value>().to_string())?;
             }
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -7,6 +7,7 @@ mod generate;
 mod lint;
 mod matrix;
 mod process;
+mod reasons;
 mod reference;
 mod released;
 mod test;

@@ -45,6 +45,15 @@ tests:
   - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="KubeturnStalled"}', value: 1}]}
   - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="KubeturnNeedsAPerson"}', value: 1}]}
 
+- name: a missing key pages
+  interval: 1m
+  input_series:
+  - *up
+  - *passing
+  - {series: 'kubeturn_state{state="Stalled", reason="KeyMissing"}', values: 1+0x10}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 8m, exp_samples: [{labels: '{alertname="KubeturnNeedsAPerson"}', value: 1}]}
+
 - name: drift and certificates
   interval: 1m
   input_series:

@@ -18,14 +18,14 @@ pub enum Fate {
     Delayed(i64),
 }
 
-/// What goes wrong while one pass reads the cluster.
+/// What goes wrong while one reconcile reads the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Misread {
     /// A request gets an error that will pass.
     Fails,
     /// A request gets no answer.
     TimesOut,
-    /// An answer stops in the middle, so the whole pass times out.
+    /// An answer stops in the middle, so the whole reconcile times out.
     Hangs,
     /// A request is forbidden, which the controller says in status.
     Forbidden,
@@ -40,7 +40,7 @@ pub enum Misread {
 }
 
 impl Misread {
-    /// Seconds until the next pass, as the real controller's timeouts have it. `None` if this pass goes on.
+    /// Seconds until the next reconcile, as the real controller's timeouts have it. `None` if this reconcile goes on.
     pub(crate) fn blinds_for(self) -> Option<i64> {
         match self {
             Self::Fails | Self::Forbidden => Some(1),
@@ -58,7 +58,7 @@ pub struct Faults {
     pub stale_read: f64,
     pub failed_read: f64,
     pub wrong_probe: f64,
-    /// For each of the watches of workers, in each pass.
+    /// For each of the watches of workers, in each reconcile.
     pub lagging_watch: f64,
     pub missed_event: f64,
     pub late_job: f64,
@@ -72,7 +72,7 @@ pub struct Faults {
     pub lasting_failed_read: Option<Read>,
     /// The fate of the write with this number.
     pub planned: Option<(usize, Fate)>,
-    /// What goes wrong in the pass with this number.
+    /// What goes wrong in the reconcile with this number.
     pub planned_misread: Option<(usize, Misread)>,
 }
 
@@ -98,9 +98,9 @@ impl Faults {
         }
     }
 
-    pub(crate) fn misread(&self, pass: usize, hosts: usize, rng: &mut Rng) -> Option<Misread> {
+    pub(crate) fn misread(&self, reconcile: usize, hosts: usize, rng: &mut Rng) -> Option<Misread> {
         match self.planned_misread {
-            Some((number, misread)) if number == pass => Some(misread),
+            Some((number, misread)) if number == reconcile => Some(misread),
             _ if rng.f64() < self.failed_read => {
                 let [kube_proxy, core_dns] = Addon::ALL.map(Misread::NoAddon);
                 let parts = [Misread::NoWorkers, kube_proxy, core_dns];

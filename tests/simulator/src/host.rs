@@ -11,7 +11,7 @@ use kubeturn_api::{
 use kubeturn_core::rollout::etcd_objection;
 
 use crate::cluster::time;
-use crate::courier::Mailbox;
+use crate::relay::Mailbox;
 use crate::{Keys, Secrets, specs};
 
 pub const YEAR: i64 = 365 * 24 * 3600;

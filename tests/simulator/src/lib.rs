@@ -1,7 +1,7 @@
 //! A seeded model of a cluster, for testing the controller's real decisions against faults.
 //!
 //! A [`Simulation`] advances in ticks. In each, the machines, the addons' pods and the Jobs take a step, then every
-//! controller that is awake makes passes until it has nothing to do. The promises are checked after every write and
+//! controller that is awake makes reconciles until it has nothing to do. The promises are checked after every write and
 //! every tick, and a [`Violation`] carries the seed and the trace that led to it.
 
 mod action;
@@ -10,12 +10,12 @@ mod api;
 mod chaos;
 mod cluster;
 mod controller;
-mod courier;
 mod faults;
 mod host;
 mod keys;
 mod kubelets;
 mod promises;
+mod relay;
 mod simulation;
 pub mod specs;
 mod trace;

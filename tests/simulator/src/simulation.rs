@@ -8,7 +8,7 @@ use kubeturn_core::rollout::campaigns::{self, Campaign};
 
 use crate::api::Write;
 use crate::cluster::START;
-use crate::controller::{self, Controller, KINDS, Pass, Reading};
+use crate::controller::{self, Controller, KINDS, Reading, Reconcile};
 use crate::{Api, Cluster, Event, Fate, Faults, Misread, Violation, promises, trace};
 
 /// How many versions of the API a stale read can go back: about one node's turn.
@@ -19,7 +19,7 @@ const PATIENCE: i64 = 3600;
 /// For this long after the workers have changed, the ledger remembers what a joining one may have read.
 const LONGEST_JOIN: i64 = 15 * 60;
 /// A controller that needs more in one tick is spinning.
-const MOST_PASSES: usize = 50;
+const MOST_RECONCILES: usize = 50;
 
 #[derive(Clone)]
 pub struct Simulation {
@@ -31,8 +31,8 @@ pub struct Simulation {
     pub rekeys: bool,
     /// How many writes the controllers have tried.
     pub writes: usize,
-    /// How many passes they have begun.
-    pub passes: usize,
+    /// How many reconciles they have begun.
+    pub reconciles: usize,
     pub(crate) rng: Rng,
     seed: u64,
     controllers: Vec<Controller>,
@@ -59,7 +59,7 @@ impl Simulation {
             campaigns: campaigns::ALL,
             rekeys: false,
             writes: 0,
-            passes: 0,
+            reconciles: 0,
             rng: Rng::with_seed(seed),
             seed,
             controllers: vec![Controller::default()],
@@ -75,8 +75,8 @@ impl Simulation {
         self
     }
 
-    pub fn misread_next_pass(&mut self, misread: Misread) {
-        self.faults.planned_misread = Some((self.passes, misread));
+    pub fn misread_next_reconcile(&mut self, misread: Misread) {
+        self.faults.planned_misread = Some((self.reconciles, misread));
     }
 
     /// Leaves what has happened so far out of the trace.
@@ -102,19 +102,19 @@ impl Simulation {
             self.cluster.write(write);
             self.check()?;
         }
-        for _ in 0..MOST_PASSES {
+        for _ in 0..MOST_RECONCILES {
             // All read before any writes, so that two controllers race on every step.
-            let mut passes = Vec::new();
+            let mut reconciles = Vec::new();
             for index in 0..self.controllers.len() {
-                passes.extend(self.observe(index).map(|pass| (index, pass)));
+                reconciles.extend(self.observe(index).map(|reconcile| (index, reconcile)));
             }
-            if passes.is_empty() {
+            if reconciles.is_empty() {
                 return Ok(());
             }
-            self.rng.shuffle(&mut passes);
-            for (index, pass) in passes {
-                match pass {
-                    Ok(pass) => self.perform(index, &pass)?,
+            self.rng.shuffle(&mut reconciles);
+            for (index, reconcile) in reconciles {
+                match reconcile {
+                    Ok(reconcile) => self.perform(index, &reconcile)?,
                     Err(misread) => self.give_up(index, misread)?,
                 }
             }
@@ -207,7 +207,7 @@ impl Simulation {
     }
 
     /// `None` if the controller is asleep.
-    fn observe(&mut self, index: usize) -> Option<Result<Pass, Misread>> {
+    fn observe(&mut self, index: usize) -> Option<Result<Reconcile, Misread>> {
         let (controller, api, now) = (&mut self.controllers[index], &self.cluster.api, self.cluster.now);
         let (faults, rng) = (&self.faults, &mut self.rng);
         let has_news = controller.seen_version != api.version && rng.f64() >= faults.missed_event;
@@ -217,21 +217,22 @@ impl Simulation {
         let is_stale = rng.f64() < faults.stale_read;
         let stale = rng.choice(KINDS).zip(rng.choice(&self.past)).filter(|_| is_stale);
         let stale = stale.map(|(kind, past)| (kind, &**past));
-        let misread = faults.misread(self.passes, self.cluster.hosts.len(), rng);
+        let misread = faults.misread(self.reconciles, self.cluster.hosts.len(), rng);
         let watches_are_current = controller.watches.follow(api, now, || rng.f64() < faults.lagging_watch);
-        let pass = controller.pass(&Reading { cluster: &self.cluster, stale, misread, faults }, self.campaigns);
-        self.passes += 1;
+        let reconcile =
+            controller.reconcile(&Reading { cluster: &self.cluster, stale, misread, faults }, self.campaigns);
+        self.reconciles += 1;
 
         // A controller that has not seen all of the present is woken again.
-        let has_seen_all = pass.as_ref().is_ok_and(Pass::has_read_all) && watches_are_current;
+        let has_seen_all = reconcile.as_ref().is_ok_and(Reconcile::has_read_all) && watches_are_current;
         controller.seen_version = if has_seen_all { stale.map_or(api.version, |(_, past)| past.version) } else { 0 };
         self.cluster.note(stale.map(|(kind, _)| Event::StaleRead(kind)));
         self.cluster.note((!watches_are_current).then_some(Event::WatchLags));
-        self.cluster.note(pass.as_ref().err().copied().or(misread).map(Event::Misread));
-        Some(pass)
+        self.cluster.note(reconcile.as_ref().err().copied().or(misread).map(Event::Misread));
+        Some(reconcile)
     }
 
-    /// Ends a pass that could not read the cluster.
+    /// Ends a reconcile that could not read the cluster.
     fn give_up(&mut self, index: usize, misread: Misread) -> Result<(), Violation> {
         let (controller, now) = (&mut self.controllers[index], self.cluster.now);
         controller.is_set_back = true;
@@ -244,13 +245,13 @@ impl Simulation {
         self.check()
     }
 
-    fn perform(&mut self, index: usize, pass: &Pass) -> Result<(), Violation> {
+    fn perform(&mut self, index: usize, reconcile: &Reconcile) -> Result<(), Violation> {
         let mut reply = Reply::Done;
-        for writes in pass.effect_writes(|| self.faults.job_delay(&mut self.rng)) {
+        for writes in reconcile.effect_writes(|| self.faults.job_delay(&mut self.rng)) {
             match self.send(writes)? {
                 Reply::Done => {}
                 // Among several, a conflict only means that one node's watch was behind.
-                Reply::Conflict if pass.has_several_effects() => {}
+                Reply::Conflict if reconcile.has_several_effects() => {}
                 failure => reply = failure,
             }
             if reply == Reply::Crashed {
@@ -258,7 +259,7 @@ impl Simulation {
             }
         }
         if matches!(reply, Reply::Done | Reply::Error) {
-            let status = self.send(pass.status_writes(reply == Reply::Done))?;
+            let status = self.send(reconcile.status_writes(reply == Reply::Done))?;
             if matches!(status, Reply::Error | Reply::Crashed) {
                 reply = status;
             }
@@ -267,11 +268,11 @@ impl Simulation {
         if reply == Reply::Crashed {
             *controller = Controller { own_node: controller.own_node.take(), ..Controller::default() };
         }
-        controller.is_set_back = reply != Reply::Done || !pass.has_read_all();
+        controller.is_set_back = reply != Reply::Done || !reconcile.has_read_all();
         (controller.sleeps_until, controller.deaf_until) = match reply {
             // A pause of one second is for effects whose results take until the next tick.
-            Reply::Done if !pass.has_read_all() => (now, now + 1),
-            Reply::Done => (now + pass.pause(), now + i64::from(pass.pause() == 1)),
+            Reply::Done if !reconcile.has_read_all() => (now, now + 1),
+            Reply::Done => (now + reconcile.pause(), now + i64::from(reconcile.pause() == 1)),
             Reply::Conflict => (now, now),
             Reply::Error => (now, now + 1),
             Reply::Crashed => (now, now + CONTROLLER_RESTART),

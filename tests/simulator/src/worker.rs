@@ -7,8 +7,8 @@ use kubeturn_api::{Component, Confirmed, Findings, Order, Outcome, Report, Task}
 use kubeturn_core::drift;
 use serde_json::{Map, Value};
 
-use crate::courier::Mailbox;
 use crate::host::RESTART_TAKES;
+use crate::relay::Mailbox;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WorkerFlaw {

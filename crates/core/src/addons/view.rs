@@ -1,4 +1,4 @@
-//! What a pass knows about an addon.
+//! What a reconcile knows about an addon.
 
 use std::net::IpAddr;
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{Api, Client, ResourceExt};
 use kubeturn_api::{ClusterConfig, ClusterConfigStatus, names};
+use kubeturn_core::rollout::Reason;
 use kubeturn_core::{list, text, yaml};
 use serde_json::{Value, json};
 
@@ -69,10 +70,10 @@ fn entries(status: &ClusterConfigStatus) -> Vec<Value> {
         .zip(status.target_revision.as_ref())
         .filter(|(_, target)| status.applied_revision.as_ref() != Some(target));
     let open = open.map(|(step, target)| json!({"revision": target, "outcome": step.reason, "applied": false}));
-    let applied = status
-        .history
-        .iter()
-        .position(|entry| entry.outcome == "Applied" && Some(&entry.revision) == status.applied_revision.as_ref());
+    let applied = status.history.iter().position(|entry| {
+        Reason::from(entry.outcome.as_str()) == Reason::Applied
+            && Some(&entry.revision) == status.applied_revision.as_ref()
+    });
     let ended = status.history.iter().enumerate().map(|(index, entry)| {
         json!({"revision": entry.revision, "outcome": entry.outcome, "time": entry.time, "applied": Some(index) == applied})
     });

@@ -1,4 +1,4 @@
-//! One pass of the controller, as the real one makes it: read, ask the core, turn the answer into requests.
+//! One reconcile of the controller, as the real one makes it: read, ask the core, turn the answer into requests.
 
 mod addons;
 mod observe;
@@ -26,7 +26,7 @@ pub(crate) struct Controller {
     pub sleeps_until: i64,
     /// After a crash or an error, no event wakes it before this.
     pub deaf_until: i64,
-    /// Its last pass did not get to its end.
+    /// Its last reconcile did not get to its end.
     pub is_set_back: bool,
     pub seen_version: u64,
     pub watches: Watches,
@@ -34,7 +34,7 @@ pub(crate) struct Controller {
     pub unanswered_since: BTreeMap<String, jiff::Timestamp>,
 }
 
-pub(crate) struct Pass {
+pub(crate) struct Reconcile {
     seen: Snapshot,
     decision: Decision,
     ledger_version: u64,
@@ -45,7 +45,7 @@ pub(crate) struct Pass {
     node_states: BTreeMap<String, Arc<NodeStateStatus>>,
 }
 
-impl Pass {
+impl Reconcile {
     pub(crate) fn has_read_all(&self) -> bool {
         self.seen.failed_reads.is_empty()
     }

@@ -1,4 +1,4 @@
-//! Builds one pass's snapshot.
+//! Builds one reconcile's snapshot.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use kubeturn_core::rollout::campaigns::Campaign;
 use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, Read, Snapshot, Workers};
 use serde_json::json;
 
-use super::{Controller, Pass, addons};
+use super::{Controller, Reconcile, addons};
 use crate::{Api, Cluster, Faults, Misread, specs};
 
-/// The kinds of object that a pass reads afresh.
+/// The kinds of object that a reconcile reads afresh.
 pub(crate) const KINDS: [&str; 8] =
     ["ledger", "ConfigMaps", "addons", "ClusterConfig", "Nodes", "Jobs", "NodeStates", "pods"];
 
-/// The cluster as one pass finds it.
+/// The cluster as one reconcile finds it.
 pub(crate) struct Reading<'a> {
     pub cluster: &'a Cluster,
     /// One kind comes from this past state of the API.
@@ -27,7 +27,7 @@ pub(crate) struct Reading<'a> {
 
 impl Controller {
     /// The error is a failed read that leaves nothing to decide on.
-    pub(crate) fn pass(&mut self, reading: &Reading, campaigns: &[&dyn Campaign]) -> Result<Pass, Misread> {
+    pub(crate) fn reconcile(&mut self, reading: &Reading, campaigns: &[&dyn Campaign]) -> Result<Reconcile, Misread> {
         if let Some(misread) = reading.misread.filter(|misread| misread.blinds_for().is_some()) {
             return Err(misread);
         }
@@ -69,7 +69,7 @@ impl Controller {
         if let Some(read) = reading.failed_read() {
             leave_out(&mut seen, read);
         }
-        Ok(Pass {
+        Ok(Reconcile {
             decision: rollout::decide_with(&seen, campaigns),
             seen,
             ledger_version: for_ledger.ledger_version,

@@ -9,7 +9,7 @@ use super::{Controller, Reading};
 use crate::cluster::TICK;
 use crate::{Cluster, Faults, WorkerFlaw};
 
-const MOST_PASSES: usize = 100;
+const MOST_RECONCILES: usize = 100;
 
 impl Cluster {
     /// `None` if the plan is refused or does not end. The control plane must run the spec already.
@@ -17,9 +17,9 @@ impl Cluster {
         let (mut controller, mut workers) = (Controller::default(), self.workers.clone());
         controller.watches.follow(&self.api, self.now, || false);
         let reading = Reading { cluster: self, stale: None, misread: None, faults: &Faults::default() };
-        let mut seen = controller.pass(&reading, campaigns::ALL).ok()?.seen;
+        let mut seen = controller.reconcile(&reading, campaigns::ALL).ok()?.seen;
         seen.ledger = rollout::preview_ledger(&seen.ledger);
-        for _ in 0..MOST_PASSES {
+        for _ in 0..MOST_RECONCILES {
             let decision = rollout::preview(&seen);
             let effects = match decision.effect {
                 Some(Effect::SaveLedger(ledger)) => {

@@ -6,11 +6,11 @@ use kubeturn_api::NodeStateStatus;
 use kubeturn_core::rollout::{ConfigMap, Effect, JobState, KubeadmConfig, Progress, Reason};
 use kubeturn_core::status;
 
-use super::Pass;
+use super::Reconcile;
 use crate::Cluster;
 use crate::api::{Job, Write};
 
-impl Pass {
+impl Reconcile {
     /// Whether its effects go side by side, each whatever becomes of the others.
     pub(crate) fn has_several_effects(&self) -> bool {
         matches!(self.decision.effect, Some(Effect::Several(_)))

@@ -18,7 +18,7 @@ fn at_every_write(sim: Simulation, fate: Fate, ending: &str) -> Result<(), Viola
 /// The same for the reads of each pass.
 fn at_every_pass(sim: Simulation, misread: Misread, ending: &str) -> Result<(), Violation> {
     let plan = |pass| Faults { planned_misread: Some((pass, misread)), ..Faults::default() };
-    fork_at_each(sim, |sim| sim.passes, plan, ending)
+    fork_at_each(sim, |sim| sim.reconciles, plan, ending)
 }
 
 /// Every fork must end with the same condition and the same configuration as the faultless run.

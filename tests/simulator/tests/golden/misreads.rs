@@ -13,7 +13,7 @@ fn failed_reads() -> Run {
     let mut sim = applying(2, 0, API_SERVER);
     for misread in [Misread::Fails, Misread::Forbidden, Misread::TimesOut, Misread::Hangs] {
         sim.run_for(10)?;
-        sim.misread_next_pass(misread);
+        sim.misread_next_reconcile(misread);
     }
     settled(sim)
 }
@@ -22,7 +22,7 @@ fn failed_reads() -> Run {
 fn slow_server_beside() -> Run {
     let mut sim = applying(3, 0, API_SERVER);
     sim.run_until(|cluster| cluster.api.nodes["cp0"].unschedulable)?;
-    sim.misread_next_pass(Misread::SlowServer(1));
+    sim.misread_next_reconcile(Misread::SlowServer(1));
     settled(sim)
 }
 
@@ -30,7 +30,7 @@ fn lost_queries() -> Run {
     let mut sim = applying(1, 2, UPSTREAMS);
     for moment in ["is being queried", "1 of 3 new pods answer"] {
         sim.run_until(|cluster| cluster.api.message().contains(moment))?;
-        sim.misread_next_pass(Misread::LostQueries);
+        sim.misread_next_reconcile(Misread::LostQueries);
     }
     settled(sim)
 }

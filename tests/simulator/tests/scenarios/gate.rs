@@ -82,7 +82,7 @@ fn one_slow_probe_does_not_make_a_repair_that_skips_a_wait() -> Outcome {
     spec.rollout.wait_for.push(specs::awaited());
     let mut sim = applying(3, spec);
     sim.run_for(30)?;
-    sim.misread_next_pass(Misread::SlowServer(2));
+    sim.misread_next_reconcile(Misread::SlowServer(2));
     sim.run_for(120)?;
     assert_says(&sim, "Reconciling", "WaitingFor", "");
     assert!(cordoned(&sim).is_empty());
@@ -94,7 +94,7 @@ fn one_slow_probe_after_the_drain_does_not_skip_the_gate() -> Outcome {
     let mut sim = applying(3, specs::setting(&[Component::ApiServer], "good"));
     sim.run_until(|cluster| cluster.events().any(|event| matches!(event, Event::Evicted(_))))?;
     sim.cluster.hosts[1].broken = [Component::Scheduler].into();
-    sim.misread_next_pass(Misread::SlowServer(0));
+    sim.misread_next_reconcile(Misread::SlowServer(0));
     sim.run_for(120)?;
     assert!(!restarted(&sim, Task::Apply).contains(&"cp0"));
     Ok(())

@@ -11,7 +11,7 @@ use crate::api::Job;
 use crate::cluster::TICK;
 use crate::{Cluster, Event, WorkerFlaw};
 
-/// As in the agent: an order that the courier has stopped renewing is dropped.
+/// As in the agent: an order that the relay has stopped renewing is dropped.
 const ORDER_LIFE: i64 = 30;
 
 /// The files through which a pod and the unit on its machine talk.
