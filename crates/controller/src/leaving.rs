@@ -12,8 +12,9 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::error::Action;
+use crate::pause::BUSY;
 use crate::workers::Watches;
-use crate::{BUSY, Controller, Error, RECONCILE_TIMEOUT, wake, witnesses};
+use crate::{Controller, Error, RECONCILE_TIMEOUT, wake, witnesses};
 
 const CONTROLLER_PODS: &str = "app.kubernetes.io/name=kubeturn,app.kubernetes.io/component=controller";
 /// A pod on a node that is down never goes.

@@ -1,4 +1,4 @@
-//! The controller: observe, ask the core, perform one effect, write status.
+//! The controller's loop. Each reconcile reads the cluster, asks the core, does what that decides and writes status.
 //!
 //! Every reconcile reads the ledger and the control plane afresh, so there a missed event costs time and nothing else.
 //! Workers come from watches.
@@ -22,6 +22,7 @@ mod namespace;
 mod node_states;
 mod nodes;
 mod observe;
+mod pause;
 mod preview;
 mod resource;
 mod salt;
@@ -33,32 +34,18 @@ mod workers;
 
 use std::time::Duration;
 
-use kubeturn_core::rollout::{self, Effect, State};
+use kubeturn_core::rollout::{self, Effect};
 
 pub use connection::Connection;
 pub use error::Error;
 pub use jobs::AgentTemplate;
 pub use monitoring::Monitor;
+use pause::{BUSY, Pause};
 pub use preview::{PLAN, PLAN_KEY, PreviewLine};
 use workers::Watches;
 
-/// A node is in hand, and evictions and API servers are not watched.
-const BUSY: Duration = Duration::from_secs(1);
-const WAITING: Duration = Duration::from_secs(5);
-/// Shows drift in kubeadm's ConfigMaps and the addons, and bounds the harm of a watch that died unnoticed.
-const AT_REST: Duration = Duration::from_secs(15);
 /// kube has no read timeout, and an API server can stop in the middle of an answer.
 const RECONCILE_TIMEOUT: Duration = Duration::from_mins(1);
-/// Lets the watches catch up with what a reconcile did to workers, or the next would do it again.
-const CATCH_UP: Duration = Duration::from_millis(300);
-/// A reconcile looks at every worker, so reconciles are spaced out as the cluster grows, and each then handles more news.
-const REST_PER_WORKER: Duration = Duration::from_micros(200);
-
-/// When the next reconcile starts: after `rest`, and then on news or at the end of `patience`.
-struct Pause {
-    rest: Duration,
-    patience: Duration,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -102,8 +89,8 @@ impl Controller {
             self.monitor.reconciled(result.as_ref().err());
             match result {
                 Ok(pause) => {
-                    tokio::time::sleep(pause.rest).await;
-                    let _ = tokio::time::timeout(pause.patience, wake.notified()).await;
+                    tokio::time::sleep(pause.at_least).await;
+                    let _ = tokio::time::timeout(pause.then_at_most, wake.notified()).await;
                 }
                 Err(error) => {
                     tracing::warn!("{error}");
@@ -123,7 +110,7 @@ impl Controller {
     }
 
     async fn reconcile(&self, watches: &Watches) -> Result<Pause, Error> {
-        let mut observed = match Box::pin(self.observe(watches)).await {
+        let observed = match Box::pin(self.observe(watches)).await {
             Ok(observed) => observed,
             Err(error) => {
                 self.report_blindness(&error).await;
@@ -137,42 +124,20 @@ impl Controller {
             Some(effect) => self.perform(effect, &observed).await,
             None => Ok(()),
         };
+        // Someone else wrote first, so the next reconcile decides again.
+        if performed.as_ref().is_err_and(Error::is_conflict) {
+            return Ok(Pause::AFTER_CONFLICT);
+        }
         let ledger = match (&decision.effect, &performed) {
             (Some(Effect::SaveLedger(saved)), Ok(())) => saved,
             _ => &seen.ledger,
         };
-        let is_written = match performed {
-            Ok(()) => self.write_status(&observed, ledger, &decision.progress).await?,
-            // Someone else wrote first: the next reconcile decides again.
-            Err(error) if error.is_conflict() => {
-                return Ok(Pause { rest: Duration::ZERO, patience: Duration::from_millis(100) });
-            }
-            Err(error) => {
-                self.write_status(&observed, ledger, &decision.progress_after(&error.to_string(), seen.now)).await?;
-                return Err(error);
-            }
-        };
-        if let Some(error) = observed.failed_reads.pop() {
-            return Err(error);
-        }
-        let spacing = REST_PER_WORKER * u32::try_from(seen.workers.nodes.len()).unwrap_or(0);
-        let rest = match decision.effect {
-            Some(Effect::Several(_)) => spacing.max(CATCH_UP),
-            _ if !is_written => CATCH_UP,
-            Some(_) => Duration::ZERO,
-            None => spacing,
-        };
-        let has_addon_in_hand = decision.progress.state == State::Reconciling
-            && ledger.addons.stages.values().any(|stage| stage.change.is_some() || stage.is_rehearsing());
-        let patience = match decision.effect {
-            Some(Effect::Evict(_) | Effect::DeleteJob(_) | Effect::Several(_)) => BUSY,
-            Some(_) => Duration::ZERO,
-            None if !is_written => Duration::ZERO,
-            None if !seen.pods_to_evict.is_empty() || has_addon_in_hand => BUSY,
-            None if decision.progress.state == State::Reconciling && ledger.claim.is_some() => BUSY,
-            None if decision.progress.state == State::Reconciling || ledger.claim.is_some() => WAITING,
-            None => AT_REST,
-        };
-        Ok(Pause { rest, patience })
+        let error = performed.as_ref().err().map(ToString::to_string);
+        let progress = decision.progress_after(error.as_deref(), observed.ready_condition(), seen.now);
+        let is_written = self.write_status(&observed, ledger, &progress).await?;
+        performed?;
+        let pause = Pause::after(&decision, seen, ledger, is_written);
+        observed.whole()?;
+        Ok(pause)
     }
 }

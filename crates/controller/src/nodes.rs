@@ -17,9 +17,8 @@ pub(crate) const STATIC_PODS: &str = "tier=control-plane";
 pub(crate) const MIRROR: &str = "kubernetes.io/config.mirror";
 const ZONE: &str = "topology.kubernetes.io/zone";
 const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
-/// These taints follow a cordon and the Ready condition, a moment late.
-const KNOWN_OTHERWISE: [&str; 3] =
-    ["node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+/// Kubernetes sets these for a cordon or a condition, so they say nothing of what a node is for.
+const PASSING_TAINTS: &str = "node.kubernetes.io/";
 
 pub(crate) async fn read(connection: &Connection, claimed: Option<&str>) -> Result<Vec<rollout::Node>, Error> {
     let nodes = Api::<Node>::all(connection.client());
@@ -66,6 +65,8 @@ pub(crate) fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
         })
     };
     let is_unprobed = |component| mirror(component).is_some_and(is_starting);
+    // A mirror pod is missing for a moment whenever the kubelet replaces it, which says nothing.
+    let is_failing = |component| mirror(component).is_some_and(|pod| !is_ready(pod) && !is_starting(pod));
     let versioned = Component::ALL.into_iter().filter(|component| *component != Component::Etcd);
     let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
     let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
@@ -81,6 +82,7 @@ pub(crate) fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
         released: attempt(names::RELEASED).unwrap_or(0),
         healthy: Component::ALL.into_iter().filter(|component| mirror(*component).is_some_and(is_ready)).collect(),
         starting: Component::ALL.into_iter().filter(|component| is_unprobed(*component)).collect(),
+        failing: Component::ALL.into_iter().filter(|component| is_failing(*component)).collect(),
         unanswered_since: None,
         endpoint: mirror(Component::ApiServer).and_then(|pod| pod.annotations().get(ENDPOINT).cloned()),
         versions: versioned.filter_map(|component| version(mirror(component)?, component)).collect(),
@@ -99,8 +101,7 @@ pub(crate) fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
 
 fn taints(node: &Node) -> BTreeSet<String> {
     let all = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    let counted =
-        all.filter(|taint| taint.effect != "PreferNoSchedule" && !KNOWN_OTHERWISE.contains(&taint.key.as_str()));
+    let counted = all.filter(|taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with(PASSING_TAINTS));
     counted.map(|taint| format!("{}={}", taint.key, taint.value.as_deref().unwrap_or_default())).collect()
 }
 
@@ -129,6 +130,19 @@ fn version(pod: &Pod, component: Component) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+
+    #[test]
+    fn a_component_is_failing_only_if_its_mirror_pod_says_so() {
+        let node = serde_json::from_value(json!({"metadata": {"name": "cp"}})).unwrap();
+        let exited = json!({"name": "it", "image": "", "imageID": "", "ready": false, "restartCount": 2});
+        let mirror = json!({
+            "metadata": {"name": "kube-scheduler-cp", "annotations": {super::MIRROR: "hash"}},
+            "spec": {"nodeName": "cp", "containers": []},
+            "status": {"containerStatuses": [exited]},
+        });
+        let failing = super::describe(&node, &[serde_json::from_value(mirror).unwrap()]).failing;
+        assert_eq!(failing, [kubeturn_api::Component::Scheduler].into());
+    }
 
     #[test]
     fn only_taints_that_keep_pods_away_for_good_count() {

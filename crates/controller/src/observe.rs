@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Api, ResourceExt};
 use kubeturn_api::{ClusterConfig, NodeState, NodeStateStatus, names};
 use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Read, Snapshot};
@@ -47,6 +48,10 @@ impl Observed {
             Some(error) => Err(error),
             None => Ok(self),
         }
+    }
+
+    pub fn ready_condition(&self) -> Option<&Condition> {
+        self.config.as_ref()?.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == "Ready")
     }
 
     pub fn node_state(&self, name: &str) -> Option<&NodeStateStatus> {

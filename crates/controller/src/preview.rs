@@ -18,9 +18,10 @@ use serde::{Deserialize, Serialize};
 use crate::error::Action;
 use crate::jobs::PREVIEW;
 use crate::observe::Observed;
+use crate::pause::BUSY;
 use crate::resource::Stored;
 use crate::workers::Watches;
-use crate::{BUSY, Controller, Error, drain, files, jobs, ledger};
+use crate::{Controller, Error, drain, files, jobs, ledger};
 
 /// The Job, and the ConfigMap with the `ClusterConfig` to plan. One name, so there is one plan at a time.
 pub const PLAN: &str = "kubeturn-plan";

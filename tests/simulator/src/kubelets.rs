@@ -41,6 +41,7 @@ impl Cluster {
                     node.ready_since = host.is_up.then(|| node.ready_since.unwrap_or(time));
                     (node.healthy, node.versions) = (healthy, [host.version.clone()].into());
                     (node.starting, node.boot) = (starting, host.boots.to_string());
+                    node.failing = Component::ALL.into_iter().filter(|c| !host.is_healthy(*c)).collect();
                     node.zone.clone_from(&host.zone);
                     node.static_pods = host.static_pods();
                 });

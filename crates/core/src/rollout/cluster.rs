@@ -82,6 +82,8 @@ pub struct Node {
     pub healthy: BTreeSet<Component>,
     /// Components whose mirror pod says nothing yet, or only that their first container runs.
     pub starting: BTreeSet<Component>,
+    /// Components whose mirror pod says that they have exited or fail their probes.
+    pub failing: BTreeSet<Component>,
     /// Since when its API server has failed every probe of the controller's own.
     pub unanswered_since: Option<Timestamp>,
     /// Its API server's `host:port`.
@@ -89,7 +91,7 @@ pub struct Node {
     /// The Kubernetes versions in its static pods' images.
     pub versions: BTreeSet<String>,
     pub labels: BTreeMap<String, String>,
-    /// Those that keep pods away, as `key=value`. Not those that only repeat `unschedulable` or `ready_since`.
+    /// Those that keep pods away, as `key=value`. Not those that follow a cordon or a condition.
     pub taints: BTreeSet<String>,
     pub kubelet_version: String,
     /// The kubelet's hash of each of its static pods.

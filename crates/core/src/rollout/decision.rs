@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kubeturn_api::{Order, one_line};
 use serde_json::Value;
 
@@ -152,18 +153,28 @@ impl Decision {
         self.progress.deadline.is_some_and(|deadline| now >= deadline)
     }
 
-    /// What status says if the effect has failed with this error.
-    pub fn progress_after(&self, error: &str, now: Timestamp) -> Progress {
-        let retrying = Progress::working(Reason::Retrying, error);
-        if matches!(self.effect, Some(Effect::SaveLedger(_))) {
+    /// What status is to say once the effect has been tried. `shown` is its `Ready` condition so far.
+    pub fn progress_after(&self, error: Option<&str>, shown: Option<&Condition>, now: Timestamp) -> Progress {
+        let saves_ledger = matches!(self.effect, Some(Effect::SaveLedger(_)));
+        let shown_reason = shown.map(|condition| Reason::from(condition.reason.as_str()));
+        // The write that is stuck has not been tried this time.
+        if let (Some(shown), Some(Reason::WriteRefused)) = (shown, &shown_reason)
+            && saves_ledger
+            && self.is_overdue(now)
+        {
+            return Progress::stalled(Reason::WriteRefused, &shown.message);
+        }
+        let Some(error) = error else { return self.progress.clone() };
+        let has_failed_before = matches!(shown_reason, Some(Reason::Retrying | Reason::WriteRefused));
+        if saves_ledger {
             // None of the decision has come about.
-            retrying
+            Progress::working(Reason::Retrying, error)
         } else if self.progress.state == State::Stalled {
             self.progress.clone().and([error.to_owned()])
-        } else if self.is_overdue(now) {
+        } else if self.is_overdue(now) && has_failed_before {
             Progress::stalled(Reason::WriteRefused, &self.progress.message).and([error.to_owned()])
         } else {
-            retrying
+            Progress::working(Reason::Retrying, error)
         }
     }
 

@@ -74,16 +74,22 @@ impl Snapshot {
     }
 
     /// Whether a drain would move the node's pods, and not only stop them. They tolerate its own taints, so another
-    /// node with no more than those can take them. A cordon of kubeturn's own is soon lifted.
+    /// node with no more than those can take them.
     pub(super) fn has_room_for_pods_of(&self, name: &str) -> bool {
         let Some(node) = self.any_node(name) else { return false };
         self.all_nodes().any(|other| {
             other.name != name
                 && other.is_ready()
                 && other.is_linux()
-                && (!other.unschedulable || other.cordoned_for.is_some())
+                && (!other.unschedulable || self.is_soon_uncordoned(other))
                 && other.taints.is_subset(&node.taints)
         })
+    }
+
+    fn is_soon_uncordoned(&self, node: &Node) -> bool {
+        let record = &self.ledger.workers;
+        node.cordoned_for.is_some()
+            && !record.claims.get(&node.name).is_some_and(|claim| record.is_silent(claim, self.now))
     }
 
     /// A control-plane node's answer to one order.
@@ -130,11 +136,10 @@ impl Snapshot {
     /// A doubt closes the gate for other nodes, but does not let this one skip it.
     pub(super) fn broken(&self, node: &Node) -> BTreeSet<Component> {
         let is_out_of_reach = node.unanswered_since.is_some_and(|since| self.now >= since + OUT_OF_REACH_AFTER);
-        let mut broken = self.down(node);
-        broken.retain(|component| {
-            let kubelet_says_so = !node.healthy.contains(component) && !node.starting.contains(component);
-            kubelet_says_so || (*component == Component::ApiServer && is_out_of_reach)
-        });
+        let mut broken = &self.down(node) & &node.failing;
+        if is_out_of_reach {
+            broken.insert(Component::ApiServer);
+        }
         broken
     }
 

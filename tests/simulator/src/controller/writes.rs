@@ -51,8 +51,9 @@ impl Reconcile {
 
     /// Nothing is written that has not changed.
     pub(crate) fn status_writes(&self, effect_succeeded: bool) -> Vec<Write> {
-        let (seen, retrying) = (&self.seen, self.decision.progress_after("the API did not answer", self.seen.now));
-        let progress = if effect_succeeded { &self.decision.progress } else { &retrying };
+        let (seen, error) = (&self.seen, if effect_succeeded { None } else { Some("the API did not answer") });
+        let shown = self.resource.as_ref().and_then(|resource| resource.status.as_ref()?.conditions.first());
+        let progress = &self.decision.progress_after(error, shown, seen.now);
         let ledger = match &self.decision.effect {
             Some(Effect::SaveLedger(saved)) if effect_succeeded => saved,
             _ => &seen.ledger,

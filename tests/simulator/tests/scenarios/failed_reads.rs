@@ -86,3 +86,13 @@ fn a_node_whose_pods_cannot_be_listed_is_not_cordoned() -> Outcome {
     assert!(cordoned(&sim).is_empty());
     Ok(())
 }
+
+#[test]
+fn a_node_is_not_changed_once_nobody_knows_whether_the_spec_still_asks_for_it() -> Outcome {
+    let mut sim = crate::applying(2, specs::setting(&[Component::Scheduler], "good"));
+    sim.run_until(|cluster| cluster.api.nodes["cp0"].unschedulable)?;
+    sim.faults.lasting_failed_read = Some(Read::References);
+    sim.run_for(120)?;
+    assert!(restarted(&sim, Task::Apply).is_empty() && !sim.cluster.api.nodes["cp0"].unschedulable);
+    Ok(())
+}

@@ -1,6 +1,6 @@
 use kubeturn_api::{ClusterConfigSpec, Duration, Task};
 use kubeturn_core::addons::Addon;
-use kubeturn_simulator::{Action, Flaw, Simulation, specs};
+use kubeturn_simulator::{Action, Event, Flaw, Simulation, specs};
 
 use crate::{Outcome, applying, assert_ready, assert_says, failing_on, restarted};
 
@@ -102,6 +102,13 @@ fn a_write_that_keeps_being_refused_stalls_and_does_not_stop_renewal() -> Outcom
         sim.run_for(900)?;
         assert_eq!(restarted(&sim, Task::Renew).len(), 3, "{config_map}");
         assert_says(&sim, "Stalled", "WriteRefused", config_map);
+        sim.forget_trace();
+        // Inspections save the ledger meanwhile.
+        sim.cluster.act(Action::RestartKubelet("cp0".into()));
+        sim.run_for(120)?;
+        let is_other =
+            |event: &Event| matches!(event, Event::Status(status) if status.conditions[0].reason != "WriteRefused");
+        assert_eq!(crate::count(&sim, is_other), 0, "{config_map}");
         sim.faults.refused_config_map = None;
         assert_eq!(crate::settle(&mut sim)?, ending);
     }

@@ -480,3 +480,28 @@ fn a_new_revision_passes_a_silent_worker_if_the_budget_allows_and_the_annotation
     assert!(is_uncordoned(&sim));
     Ok(())
 }
+
+#[test]
+fn a_drain_that_has_begun_is_not_cut_short_when_the_other_workers_lose_their_room() -> Outcome {
+    let mut sim = with_workers(2);
+    apply(&mut sim, &spec("cpuManagerPolicy: static", "maxUnavailable: 2"));
+    sim.run_until(|cluster| cluster.api.ledger.workers.claims.values().any(|claim| claim.task == Task::Apply))?;
+    sim.cluster.api.spends_budget_on_cordon = true;
+    sim.run_until(|cluster| cluster.api.reason() == "DrainBlocked")?;
+    sim.cluster.api.edit_node("w1", |node| node.taints = ["network=down".into()].into());
+    sim.run_for(120)?;
+    assert_eq!((sim.cluster.api.reason(), sim.cluster.workers["w0"].writes), ("DrainBlocked", 0));
+    Ok(())
+}
+
+#[test]
+fn a_retry_does_not_publish_what_silenced_the_only_worker() -> Outcome {
+    let mut sim = with_workers(1);
+    apply(&mut sim, &spec("maxPods: 150", ""));
+    sim.run_until(|cluster| cluster.workers["w0"].is_in_mid_change())?;
+    sim.cluster.worker("w0").flaw = Some(WorkerFlaw::Mute);
+    sim.run_until(|cluster| cluster.api.reason() == "NodeSilent")?;
+    sim.cluster.act(Action::Retry);
+    assert_eq!((linger(&mut sim)?, &published(&sim)["maxPods"]), ("NodeSilent".into(), &Value::Null));
+    Ok(())
+}

@@ -64,6 +64,9 @@ pub struct WorkerClaim {
     pub step: WorkerStep,
     /// When the step began.
     pub since: Timestamp,
+    /// Its pods had nowhere to go when it was checked, so it is only cordoned.
+    #[serde(default, rename = "keepsPods", skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_pods: bool,
     /// The worker was silent when a later rollout began. It may be half changed, so the claim stands until it reports.
     #[serde(default, rename = "isOutdated", skip_serializing_if = "std::ops::Not::not")]
     pub is_outdated: bool,

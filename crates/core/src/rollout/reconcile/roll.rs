@@ -2,16 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use kubeturn_api::Component;
-
 use super::Reconcile;
 use crate::rollout::campaigns::engine::{self, LaterStages};
 use crate::rollout::decision::{Decision, Flow, GO_ON, Progress};
 use crate::rollout::duties::{drift, renewal};
 use crate::rollout::reason::Reason;
-use crate::rollout::shared::reads;
 use crate::rollout::shared::upgrade;
-use crate::rollout::snapshot::Read;
 use crate::rollout::stages::{addons, control_plane, workers};
 
 /// A cluster on which kubeturn has set nothing stays Ready through a `kubeadm upgrade`.
@@ -40,10 +36,6 @@ pub fn control_plane(reconcile: &mut Reconcile) -> Flow {
     if !pending.is_empty() {
         control_plane::await_delay(&mut reconcile.context())?;
         upgrade::await_end(seen, &reconcile.draft.ledger)?;
-        if reconcile.draft.ledger.rollout.revision.settings.concerns(Component::Kubelet) {
-            // A rehearsal must know whether a drain would have anywhere to move pods to.
-            reads::require(seen, &Read::Workers)?;
-        }
         engine::prepare_nodes(&mut reconcile.context(), campaigns, &pending)?;
         control_plane::rehearse(&mut reconcile.context(), &pending)?;
     }
@@ -82,11 +74,15 @@ pub fn workers_and_addons(reconcile: &mut Reconcile) -> ControlFlow<Decision, La
     }
     let to_restart = engine::addons_to_restart(&reconcile.draft.ledger, reconcile.campaigns);
     match addons::roll(&mut reconcile.context(), &to_restart) {
-        Flow::Break(decision) if decision.is_working() && decision.progress.reason != Reason::Retrying => {
-            ControlFlow::Break(decision)
-        }
+        Flow::Break(decision) if holds_up_campaigns(&decision) => ControlFlow::Break(decision),
         addons => ControlFlow::Continue(LaterStages { workers, addons }),
     }
+}
+
+/// An addon that is back on its old configuration, or that cannot be read, does not. One that is left broken does.
+fn holds_up_campaigns(addon: &Decision) -> bool {
+    let reason = &addon.progress.reason;
+    (addon.is_working() && *reason != Reason::Retrying) || *reason == Reason::UndoFailed
 }
 
 pub fn campaigns(reconcile: &mut Reconcile, later_stages: &LaterStages) -> Flow {

@@ -33,10 +33,10 @@ fn stay(progress: Progress, effect: Option<Effect>) -> Next {
 /// Takes the claim as far as it can go now. Goes on if there is none, or no longer.
 pub fn maintain(ctx: &mut Stage) -> Flow {
     let seen = ctx.seen;
-    while let Some(claim) = ctx.ledger().claim.clone() {
+    while let Some(mut claim) = ctx.ledger().claim.clone() {
         let node = seen.node(&claim.node);
         let next = match claim.step {
-            ClaimStep::Checking => check(ctx, &claim, node),
+            ClaimStep::Checking => check(ctx, &mut claim, node),
             ClaimStep::Draining => drain(ctx, &claim, node),
             ClaimStep::Applying => apply(ctx, &claim, node),
             ClaimStep::Settling => settle(ctx, &claim, node),
@@ -62,14 +62,18 @@ pub fn maintain(ctx: &mut Stage) -> Flow {
     GO_ON
 }
 
-fn check(ctx: &mut Stage, claim: &Claim, node: Option<&Node>) -> Next {
+fn check(ctx: &mut Stage, claim: &mut Claim, node: Option<&Node>) -> Next {
     let Some(node) = node.filter(|node| may_begin(ctx, claim, node)) else { return Next::Done };
     let purpose = Purpose::of(ctx.seen, node, &claim.restarts, claim.task);
     if claim.task != Task::Renew && waits::asked_for(ctx.seen, ctx.ledger(), purpose).is_break() {
         return Next::Done;
     }
-    match maintenance_of(ctx.seen, claim, node).check() {
-        StepResult::Done => Next::Go(ClaimStep::Draining),
+    let maintenance = maintenance_of(ctx.seen, claim, node);
+    match maintenance.check() {
+        StepResult::Done => {
+            claim.drains = maintenance.will_evict();
+            Next::Go(ClaimStep::Draining)
+        }
         StepResult::Waiting(decision) => Next::Stay(decision),
         StepResult::Blocked(reason, why) => {
             failure::delay(ctx, &node.name, reason, &why);
@@ -110,8 +114,8 @@ fn may_begin(ctx: &Stage, claim: &Claim, node: &Node) -> bool {
         // A new revision mends the node too, unless it has to wait.
         (Task::Undo, Request::New(_)) => ctx.seen.config.as_ref().is_some_and(Config::may_hold_a_change),
         (Task::Renew | Task::Undo, _) => true,
-        (_, Request::Current | Request::Unknown(_)) => upgrade::await_end(ctx.seen, ctx.ledger()).is_continue(),
-        (_, Request::New(_) | Request::Refused(_)) => false,
+        (_, Request::Current) => upgrade::await_end(ctx.seen, ctx.ledger()).is_continue(),
+        (_, Request::New(_) | Request::Refused(_) | Request::Unknown(_)) => false,
     }
 }
 

@@ -33,8 +33,16 @@ pub(super) fn begin(ctx: &mut Stage, worker: &WorkerState, task: Task) {
     record.policy = policy.clone();
     record.release_claim = seen.release_request().cloned();
     let (uid, overrides) = (worker.node.uid.clone(), worker.overrides);
-    let claim =
-        WorkerClaim { uid, attempt, task, overrides, step: WorkerStep::Trying, since: seen.now, is_outdated: false };
+    let claim = WorkerClaim {
+        uid,
+        attempt,
+        task,
+        overrides,
+        step: WorkerStep::Trying,
+        since: seen.now,
+        keeps_pods: false,
+        is_outdated: false,
+    };
     record.claims.insert(worker.node.name.clone(), claim);
 }
 
@@ -44,13 +52,10 @@ pub fn maintain(ctx: &mut Stage) {
     if reads::has_failed(seen, &Read::Workers) {
         return;
     }
-    let is_current =
-        matches!(ctx.request, Request::Current | Request::Unknown(_)) && ctx.ledger().rollout.failure.is_none();
     for (name, mut claim) in ctx.ledger().workers.claims.clone() {
-        // A claim that is no longer wanted ends, unless its order is out.
-        let is_wanted = claim.task == Task::Undo || (is_current && ctx.ledger().workers.failure.is_none());
+        let is_wanted = is_wanted(ctx, &claim);
         let next = match seen.workers.nodes.get(&name) {
-            Some(node) if node.uid == claim.uid => step(ctx, node, &claim, is_wanted),
+            Some(node) if node.uid == claim.uid => step(ctx, node, &mut claim, is_wanted),
             _ => Next::Done,
         };
         match next {
@@ -69,7 +74,18 @@ pub fn maintain(ctx: &mut Stage) {
     }
 }
 
-fn step(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, is_wanted: bool) -> Next {
+/// A claim that is no longer wanted ends, unless its order is out.
+fn is_wanted(ctx: &Stage, claim: &WorkerClaim) -> bool {
+    let has_failed = ctx.ledger().rollout.failure.is_some() || ctx.ledger().workers.failure.is_some();
+    match (claim.task, ctx.request) {
+        (Task::Undo, _) => true,
+        // A rehearsal does no harm, and would not be sent again.
+        (_, Request::Current) | (Task::Rehearse, Request::Unknown(_)) => !has_failed,
+        _ => false,
+    }
+}
+
+fn step(ctx: &mut Stage, node: &Node, claim: &mut WorkerClaim, is_wanted: bool) -> Next {
     let may_begin = is_wanted && node.is_ready();
     let is_held = || waits::asked_for(ctx.seen, ctx.ledger(), Purpose::of_worker(claim.task)).is_break();
     match claim.step {
@@ -148,6 +164,7 @@ fn order(ctx: &Stage, node: &Node, claim: &WorkerClaim) -> Order {
     let mut order = orders::for_worker(ctx, node, claim.attempt, claim.task, claim.overrides, &record.policy);
     order.worker = Some(configuration(&record.revision(claim.task).settings, claim.overrides));
     order.spare_pods = claim.step == WorkerStep::Trying && mode != DrainMode::Never;
+    order.keeps_pods |= claim.task == Task::Apply && claim.keeps_pods;
     // Without leave to restart, the node answers `NeedsDrain` to any change.
     let must_drain_first = order.spare_pods && mode == DrainMode::Always && claim.task == Task::Apply;
     if !must_drain_first {
@@ -167,13 +184,24 @@ pub(super) fn maintenance_of<'a>(
     node: &'a Node,
     claim: &WorkerClaim,
 ) -> Maintenance<'a> {
-    Maintenance { seen, node, attempt: claim.attempt, since: claim.since, policy: &record.policy, drains: true }
+    Maintenance {
+        seen,
+        node,
+        attempt: claim.attempt,
+        since: claim.since,
+        policy: &record.policy,
+        drains: !claim.keeps_pods,
+    }
 }
 
-fn check(ctx: &mut Stage, node: &Node, claim: &WorkerClaim) -> Next {
+fn check(ctx: &mut Stage, node: &Node, claim: &mut WorkerClaim) -> Next {
     let (seen, record) = (ctx.seen, &ctx.ledger().workers);
-    match maintenance_of(seen, record, node, claim).check() {
-        StepResult::Done if claim.task == Task::Undo || budget_has_room(seen, record) => Next::Go(WorkerStep::Draining),
+    let maintenance = maintenance_of(seen, record, node, claim);
+    match maintenance.check() {
+        StepResult::Done if claim.task == Task::Undo || budget_has_room(seen, record) => {
+            claim.keeps_pods = !maintenance.will_evict();
+            Next::Go(WorkerStep::Draining)
+        }
         StepResult::Done => Next::Done,
         StepResult::Waiting(_) => Next::Stay,
         StepResult::Blocked(reason, why) => {

@@ -21,7 +21,6 @@ pub(super) fn is_due(ctx: &Stage, states: &WorkerStates) -> bool {
     }
     let proven = states.proven();
     states.pending().all(|worker| match record.claims.get(&worker.node.name) {
-        Some(claim) if claim.is_outdated => true,
         Some(claim) => record.is_silent(claim, ctx.seen.now) && proven.contains(states.configuration(worker)),
         None => !worker.node.is_ready(),
     })
