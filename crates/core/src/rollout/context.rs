@@ -2,7 +2,7 @@
 //!
 //! A reconcile edits a [`Draft`] of the ledger. Each stage, campaign and duty gets a [`Context`], through which it can
 //! read all of that draft and change only its own record, with `own()`. The few things that one may ask of another are
-//! the other methods here.
+//! the other methods here. `Context<()>` has no record of its own. Only `reconcile` makes contexts.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -93,7 +93,7 @@ impl<Owner> Context<'_, Owner> {
         self.effects.extend(effect.into());
     }
 
-    /// They hold no state, so anyone may send or withdraw one.
+    /// Anyone may send one, and whoever still needs one that was withdrawn sends it again.
     pub(super) fn read_only_jobs(&mut self) -> &mut BTreeMap<String, ReadOnlyJob> {
         &mut self.ledger.read_only_jobs
     }
@@ -126,15 +126,17 @@ impl<Owner> Context<'_, Owner> {
         }
     }
 
-    /// Has the place's stage apply the revision to it again. False if it was due already.
-    pub(super) fn mark_due(&mut self, place: &Place) -> bool {
+    /// Has the place's stage apply the revision to it again.
+    pub(super) fn mark_due(&mut self, place: &Place) {
         match place {
             Place::ControlPlane(name) => {
                 if let Some(record) = self.ledger.nodes.get_mut(name) {
                     record.is_due = true;
                 }
             }
-            Place::Worker(name) => return self.ledger.workers.unknown.insert(name.clone()),
+            Place::Worker(name) => {
+                self.ledger.workers.due.insert(name.clone());
+            }
             Place::KubeadmConfig => {
                 if let Ok(stored) = &self.seen.kubeadm {
                     self.ledger.announce_publication(&stored.config, self.seen.now);
@@ -143,7 +145,6 @@ impl<Owner> Context<'_, Owner> {
             Place::KubeletConfig => self.ledger.workers.publishing = Some(self.next_attempt()),
             Place::Addon(addon) => self.ledger.addons.stage(*addon).is_due = true,
         }
-        true
     }
 }
 

@@ -11,6 +11,17 @@
 //! | `shared` | how any of them takes a node, keeps a Job running or writes kubeadm's ConfigMaps |
 //! | `ledger` | the controller's whole memory |
 //!
+//! | Word | Meaning |
+//! |---|---|
+//! | revision | the spec's settings for nodes and addons, frozen and named by a hash |
+//! | order, report | what a node is told to do, by way of a Job, and its answer |
+//! | attempt | the number of an order or a write. It only rises, and is never below the clock's seconds |
+//! | rehearse | try a change with the real programs, and write nothing |
+//! | claim | the ledger's note that a node may be disturbed. The node is then in hand |
+//! | commit | make a revision a stage's applied one, once its nodes have it |
+//! | publish | write it to kubeadm's ConfigMaps, for later joins and upgrades |
+//! | due | to get its revision again, although that has not changed |
+//!
 //! The ledger is written with a resourceVersion check, and always before the act that it announces. So a controller
 //! can crash between any two writes, and two can run at once: the loser's write fails, and every other effect carries
 //! an attempt number that shuts out a late one.

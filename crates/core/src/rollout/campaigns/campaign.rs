@@ -63,7 +63,12 @@ pub trait Campaign {
     /// Sees every final report of a control-plane node, with the UID of its Node.
     fn take_report(&self, _ctx: &mut Ctx, _uid: &str, _report: &Report) {}
 
-    /// Sees the report of each task that has succeeded. The error says why it will not do.
+    /// Whether the task is one of its own. The roll call is everyone's.
+    fn owns(&self, _task: &CampaignTask) -> bool {
+        false
+    }
+
+    /// Sees the report of each of its tasks that has succeeded, and of the roll call. The error says why it will not do.
     fn take_task(&self, _ctx: &mut Ctx, _node: &str, _task: &CampaignTask, _report: &Report) -> Result<(), String> {
         Ok(())
     }
@@ -83,7 +88,8 @@ pub trait Campaign {
         false
     }
 
-    /// The addresses that the nodes have given for their own API servers. The roll call objects to any other.
+    /// The addresses that the nodes have given for their own API servers. The roll call objects to one that no
+    /// campaign knows.
     fn known_servers(&self, _ledger: &Ledger) -> BTreeSet<String> {
         BTreeSet::new()
     }

@@ -22,16 +22,17 @@ pub struct LaterStages {
 /// For when the control plane runs the revision. Goes on once every campaign is at rest.
 pub fn advance(ctx: &mut Ctx, campaigns: &[&dyn Campaign], later: &LaterStages) -> Flow {
     // They share one record, so the one that has begun finishes first.
-    let mut campaigns = campaigns.to_vec();
-    campaigns.sort_by_key(|campaign| campaign.phase(ctx.ledger()).is_none());
-    for campaign in campaigns {
+    let mut in_order = campaigns.to_vec();
+    in_order.sort_by_key(|campaign| campaign.phase(ctx.ledger()).is_none());
+    for campaign in in_order {
         campaign.follow_spec(ctx);
         let Some(phase) = campaign.phase(ctx.ledger()) else { continue };
         await_stages(&phase, later)?;
         upgrade::await_end(ctx.seen, ctx.ledger())?;
         waits::asked_for(ctx.seen, ctx.ledger(), Purpose::Change)?;
         await_person(ctx, &phase)?;
-        tasks::roll_call(ctx, &campaign.known_servers(ctx.ledger()))?;
+        let known_servers = campaigns.iter().flat_map(|any| any.known_servers(ctx.ledger())).collect();
+        tasks::roll_call(ctx, &known_servers)?;
         campaign.advance(ctx)?;
     }
     GO_ON
@@ -90,6 +91,7 @@ pub fn complete_order(ledger: &Ledger, campaigns: &[&dyn Campaign], order: &mut 
         && job.attempt == order.attempt
         && job.campaign_task.is_some()
     {
+        // An order stores any campaign's task under this name.
         order.keys.get_or_insert_default().task.clone_from(&job.campaign_task);
     }
     for campaign in campaigns {
@@ -100,7 +102,8 @@ pub fn complete_order(ledger: &Ledger, campaigns: &[&dyn Campaign], order: &mut 
 pub fn take_ended_task(ctx: &mut Ctx, campaigns: &[&dyn Campaign], ended: &Ended, task: &CampaignTask) {
     let result = match ended.report {
         Some(report) if report.outcome == Outcome::Succeeded => {
-            campaigns.iter().try_for_each(|campaign| campaign.take_task(ctx, ended.node, task, report)).map(|()| report)
+            let mut owners = campaigns.iter().filter(|campaign| *task == CampaignTask::RollCall || campaign.owns(task));
+            owners.try_for_each(|campaign| campaign.take_task(ctx, ended.node, task, report)).map(|()| report)
         }
         _ => Err(format!("{}: {}", ended.node, ended.message(ctx.seen))),
     };

@@ -20,8 +20,9 @@ use crate::rollout::shared::read_only_jobs::{self, Ended};
 pub fn roll_call(ctx: &mut Ctx, known: &BTreeSet<String>) -> Flow {
     let (seen, ledger) = (ctx.seen, ctx.ledger());
     await_ready_nodes(ctx)?;
-    let silent: Vec<_> = seen.control_plane().filter(|node| !ledger.campaign.answered.contains(&node.uid)).collect();
-    ask_what_runs(ctx, &silent)?;
+    let unanswered: Vec<_> =
+        seen.control_plane().filter(|node| !ledger.campaign.answered.contains(&node.uid)).collect();
+    ask_what_runs(ctx, &unanswered)?;
 
     let ledger = ctx.ledger();
     let unaccounted = match ledger.campaign.servers.difference(known).next() {

@@ -52,7 +52,7 @@ pub fn next_due<'a>(seen: &'a Snapshot, ledger: &Ledger, config: &Config) -> Opt
             due.push(Candidate { node, restarts: expiry::restarts(certificates, seen.now) });
         }
     }
-    due.retain(|next| matches!(gate::nodes(seen, next.node, &next.restarts, Purpose::Undo), Gate::Open));
+    due.retain(|next| matches!(gate::nodes(seen, next.node, &next.restarts, Purpose::Essential), Gate::Open));
     sequence::first(seen, ledger, due)
 }
 

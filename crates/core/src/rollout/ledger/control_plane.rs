@@ -66,7 +66,7 @@ pub struct NodeRecord {
     pub revision: Option<String>,
     /// What has restarted since the applied revision, and so what an undo restarts.
     pub restarted: BTreeSet<Component>,
-    /// That needed a drain, and so does the undo.
+    /// The change needed a drain, and so does its undo.
     #[serde(default)]
     pub disturbed: bool,
     #[serde(default)]

@@ -1,7 +1,7 @@
 //! The workers' stage's record.
 //!
 //! It holds only the workers that are in hand or in trouble. What each of the others runs is in its own report, so the
-//! ledger does not grow with the cluster. A node that lies there misleads only about itself.
+//! ledger does not grow with the cluster. A false report affects only the worker that made it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -40,7 +40,8 @@ pub struct WorkersRecord {
     pub holds: BTreeMap<String, Hold>,
     /// Workers that need an order whatever their last report says: they were given up in mid-change, have drifted or
     /// are due for a campaign's pass.
-    pub unknown: BTreeSet<String>,
+    #[serde(rename = "unknown")]
+    pub due: BTreeSet<String>,
     /// Some host has had settings, which outlast `kubeadm reset`. So a worker without a report has to be asked.
     pub touched: bool,
     /// The revisions that workers were given since the applied one. An undo is for those workers alone.
@@ -158,7 +159,8 @@ impl WorkersRecord {
         self.claims.retain(|_, claim| claim.task.writes());
         for claim in self.claims.values_mut() {
             claim.is_outdated = true;
-            // A Job that is made again must not bring the worker the new target ahead of its turn.
+            // If its Job has to be made again, this task gives it the applied revision. The new target is not yet
+            // rehearsed or approved.
             claim.task = Task::Undo;
         }
         self.target = revision.for_workers();

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::{Reconcile, new_revision};
 use crate::rollout::campaigns::engine;
-use crate::rollout::decision::{Decision, Flow, GO_ON};
+use crate::rollout::decision::{Decision, Flow, GO_ON, Progress};
 use crate::rollout::stages::{addons, control_plane, workers};
 
 pub fn finish_control_plane_node(reconcile: &mut Reconcile) -> Flow {
@@ -27,7 +27,7 @@ pub fn finish_control_plane_node(reconcile: &mut Reconcile) -> Flow {
 ///
 /// One that is past its deadline is stuck, and must not hold up the others or a renewal. It is still tried, beside
 /// whatever comes next, and is returned so that it can hold up the rollout.
-pub fn finish_shared_objects(reconcile: &mut Reconcile) -> ControlFlow<Decision, Flow> {
+pub fn finish_shared_objects(reconcile: &mut Reconcile) -> ControlFlow<Decision, Option<Progress>> {
     let steps: [fn(&mut Reconcile) -> Flow; 5] = [
         keep_campaigns_published,
         |reconcile| control_plane::publish(&mut reconcile.context()),
@@ -35,16 +35,14 @@ pub fn finish_shared_objects(reconcile: &mut Reconcile) -> ControlFlow<Decision,
         await_campaign_tasks,
         finish_addon,
     ];
-    let mut stuck = GO_ON;
+    let mut stuck = None;
     for step in steps {
         let Flow::Break(decision) = step(reconcile) else { continue };
         if !decision.is_overdue(reconcile.seen.now) {
             return ControlFlow::Break(decision);
         }
         reconcile.draft.effects.extend(decision.effect);
-        if stuck.is_continue() {
-            stuck = decision.progress.wait();
-        }
+        stuck.get_or_insert(decision.progress);
     }
     ControlFlow::Continue(stuck)
 }

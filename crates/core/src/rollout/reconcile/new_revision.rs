@@ -41,7 +41,7 @@ pub fn take_up(reconcile: &mut Reconcile) -> Flow {
 }
 
 fn leave_rollout(reconcile: &mut Reconcile, config: &Config) -> Flow {
-    // A new revision would mend the nodes too, but not while it waits. An undo that is stuck must not bar it.
+    // Keeps rolling back while the new revision might have to wait, unless the rollback is stuck.
     if config.may_hold_a_change() {
         let undo = go_on_undoing(reconcile);
         let ledger = &reconcile.draft.ledger;
@@ -76,7 +76,7 @@ fn go_on_undoing(reconcile: &mut Reconcile) -> Flow {
 /// back. It touches no other node.
 pub fn publish_what_runs(reconcile: &mut Reconcile) -> Flow {
     let ledger = &reconcile.draft.ledger;
-    // The uncordon tells people that they may uninstall, so this does not wait for it.
+    // It publishes before the last uncordon, since people may uninstall right after that.
     if ledger.claim.as_ref().is_some_and(|claim| claim.step != ClaimStep::Releasing) {
         return GO_ON;
     }

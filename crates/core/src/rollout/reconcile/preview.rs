@@ -21,7 +21,7 @@ pub fn preview_ledger(stored: &Ledger) -> Ledger {
     ledger.claim = None;
     ledger.read_only_jobs.clear();
     let in_hand = std::mem::take(&mut ledger.workers.claims);
-    ledger.workers.unknown.extend(in_hand.into_keys());
+    ledger.workers.due.extend(in_hand.into_keys());
     ledger.drift.routine = None;
     ledger.drift.extra.clear();
     for record in ledger.addons.stages.values_mut() {

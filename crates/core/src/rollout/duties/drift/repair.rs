@@ -46,7 +46,13 @@ pub fn answer(ctx: &mut Duty, otherwise: Progress) -> Progress {
             Verdict::GiveUp(difference) => given_up = given_up.or(Some(difference)),
             verdict @ (Verdict::RepairOnce | Verdict::Repair) => {
                 is_repairing = true;
-                if may_begin && ctx.mark_due(place) && matches!(verdict, Verdict::Repair) {
+                // A worker may wait long for its turn, and that is still one repair.
+                let is_due = matches!(place, Place::Worker(name) if ctx.ledger().workers.due.contains(name));
+                if !may_begin || is_due {
+                    continue;
+                }
+                ctx.mark_due(place);
+                if matches!(verdict, Verdict::Repair) {
                     count_repair(ctx.own(), differences, seen.now);
                 }
             }

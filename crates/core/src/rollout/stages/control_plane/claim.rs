@@ -217,6 +217,7 @@ fn settle(ctx: &mut Stage, claim: &Claim, node: Option<&Node>) -> Next {
         return keep_or_give_up(ctx, claim, node, Decision { effect: None, progress });
     };
     let rollout = &ctx.ledger().rollout;
+    // No claim is made during a delay or after a failure, so either shows that this node has undone its order.
     let has_restored = rollout.delay.is_some() || (claim.task == Task::Apply && rollout.failure.is_some());
     // Only a change can be expected to mend what was down before, and only what it restarts.
     let mut excused = claim.down_before.clone();

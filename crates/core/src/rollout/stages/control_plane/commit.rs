@@ -52,6 +52,7 @@ pub fn commit(ctx: &mut Stage) {
         *own.earlier = own.originals.iter().map(|original| original.read(&stored.config)).collect();
     }
     own.applied.clone_from(&own.rollout.revision);
+    // `publish` writes it, once the ledger holds the values that it replaces.
     ctx.mark_due(&Place::KubeadmConfig);
 }
 

@@ -39,7 +39,7 @@ fn forget_what_is_outdated(ctx: &mut Stage, pending: &[&WorkerState]) {
         let is_same = worker.node.uid == hold.uid && worker.overrides == hold.overrides;
         is_same && (hold.has_failed() || hold.failed_attempts > 0 || worker.node.is_ready())
     });
-    record.unknown.retain(|name| nodes.contains_key(name));
+    record.due.retain(|name| nodes.contains_key(name));
 }
 
 struct Choice<'a> {

@@ -45,7 +45,7 @@ pub(super) fn take_report(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, rep
 fn take_success(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, report: &Report) {
     let record = ctx.own();
     record.touched |= report.confirmed.as_ref().is_some_and(|confirmed| !confirmed.kubelet.is_empty());
-    record.unknown.remove(&node.name);
+    record.due.remove(&node.name);
     record.holds.remove(&node.name);
     let wanted = configuration(&record.revision(claim.task).settings, claim.overrides);
     if report.confirmed.as_ref().is_none_or(|said| said.kubelet != wanted || said.node_uid != node.uid) {
@@ -57,7 +57,7 @@ fn take_success(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, report: &Repo
 pub(super) fn give_up(ctx: &mut Stage, node: &Node) {
     let record = ctx.own();
     record.touched = true;
-    record.unknown.insert(node.name.clone());
+    record.due.insert(node.name.clone());
 }
 
 /// The worker is tried again soon. `failures` counts its interruptions in a row.

@@ -59,7 +59,7 @@ impl<'a> WorkerStates<'a> {
                 None => wanted.is_empty() && !record.touched && record.published.is_empty(),
             };
             let is_changing = record.claims.get(&node.name).is_some_and(|claim| claim.task.writes());
-            let runs = has_settings && !is_changing && !record.unknown.contains(&node.name);
+            let runs = has_settings && !is_changing && !record.due.contains(&node.name);
             let findings = if has_settings { report.and_then(|report| report.findings.as_ref()) } else { None };
             all.push(WorkerState { node, overrides, confirmed, runs, findings });
         }
