@@ -2532,12 +2532,12 @@ spec:
                     description: Both numbers, as `2/3`.
                     type: string
                   total:
-                    description: All of them.
+                    description: How many nodes there are.
                     format: uint32
                     minimum: 0.0
                     type: integer
                   updated:
-                    description: Those that run the target revision.
+                    description: How many nodes run the target revision.
                     format: uint32
                     minimum: 0.0
                     type: integer

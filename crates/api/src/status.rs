@@ -55,9 +55,9 @@ pub struct ClusterConfigStatus {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeCounts {
-    /// All of them.
+    /// How many nodes there are.
     pub total: u32,
-    /// Those that run the target revision.
+    /// How many nodes run the target revision.
     pub updated: u32,
     /// Both numbers, as `2/3`.
     pub summary: String,

@@ -29,7 +29,8 @@ impl Controller {
                 }
                 ledger::write(client, ledger, observed.ledger.as_ref()).await?;
                 // Only people read these, so a failure must not hold up the rollout.
-                if let Some(config) = observed.config.as_ref().filter(|_| target.id != old.rollout.revision.id)
+                if target.id != old.rollout.revision.id
+                    && let Some(config) = &observed.config
                     && let Err(error) = specs::keep(client, ledger, config).await
                 {
                     tracing::warn!("{error}");

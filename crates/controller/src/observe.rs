@@ -67,7 +67,7 @@ impl Controller {
         let client = &self.connection.client();
         // First, so that nothing else is older. Anything newer makes the next write of the ledger fail.
         let (ledger, object) = ledger::read(client).await?;
-        let config = self.read_config().await?.filter(|_| self.role != Role::Leaving);
+        let config = if self.role == Role::Leaving { None } else { self.read_config().await? };
         Ok(Observed { ledger: object, ..Box::pin(self.observe_for(watches, ledger, config)).await? })
     }
 

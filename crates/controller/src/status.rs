@@ -37,7 +37,7 @@ impl Controller {
         }
         self.monitor.observe(&observed.snapshot, ledger, progress);
         let must_wait = progress.state == State::Ready && matches!(node_states, Ok(false));
-        if let Some(config) = observed.config.as_ref().filter(|_| !must_wait) {
+        if !must_wait && let Some(config) = &observed.config {
             let previous = config.status.as_ref().map_or(&[][..], |status| &status.conditions);
             let generation = config.metadata.generation.unwrap_or(0);
             let status = status::cluster(&observed.snapshot, ledger, progress, generation, previous);
@@ -86,8 +86,10 @@ impl Controller {
             status.conditions.iter().filter(|c| ["Ready", "CertificateWarning"].contains(&c.type_.as_str()));
         let news: Vec<_> = worth_telling.filter(is_news).cloned().collect();
         let written = self.replace_status(config, &status).await;
-        for condition in news.iter().filter(|_| written.is_ok()) {
-            self.announce(config, condition).await;
+        if written.is_ok() {
+            for condition in &news {
+                self.announce(config, condition).await;
+            }
         }
         written.action_unless(409, "write the ClusterConfig's status")
     }
