@@ -60,12 +60,15 @@ spec:
                       enum:
                       - AnonymousAuth
                       - Authorization
+                      - Capabilities
+                      - DnsCache
                       - DropsDefault
                       - Encryption
                       - EndsPods
                       - EtcdQuota
                       - Eviction
                       - Heartbeat
+                      - Installer
                       - LeaderElection
                       - NeedsPatch
                       - NextBoot
@@ -2745,12 +2748,13 @@ spec:
                       nullable: true
                       type: string
                     kind:
-                      description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one."
+                      description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one. The API server makes an `InMemory` one each time that it starts."
                       enum:
                       - Leaf
                       - Authority
                       - Kubelet
                       - SelfSigned
+                      - InMemory
                       type: string
                     missingNames:
                       description: Names that kubeadm requires and that it lacks. They are added when it is next issued.
@@ -2885,12 +2889,13 @@ spec:
                           nullable: true
                           type: string
                         kind:
-                          description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one."
+                          description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one. The API server makes an `InMemory` one each time that it starts."
                           enum:
                           - Leaf
                           - Authority
                           - Kubelet
                           - SelfSigned
+                          - InMemory
                           type: string
                         missingNames:
                           description: Names that kubeadm requires and that it lacks. They are added when it is next issued.
@@ -3110,6 +3115,15 @@ spec:
                         maxItems: 20
                         type: array
                     type: object
+                  installer:
+                    description: The installer whose files the node has. It is looked for whenever the certificates are listed.
+                    enum:
+                    - ClusterApi
+                    - Kubespray
+                    - Minikube
+                    - null
+                    nullable: true
+                    type: string
                   keys:
                     description: The node's encryption keys, by name or sealed.
                     nullable: true

@@ -65,6 +65,8 @@ rules:
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [list]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 ---
 # Source: kubeturn/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -145,7 +147,9 @@ rules:
 - {apiGroups: [""], resources: [pods], verbs: [get, watch, create, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns, kube-proxy], verbs: [get, patch]}
-- {apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [node-local-dns, nodelocaldns], verbs: [get]}
+- {apiGroups: [""], resources: [services], verbs: [list]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [plndr-cp-lock], verbs: [get]}
 - {apiGroups: [apps], resources: [deployments], resourceNames: [coredns], verbs: [get, patch]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kube-proxy], verbs: [get, patch]}
 ---

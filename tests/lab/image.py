@@ -36,11 +36,15 @@ NET_LIBS = [
 ]
 NET_TOOLS = ["iptables", "iptables-save", "iptables-restore", "ip6tables", "ip6tables-save", "ip6tables-restore"]
 PT_INTERP = 3
+# cap_net_bind_service=+ep, which the API server has in Kubernetes' own image.
+NET_BIND_SERVICE = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0)
 
 
 def add_bytes(tar: tarfile.TarFile, name: str, data: bytes, mode: int = 0o755) -> None:
     info = tarfile.TarInfo(name)
     info.size, info.mode = len(data), mode
+    if name == "usr/local/bin/kube-apiserver":
+        info.pax_headers = {"SCHILY.xattr.security.capability": NET_BIND_SERVICE.decode()}
     tar.addfile(info, io.BytesIO(data))
 
 

@@ -2,11 +2,11 @@ apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 nodeRegistration:
   name: $NODE_NAME
-  ignorePreflightErrors: [SystemVerification]
+  ignorePreflightErrors: [SystemVerification, ExternalEtcdVersion]
 ---
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-cgroupDriver: cgroupfs
+cgroupDriver: $CGROUP_DRIVER
 failCgroupV1: false
 failSwapOn: false
 # The images cannot be pulled again, and the disk is the host's.
@@ -22,6 +22,7 @@ apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v$K8S
 controlPlaneEndpoint: "$ENDPOINT"
+certificatesDir: $PKI
 networking: {podSubnet: 10.244.0.0/16, serviceSubnet: 10.96.0.0/16}
 dns: {imageTag: v$COREDNS_VERSION}
 etcd:

@@ -15,6 +15,8 @@ metadata:
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [list]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 `) }}
 ---
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-jobs" "namespace" .Release.Namespace "account" "kubeturn-controller" "rules" `
@@ -37,7 +39,9 @@ metadata:
 - {apiGroups: [""], resources: [pods], verbs: [get, watch, create, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [coredns, kube-proxy], verbs: [get, patch]}
-- {apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [node-local-dns, nodelocaldns], verbs: [get]}
+- {apiGroups: [""], resources: [services], verbs: [list]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [plndr-cp-lock], verbs: [get]}
 - {apiGroups: [apps], resources: [deployments], resourceNames: [coredns], verbs: [get, patch]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kube-proxy], verbs: [get, patch]}
 `) }}

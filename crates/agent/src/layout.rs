@@ -7,7 +7,13 @@ use kubeturn_api::Component;
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
+/// Kubespray keeps its own configuration here, and applies it again at each upgrade.
+pub const KUBESPRAY_CONFIG: &str = "/etc/kubernetes/kubeadm-config.yaml";
 pub const KUBELET: &str = "/var/lib/kubelet";
+/// The one that kubeadm writes.
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+/// Only inside the sandbox of a kubelet's rehearsal.
+pub const KUBELET_SCRATCH: &str = "/run/rehearsal";
 /// For a kubelet with no drop-in folder. It does not start without it, so it is kept out of
 /// `/etc/kubernetes`, which people delete after `kubeadm reset`.
 pub const KUBELET_DROP_INS: &str = "/etc/kubeturn/kubelet.conf.d";

@@ -59,7 +59,7 @@ pub struct Certificate {
     /// As `kubeadm certs check-expiration` names it.
     #[schemars(length(max = 64))]
     pub name: String,
-    /// `Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one.
+    /// `Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one. The API server makes an `InMemory` one each time that it starts.
     pub kind: CertificateKind,
     /// When it became valid.
     pub not_before: Time,
@@ -85,6 +85,7 @@ pub enum CertificateKind {
     Authority,
     Kubelet,
     SelfSigned,
+    InMemory,
 }
 
 /// The certificate that expires first, among those of all control-plane nodes.

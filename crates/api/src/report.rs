@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Certificate, Component, Confirmed, Difference, Findings, KeyReport, MESSAGE_LIMIT, MOST_CHANGES, Summons,
-    is_default, one_line,
+    Certificate, Component, Confirmed, Difference, Findings, Installer, KeyReport, MESSAGE_LIMIT, MOST_CHANGES,
+    Summons, is_default, one_line,
 };
 
 /// An agent's answer to one order. The controller treats it as untrusted input.
@@ -47,6 +47,9 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 32))]
     pub certificates: Vec<Certificate>,
+    /// The installer whose files the node has. It is looked for whenever the certificates are listed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub installer: Option<Installer>,
     /// From an inspection that compared the node with its revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub findings: Option<Findings>,
@@ -72,6 +75,7 @@ impl Report {
             confirmed: None,
             etcd: None,
             certificates: Vec::new(),
+            installer: None,
             findings: None,
             keys: None,
             summons: Vec::new(),

@@ -16,6 +16,8 @@ use crate::Error;
 
 /// An API server whose etcd has stopped accepts requests and then hangs.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
+/// An API server waits up to 34 s for admission webhooks, and goes on without one that fails open.
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(36);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
 /// More than the time between two reconciles at rest.
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(25);
@@ -113,14 +115,17 @@ async fn send(
 ) -> Result<Response<Body>, BoxError> {
     let (endpoint, client) = lock(&routes).front().cloned().ok_or("no API server is known")?;
     let is_eviction = request.uri().path().ends_with("/eviction");
-    let response = match tokio::time::timeout(ANSWER_TIMEOUT, client.send(request)).await {
+    let is_dry_run = request.uri().query().is_some_and(|query| query.contains("dryRun="));
+    let patience = if is_dry_run && !is_eviction { ADMISSION_TIMEOUT } else { ANSWER_TIMEOUT };
+    let response = match tokio::time::timeout(patience, client.send(request)).await {
         Ok(Ok(response)) => Ok(response),
         Ok(Err(error)) => Err(format!("{endpoint}: {error}").into()),
         Err(_) => Err(format!("{endpoint} did not answer").into()),
     };
     // A server in the middle of a bad change may also refuse good credentials.
+    let is_policys_answer = is_eviction || is_dry_run;
     let failed =
-        |response: &Response<Body>| matches!(response.status().as_u16(), 401 | 403 | 429 | 500..) && !is_eviction;
+        |response: &Response<Body>| matches!(response.status().as_u16(), 401 | 403 | 429 | 500..) && !is_policys_answer;
     let mut routes = lock(&routes);
     if response.as_ref().map_or(true, failed) && routes.front().is_some_and(|(front, _)| *front == endpoint) {
         routes.rotate_left(1);

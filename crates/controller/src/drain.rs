@@ -1,29 +1,49 @@
 //! Lists a node's pods and evicts them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, EvictParams, ListParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
-use kubeturn_core::drain::{self, Life, Owner};
+use kubeturn_core::drain::{self, Life, Owner, Refusal};
+use kubeturn_core::surroundings::admission::Webhook;
 use tokio::time::{Instant, timeout_at};
 
-use crate::Error;
 use crate::error::Action;
 use crate::nodes::MIRROR;
+use crate::{Error, surroundings};
 
 /// For all the evictions of one node together, so that slow ones leave the reconcile time for its other work.
 const PATIENCE: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 8;
 
-/// Tries each eviction as a dry run, which is how a budget shows before anything is cordoned.
-pub(crate) async fn pods(client: &Client, node: &str) -> Result<Vec<drain::Pod>, Error> {
+/// The pods on each of these nodes, which are being drained together.
+pub(crate) async fn pods_on(client: &Client, nodes: &BTreeSet<&str>) -> Vec<(String, Result<Vec<drain::Pod>, Error>)> {
+    if nodes.is_empty() {
+        return Vec::new();
+    }
+    let webhooks = surroundings::webhooks(client).await.map_err(|error| error.to_string());
+    let on = async |node: &&str| match &webhooks {
+        Ok(webhooks) => (node.to_string(), pods(client, node, webhooks, nodes).await),
+        Err(error) => (node.to_string(), Err(Error::WebhooksUnknown(error.clone()))),
+    };
+    futures::future::join_all(nodes.iter().map(on)).await
+}
+
+/// Tries each eviction as a dry run, which is how an obstacle shows before anything is cordoned.
+async fn pods(
+    client: &Client,
+    node: &str,
+    webhooks: &[Webhook],
+    draining: &BTreeSet<&str>,
+) -> Result<Vec<drain::Pod>, Error> {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
     let listed = Api::<Pod>::all(client.clone()).list(&on_node).await.action(format!("list the pods on {node}"))?;
-    let mut pods: Vec<_> = listed.iter().map(|pod| describe(pod, client.default_namespace())).collect();
-    let (deadline, tried) = (Instant::now() + PATIENCE, pods.iter_mut());
-    let tried = tried.filter(|pod| pod.must_leave() && pod.life == Life::Running);
+    let mut pods: Vec<_> =
+        listed.iter().map(|pod| describe(pod, client.default_namespace(), webhooks, draining)).collect();
+    let (deadline, tried) = (Instant::now() + PATIENCE, pods.iter_mut().filter(|pod| pod.is_to_go()));
     let try_one = async |pod: &mut drain::Pod| pod.refusal = evict(client, pod, true, deadline).await;
     stream::iter(tried).for_each_concurrent(AT_ONCE, try_one).await;
     Ok(pods)
@@ -40,7 +60,7 @@ pub(crate) async fn evict_all(client: &Client, pods: &[drain::Pod]) {
 }
 
 /// Returns why it was refused. No answer counts as a refusal, since a webhook may hang for longer than a request waits.
-async fn evict(client: &Client, pod: &drain::Pod, dry_run: bool, deadline: Instant) -> Option<String> {
+async fn evict(client: &Client, pod: &drain::Pod, dry_run: bool, deadline: Instant) -> Option<Refusal> {
     let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
     let params = EvictParams {
         delete_options: Some(DeleteParams { dry_run, preconditions: Some(same_pod), ..DeleteParams::default() }),
@@ -53,19 +73,23 @@ async fn evict(client: &Client, pod: &drain::Pod, dry_run: bool, deadline: Insta
         Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => None,
         Ok(Err(kube::Error::Api(status))) => {
             let cause = status.details.and_then(|details| details.causes.into_iter().next());
-            Some(cause.map_or(status.message, |cause| cause.message))
+            let words = cause.map_or(status.message, |cause| cause.message);
+            Some(if status.code == 429 { Refusal::NotYet(words) } else { Refusal::Failed(words) })
         }
-        Ok(Err(_)) | Err(_) => Some("the API gave no answer, as when an admission webhook hangs".into()),
+        Ok(Err(_)) | Err(_) => {
+            Some(Refusal::Failed("the API gave no answer, as when an admission webhook hangs".into()))
+        }
     }
 }
 
-fn describe(pod: &Pod, own_namespace: &str) -> drain::Pod {
+/// `draining` are the nodes whose pods a webhook cannot count on.
+pub fn describe(pod: &Pod, own_namespace: &str, webhooks: &[Webhook], draining: &BTreeSet<&str>) -> drain::Pod {
     let namespace = pod.namespace().unwrap_or_default();
     let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
     let is_ours =
         namespace == own_namespace && pod.labels().get("app.kubernetes.io/name").is_some_and(|n| n == "kubeturn");
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    drain::Pod {
+    let mut described = drain::Pod {
         name: pod.name_any(),
         uid: pod.uid().unwrap_or_default(),
         owner: match controller {
@@ -81,9 +105,16 @@ fn describe(pod: &Pod, own_namespace: &str) -> drain::Pod {
             _ => Life::Running,
         },
         has_empty_dir: pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|v| v.empty_dir.is_some()),
+        last_of_webhook: None,
         refusal: None,
         namespace,
+    };
+    if described.is_to_go() {
+        let address = pod.status.as_ref().and_then(|status| status.pod_ip.as_deref()).unwrap_or_default();
+        let webhook = webhooks.iter().find(|webhook| webhook.depends_on(&described.uid, address, draining));
+        described.last_of_webhook = webhook.map(|webhook| webhook.name.clone());
     }
+    described
 }
 
 #[cfg(test)]
@@ -100,8 +131,8 @@ mod tests {
             "/api/v1/namespaces/shop/pods/free/eviction" => Some(json!({"status": "Success"})),
             _ => None,
         });
-        let pods = super::pods(&client, "w1").await.unwrap();
-        assert!(pods[0].refusal.as_ref().unwrap().contains("an admission webhook"), "{pods:?}");
+        let pods = super::pods(&client, "w1", &[], &["w1"].into()).await.unwrap();
+        assert!(matches!(&pods[0].refusal, Some(super::Refusal::Failed(why)) if why.contains("an admission webhook")));
         assert_eq!(pods[1].refusal, None);
     }
 }

@@ -20,6 +20,8 @@ pub enum Error {
     NotInCluster(#[from] kube::config::InClusterError),
     #[error("cannot list the workers or their records: {0}")]
     NotListed(String),
+    #[error("{0}")]
+    WebhooksUnknown(String),
     #[error("the API did not answer in time")]
     TimedOut,
 }

@@ -27,6 +27,35 @@ pub struct AgentTemplate {
     pub service_account: String,
 }
 
+/// How the Jobs of two orders can differ.
+#[derive(Default)]
+pub(crate) struct Variant<'a> {
+    pub node: &'a str,
+    pub attempt: u64,
+    /// The one with the revision's files, if the order needs any.
+    pub secret: Option<String>,
+    pub is_on_worker: bool,
+    /// To admit a critical pod, the kubelet of a full node ends another, whatever its budget.
+    pub is_critical: bool,
+    pub is_preview: bool,
+}
+
+impl<'a> Variant<'a> {
+    fn of(order: &'a Order) -> Self {
+        let is_on_worker = order.worker.is_some();
+        // A kubelet may read any Secret that one of its pods names, and waits for one that its server cannot decrypt.
+        let has_files = !is_on_worker && kubeturn_core::files::digests(&order.settings).next().is_some();
+        Self {
+            node: &order.node,
+            attempt: order.attempt,
+            secret: has_files.then(|| crate::files::secret_name((!order.is_preview).then_some(&order.revision))),
+            is_on_worker,
+            is_critical: !is_on_worker || (order.task.writes() && !order.spare_pods),
+            is_preview: order.is_preview,
+        }
+    }
+}
+
 impl AgentTemplate {
     /// Makes the pod's one container run kubeturn's image.
     pub(crate) fn set_image(&self, pod: &mut Value) {
@@ -35,11 +64,11 @@ impl AgentTemplate {
         pod["imagePullSecrets"] = self.pull_secrets.iter().map(|name| json!({"name": name})).collect();
     }
 
-    fn job(&self, order: &Order, namespace: &str, endpoints: &[String]) -> Value {
+    pub(crate) fn job(&self, name: &str, variant: &Variant, namespace: &str, endpoints: &[String]) -> Value {
         let mut labels = json!({
             "app.kubernetes.io/name": "kubeturn",
             "app.kubernetes.io/component": "agent",
-            names::ATTEMPT: order.attempt.to_string(),
+            names::ATTEMPT: variant.attempt.to_string(),
             names::FORMAT: LEDGER_FORMAT.to_string(),
         });
         let mut container = json!({
@@ -52,19 +81,19 @@ impl AgentTemplate {
         });
         let order_file = json!({"path": "order.json", "fieldRef": {"fieldPath": format!("metadata.annotations['{}']", names::ORDER)}});
         // The kubelet mounts it, so the agent needs no right to read Secrets.
-        let secret = json!({"secretName": crate::files::secret_name((!order.is_preview).then_some(&order.revision)), "optional": true, "defaultMode": 0o400});
-        let mut files = json!({"name": "files", "secret": secret});
-        // A kubelet may read any Secret that one of its pods names, and waits for one that its server cannot decrypt.
-        if order.worker.is_some() || kubeturn_core::files::digests(&order.settings).next().is_none() {
-            files = json!({"name": "files", "emptyDir": {}});
-        }
-        if order.worker.is_some() {
+        let files = match &variant.secret {
+            Some(secret) => {
+                json!({"name": "files", "secret": {"secretName": secret, "optional": true, "defaultMode": 0o400}})
+            }
+            None => json!({"name": "files", "emptyDir": {}}),
+        };
+        if variant.is_on_worker {
             labels[names::WORKER] = "true".into();
             container["resources"] = json!({});
         }
         let mut pod = json!({
             // With these it starts while the scheduler, the network plugin or DNS is broken.
-            "nodeName": order.node,
+            "nodeName": variant.node,
             "hostNetwork": true,
             "dnsPolicy": "Default",
             "tolerations": [{"operator": "Exists"}],
@@ -78,15 +107,12 @@ impl AgentTemplate {
             "volumes": [{"name": "order", "downwardAPI": {"items": [order_file]}}, files],
         });
         self.set_image(&mut pod);
-        if order.worker.is_some() && (order.spare_pods || !order.task.writes()) {
-            // To admit a critical pod, the kubelet of a full node ends another, whatever its budget.
+        if !variant.is_critical {
             pod["priorityClassName"] = "".into();
         }
-        let mut name = rollout::job_name(order.task, order.attempt);
-        if order.is_preview {
+        if variant.is_preview {
             // The controller finds its own by their attempt, and would delete one that its ledger does not know.
-            labels = json!({"app.kubernetes.io/name": "kubeturn", PREVIEW: order.attempt.to_string()});
-            name = format!("kubeturn-plan-{}", order.attempt);
+            labels = json!({"app.kubernetes.io/name": "kubeturn", PREVIEW: variant.attempt.to_string()});
         }
         json!({
             "apiVersion": "batch/v1",
@@ -108,7 +134,12 @@ impl AgentTemplate {
         own_endpoint: Option<&String>,
     ) -> Result<(), Error> {
         let endpoints: Vec<_> = order.peers.iter().chain(own_endpoint).cloned().collect();
-        let mut job = self.job(order, client.default_namespace(), &endpoints);
+        let name = if order.is_preview {
+            format!("kubeturn-plan-{}", order.attempt)
+        } else {
+            rollout::job_name(order.task, order.attempt)
+        };
+        let mut job = self.job(&name, &Variant::of(order), client.default_namespace(), &endpoints);
         let agent_job = if order.worker.is_some() { Value::Null } else { job.clone() };
         let order = Order { agent_job, namespace: client.default_namespace().into(), ..order.clone() };
         job["spec"]["template"]["metadata"]["annotations"] = json!({names::ORDER: json!(order).to_string()});

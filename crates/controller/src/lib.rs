@@ -4,6 +4,7 @@
 //! Workers come from watches.
 
 mod addons;
+mod admission;
 mod awaited;
 mod cache;
 mod connection;
@@ -28,6 +29,7 @@ mod resource;
 mod salt;
 mod specs;
 mod status;
+pub mod surroundings;
 mod wake;
 mod witnesses;
 mod workers;
@@ -37,9 +39,11 @@ use std::time::Duration;
 use kubeturn_core::rollout::{self, Effect};
 
 pub use connection::Connection;
+pub use drain::describe as describe_pod;
 pub use error::Error;
 pub use jobs::AgentTemplate;
 pub use monitoring::Monitor;
+pub use nodes::{STATIC_PODS, describe as describe_node};
 use pause::{BUSY, Pause};
 pub use preview::{PLAN, PLAN_KEY, PreviewLine};
 use workers::Watches;

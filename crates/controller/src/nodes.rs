@@ -8,12 +8,13 @@ use kube::{Api, ResourceExt};
 use kubeturn_api::{Component, names};
 use kubeturn_core::revision::short_hash;
 use kubeturn_core::rollout;
+use kubeturn_core::surroundings::installer;
 
 use crate::error::Action;
 use crate::{Connection, Error};
 
 pub(crate) const CONTROL_PLANE_NODES: &str = "node-role.kubernetes.io/control-plane";
-pub(crate) const STATIC_PODS: &str = "tier=control-plane";
+pub const STATIC_PODS: &str = "tier=control-plane";
 pub(crate) const MIRROR: &str = "kubernetes.io/config.mirror";
 const ZONE: &str = "topology.kubernetes.io/zone";
 const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
@@ -55,7 +56,8 @@ fn ready_since(node: &Node) -> Option<jiff::Timestamp> {
     Some(ready.last_transition_time.as_ref().map_or(jiff::Timestamp::UNIX_EPOCH, |time| time.0))
 }
 
-pub(crate) fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
+/// `pods` are the static pods' mirrors.
+pub fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
     let name = node.name_any();
     let attempt = |key: &str| node.annotations().get(key).and_then(|value| value.parse().ok());
     let mirror = |component: Component| {
@@ -95,6 +97,7 @@ pub(crate) fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
             .map(|info| short_hash(info.machine_id.as_bytes()))
             .unwrap_or_default(),
         boot: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
+        installer: installer::of_node(node.labels(), node.annotations()),
         name: name.clone(),
     }
 }

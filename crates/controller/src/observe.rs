@@ -13,7 +13,7 @@ use kubeturn_core::{kubeadm, yaml};
 use crate::error::Action;
 use crate::resource::Stored;
 use crate::workers::Watches;
-use crate::{Controller, Error, Role, addons, awaited, drain, files, jobs, ledger, nodes};
+use crate::{Controller, Error, Role, addons, awaited, drain, files, jobs, ledger, nodes, surroundings};
 
 /// A snapshot, and the objects behind it that an effect or a status may write back.
 pub(crate) struct Observed {
@@ -106,8 +106,7 @@ impl Controller {
             })
         });
         let mut pods_to_evict = BTreeMap::new();
-        let list_pods = async |name: &String| (name.clone(), drain::pods(client, name).await);
-        for (name, pods) in futures::future::join_all(ledger.draining_nodes().map(list_pods)).await {
+        for (name, pods) in drain::pods_on(client, &ledger.draining_nodes().map(String::as_str).collect()).await {
             if let Some(pods) = failed.take(Read::Pods(name.clone()), pods) {
                 pods_to_evict.insert(name, pods);
             }
@@ -141,8 +140,13 @@ impl Controller {
             own_node: self.own_node.clone(),
             workers,
             addons: BTreeMap::new(),
+            admission: None,
+            floating_address: failed
+                .take(Read::FloatingAddress, surroundings::floating_address(client).await)
+                .flatten(),
             failed_reads: BTreeMap::new(),
         };
+        snapshot.admission = Box::pin(self.try_admission(&snapshot)).await;
         for addon in addons::wanted(&snapshot) {
             let view = Box::pin(addons::read(client, self.role, addon, &snapshot)).await;
             snapshot.addons.extend(failed.take(Read::Addon(addon), view).map(|view| (addon, view)));

@@ -180,9 +180,11 @@ async fn conclude(client: &Client, seen: &Snapshot, verdict: Progress, is_rollin
     let (mut plan, drained) = (rollout::previewed(seen), rollout::drained_nodes(seen));
     let rules = seen.config.as_ref().map(|config| config.spec.rollout.drain.clone()).unwrap_or_default();
     for node in drained.iter().take(MOST_DRY_RUNS) {
-        let pods = drain::pods(client, node).await?;
-        plan.obstacles
-            .extend(pods.iter().filter_map(|pod| pod.obstacle(&rules)).take(5).map(|why| format!("{node}: {why}")));
+        for (_, pods) in drain::pods_on(client, &[node.as_str()].into()).await {
+            let (pods, on_node) = (pods?, |words: String| format!("{node}: {words}"));
+            plan.obstacles.extend(pods.iter().filter_map(|pod| pod.obstacle(&rules)).take(5).map(on_node));
+            plan.notes.extend(pods.iter().filter_map(kubeturn_core::drain::Pod::note).take(5).map(on_node));
+        }
     }
     if drained.len() > MOST_DRY_RUNS {
         plan.notes.push(format!("evictions were tried on {MOST_DRY_RUNS} of the {} nodes to drain", drained.len()));

@@ -70,7 +70,7 @@ async fn try_agents_log(client: &Client, attempt: u64) -> Result<Option<String>,
 }
 
 /// It has no priority and requests nothing, so it never displaces another pod.
-fn job(agent: &AgentTemplate, name: &str, wanted: &WantedWitness, servers: &[String]) -> Value {
+pub(crate) fn job(agent: &AgentTemplate, name: &str, wanted: &WantedWitness, servers: &[String]) -> Value {
     let mut args = vec!["witness".to_owned(), format!("--node={}", wanted.node)];
     let mut pod = json!({
         "tolerations": [{"operator": "Exists"}],

@@ -21,9 +21,17 @@ pub fn last_complaint(output: &str) -> Option<String> {
     last_error(output).filter(|_| entries(output).iter().any(|entry| readable(entry).0 > Severity::Info))
 }
 
-/// The same for a container's log, where each line starts with a time, a stream and a tag.
+/// The same for a container's log, where each line starts with a time, a stream and a tag, or is Docker's JSON.
 pub fn last_error_in_container_log(log: &str) -> Option<String> {
-    last_error(&log.lines().filter_map(|line| line.splitn(4, ' ').nth(3)).collect::<Vec<_>>().join("\n"))
+    let mut output = String::new();
+    for line in log.lines() {
+        if let Ok(entry) = serde_json::from_str::<Value>(line) {
+            output.push_str(text(&entry["log"]));
+        } else if let Some(words) = line.splitn(4, ' ').nth(3) {
+            output.extend([words, "\n"]);
+        }
+    }
+    last_error(&output)
 }
 
 /// The lines, with those joined over which klog spreads one value: `err=<`, indented text, then ` >`.

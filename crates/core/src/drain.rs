@@ -1,4 +1,4 @@
-//! Which pods a drain evicts, leaves or is stopped by. The rules are kubectl's.
+//! Which pods a drain evicts, leaves or is stopped by. The rules are kubectl's, but for the pods that a rollout needs.
 
 use kubeturn_api::DrainSpec;
 
@@ -11,8 +11,19 @@ pub struct Pod {
     pub owner: Owner,
     pub life: Life,
     pub has_empty_dir: bool,
-    /// Why a dry run of its eviction was refused. The API names the budget.
-    pub refusal: Option<String>,
+    /// A webhook that fails closed, and that has no other pod outside the nodes being drained.
+    pub last_of_webhook: Option<String>,
+    /// The answer to a dry run of its eviction.
+    pub refusal: Option<Refusal>,
+}
+
+/// With the API's words, which name the budget or the webhook.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// A 429. Storage, database and virtual-machine operators answer so until they have moved their work, and begin
+    /// that only on a cordon or a real eviction.
+    NotYet(String),
+    Failed(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,26 +49,57 @@ pub enum Life {
 
 impl Pod {
     pub fn must_leave(&self) -> bool {
-        matches!(self.owner, Owner::Controller | Owner::Nobody) && self.life != Life::Finished
+        matches!(self.owner, Owner::Controller | Owner::Nobody)
+            && self.life != Life::Finished
+            && self.last_of_webhook.is_none()
     }
 
     /// What the spec forbids or the API refuses. A pod that is already going has no obstacle.
     pub fn obstacle(&self, spec: &DrainSpec) -> Option<String> {
-        let why = if !self.must_leave() || self.life == Life::Terminating {
-            return None;
-        } else if self.owner == Owner::Nobody && !spec.force {
-            "no controller would recreate it; set rollout.drain.force to evict it"
-        } else if self.has_empty_dir && !spec.delete_empty_dir_data {
-            "its emptyDir data would be lost; set rollout.drain.deleteEmptyDirData to evict it"
-        } else {
-            self.refusal.as_deref()?
+        let why = match &self.refusal {
+            Some(Refusal::NotYet(why)) if self.is_to_go() => self.lasting_obstacle(spec).unwrap_or(why),
+            _ => self.lasting_obstacle(spec)?,
         };
         Some(format!("pod {}/{} cannot be evicted: {why}", self.namespace, self.name))
     }
 
-    pub fn can_be_evicted(&self, spec: &DrainSpec) -> bool {
-        self.must_leave() && self.life == Life::Running && self.obstacle(spec).is_none()
+    /// One that no cordon would remove.
+    fn lasting_obstacle(&self, spec: &DrainSpec) -> Option<&str> {
+        if !self.is_to_go() {
+            None
+        } else if self.owner == Owner::Nobody && !spec.force {
+            Some("no controller would recreate it; set rollout.drain.force to evict it")
+        } else if self.has_empty_dir && !spec.delete_empty_dir_data {
+            Some("its emptyDir data would be lost; set rollout.drain.deleteEmptyDirData to evict it")
+        } else if let Some(Refusal::Failed(why)) = &self.refusal {
+            Some(why)
+        } else {
+            None
+        }
     }
+
+    pub fn is_to_go(&self) -> bool {
+        self.must_leave() && self.life == Life::Running
+    }
+
+    /// Whether an eviction is to be asked for, which a budget may still put off.
+    pub fn can_be_evicted(&self, spec: &DrainSpec) -> bool {
+        self.is_to_go() && self.lasting_obstacle(spec).is_none()
+    }
+
+    /// Why it stays although kubectl would evict it.
+    pub fn note(&self) -> Option<String> {
+        let Self { namespace, name, last_of_webhook, .. } = self;
+        let webhook = last_of_webhook.as_ref()?;
+        Some(format!(
+            "pod {namespace}/{name} is not evicted, since the webhook {webhook} fails closed and has no other"
+        ))
+    }
+}
+
+/// Why the node is not worth a cordon.
+pub fn lasting_obstacle(pods: &[Pod], spec: &DrainSpec) -> Option<String> {
+    pods.iter().find(|pod| pod.lasting_obstacle(spec).is_some())?.obstacle(spec)
 }
 
 pub enum Verdict {

@@ -10,7 +10,9 @@ use crate::manifest::{Manifest, Slot, Step};
 pub fn lacks_only_its_server(component: Component, words: &str) -> bool {
     match component {
         // Its first connection is earlier, but it only waits for one once authentication, audit and admission are set up.
-        Component::ApiServer => words.ends_with("error creating storage factory: context deadline exceeded"),
+        Component::ApiServer => {
+            words.contains("error creating storage factory: ") && words.ends_with(": context deadline exceeded")
+        }
         // With leader election it would stand by instead.
         Component::ControllerManager => words.contains("failed to wait for apiserver being healthy"),
         _ => false,

@@ -3,6 +3,7 @@
 //! The unit of an edit is all the entries with one name in one list of one component.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use kubeturn_api::{AcceptedRisk, Component, Guard, ServingCertificate, Settings, flag_name};
@@ -13,7 +14,8 @@ use serde_json::{Value, json};
 use crate::certificates::names::canonical;
 use crate::{items, text, yaml};
 
-const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+/// They have the same fields.
+const API_VERSIONS: [&str; 2] = ["kubeadm.k8s.io/v1beta4", "kubeadm.k8s.io/v1"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -100,12 +102,23 @@ fn object(value: &mut Value) -> &mut Value {
 /// Reads the text in the `kubeadm-config` ConfigMap.
 pub fn parse(stored: &str) -> Result<Value, String> {
     let config = yaml::parse(stored).map_err(|error| format!("its ClusterConfiguration is {error}"))?;
-    match text(&config["apiVersion"]) {
-        API_VERSION => Ok(config),
-        other => Err(format!(
-            "its ClusterConfiguration has apiVersion '{other}' and kubeturn needs {API_VERSION}, which kubeadm stores from 1.31"
-        )),
+    let version = text(&config["apiVersion"]);
+    if !API_VERSIONS.contains(&version) {
+        let known = API_VERSIONS.join(" or ");
+        return Err(format!(
+            "its ClusterConfiguration has apiVersion '{version}' and kubeturn needs {known}, which kubeadm stores from 1.31"
+        ));
     }
+    Ok(config)
+}
+
+/// The name or address in `controlPlaneEndpoint`, without its port.
+pub fn endpoint_host(config: &Value) -> Option<&str> {
+    let endpoint = config["controlPlaneEndpoint"].as_str().filter(|endpoint| !endpoint.is_empty())?;
+    if endpoint.parse::<IpAddr>().is_ok() {
+        return Some(endpoint);
+    }
+    Some(endpoint.rsplit_once(':').map_or(endpoint, |(host, _port)| host).trim_matches(['[', ']']))
 }
 
 pub fn pki(config: &Value) -> PathBuf {

@@ -28,6 +28,7 @@ pub mod salt;
 pub mod stand_in;
 pub mod status;
 pub mod stored;
+pub mod surroundings;
 pub mod variables;
 pub mod yaml;
 

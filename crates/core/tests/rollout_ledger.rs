@@ -106,6 +106,8 @@ fn snapshot(ledger: Ledger, node: Node) -> Snapshot {
         own_node: None,
         workers: Workers::default(),
         addons: [].into(),
+        admission: None,
+        floating_address: None,
         failed_reads: [].into(),
     }
 }

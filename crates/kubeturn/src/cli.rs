@@ -10,7 +10,7 @@ use kubeturn_core::rollout::Reason;
 use kubeturn_core::yaml;
 use serde_json::{Value, json};
 
-use crate::commands::{history, plan, requests, status, validate};
+use crate::commands::{check, history, plan, requests, status, validate};
 use crate::kubeconfig::KubeconfigArgs;
 use crate::node::NodeCommand;
 use crate::output::{self, Exit, Format, Output};
@@ -31,6 +31,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say what kind of cluster this is, and what kubeturn could do there; only reads, and needs no installation
+    Check(check::Args),
     /// Check a ClusterConfig file against the schema and the guards, with no cluster
     Validate(validate::Args),
     /// Rehearse a ClusterConfig file on the nodes and show what it would do; changes nothing
@@ -80,6 +82,7 @@ impl Cli {
             "this command acts on the machine where it runs, and takes no kubeconfig flags"
         );
         match self.command {
+            Command::Check(args) => return Box::pin(args.run(cluster)).await,
             Command::Validate(args) => return args.run(),
             Command::Plan(args) => return Box::pin(args.run(cluster)).await,
             Command::Status(args) => return Box::pin(args.run(cluster)).await,

@@ -1,5 +1,6 @@
 //! How a person's command finds its cluster.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -48,6 +49,9 @@ impl KubeconfigArgs {
         config.connect_timeout = Some(Duration::from_secs(10));
         config.auth_info.impersonate = self.impersonate.clone().or(config.auth_info.impersonate);
         config.default_retry = retries;
+        if is_loopback(&config.cluster_url) && is_from_environment(config.proxy_url.as_ref()) {
+            config.proxy_url = None;
+        }
         Client::try_from(config).context("cannot use the kubeconfig's credentials")
     }
 
@@ -78,4 +82,15 @@ impl KubeconfigArgs {
         };
         Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")
     }
+}
+
+/// kubectl sends these through no proxy of the environment's, only through one that the kubeconfig names.
+fn is_loopback(server: &http::Uri) -> bool {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+fn is_from_environment(proxy: Option<&http::Uri>) -> bool {
+    let mut values = ["HTTPS_PROXY", "https_proxy"].into_iter().flat_map(std::env::var);
+    values.any(|value| value.parse().ok().as_ref() == proxy)
 }

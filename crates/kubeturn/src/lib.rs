@@ -1,8 +1,9 @@
 //! The `kubeturn` program: the controller, the agent and the commands for people.
 //!
-//! [`export`], [`history`] and [`input`] are the decisions that only those commands need. Like `kubeturn_core`, they
+//! [`check`], [`export`], [`history`] and [`input`] are the decisions that only those commands need. Like `kubeturn_core`, they
 //! work on plain values.
 
+pub mod check;
 mod cli;
 mod commands;
 pub mod export;

@@ -1,8 +1,15 @@
 //! The `kubeturn` program.
 
+mod start;
+
 use std::process::ExitCode;
 
+fn main() -> ExitCode {
+    start::before_any_thread();
+    run()
+}
+
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+async fn run() -> ExitCode {
     kubeturn::run().await
 }

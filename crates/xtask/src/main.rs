@@ -48,7 +48,7 @@ enum Task {
         #[arg(group = "set")]
         names: Vec<String>,
     },
-    /// Run the two static-pod tests on each Kubernetes version and shape of cluster
+    /// Run tests on each Kubernetes version and shape of cluster
     Matrix {
         /// Only this row
         #[arg(value_parser = matrix::names())]

@@ -59,7 +59,8 @@ fn objects(cluster: &Cluster, kind: &str, name: &str) -> [Value; 2] {
 fn containers(cluster: &Cluster, app: &str) -> Vec<String> {
     let describe =
         |pod: &Value| format!("{} {}", pod["spec"]["nodeName"], pod["status"]["containerStatuses"][0]["containerID"]);
-    let mut all: Vec<_> = cluster.pods("kube-system", &format!("k8s-app={app}")).iter().map(describe).collect();
+    let without_canary = format!("k8s-app={app},app.kubernetes.io/component!=canary");
+    let mut all: Vec<_> = cluster.pods("kube-system", &without_canary).iter().map(describe).collect();
     all.sort();
     all
 }

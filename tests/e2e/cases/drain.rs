@@ -13,13 +13,7 @@ pub fn a_blocked_drain_names_its_obstacle_and_tries_again(cluster: &Cluster) {
         })
     };
 
-    workload::deploy(cluster, 1, 1);
-    cluster.apply(&spec);
-    blocked_by(&["pod default/workload-", "workload-budget"]);
-    assert!(cluster.cordoned().is_empty(), "the dry run comes before the cordon");
-
     // Each eviction passes alone, but the first one's replacement has nowhere to go.
-    cluster.kubectl(&["delete", "clusterconfig", "cluster"]);
     workload::deploy(cluster, 2, 1);
     cluster.apply(&with(spec.clone(), json!({"rollout": {"drain": {"timeout": "15s"}}})));
     until("the cordon", || cluster.cordoned() == ["cp1"]);
@@ -42,6 +36,20 @@ pub fn a_blocked_drain_names_its_obstacle_and_tries_again(cluster: &Cluster) {
     cluster.wait_ready();
     assert!(cluster.node("cp1").runs("kube-scheduler", "--v=1"));
     assert_mentions(&cluster.try_kubectl(&["get", "pod", "bare"], "").unwrap_err(), &["not found"]);
+    assert!(cluster.cordoned().is_empty());
+}
+
+/// As with Longhorn, whose budget goes only once the node is cordoned and its other pods have left.
+pub fn a_budget_that_waits_for_the_cordon_is_waited_for(cluster: &Cluster) {
+    cluster.install();
+    workload::deploy(cluster, 1, 1);
+    cluster.apply(&with(arg("scheduler", "v", "2"), json!({"rollout": {"controlPlane": {"drain": "Always"}}})));
+    until("the cordon", || cluster.cordoned() == ["cp1"]);
+    cluster
+        .wait_for("the budget", |status| status.reason == "DrainBlocked" && status.message.contains("workload-budget"));
+    cluster.kubectl(&["delete", "pdb/workload-budget"]);
+    cluster.wait_ready();
+    assert!(cluster.node("cp1").runs("kube-scheduler", "--v=2"));
     assert!(cluster.cordoned().is_empty());
 }
 

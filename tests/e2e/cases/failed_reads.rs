@@ -14,14 +14,14 @@ pub fn an_addon_that_cannot_be_read_holds_up_no_other_work(cluster: &Cluster) {
         cluster.kubectl(&["patch", "role", ROLE, "-n", "kube-system", "--type=merge", "-p", &patch]);
     };
     let mut fewer = role["rules"].as_array().unwrap().clone();
-    fewer.retain(|rule| rule["resourceNames"] != json!(["kube-dns"]));
+    fewer.retain(|rule| rule["resources"] != json!(["services"]));
     set_rules(json!(fewer));
-    cluster.wait_until("Reconciling", "cannot read the Service kube-dns");
+    cluster.wait_until("Reconciling", "cannot list the Services");
 
     cluster.apply(&with(spec, arg("scheduler", "v", "1")));
     until("the change to be published", || cluster.kubeadm_config().contains("name: v\n"));
     assert!(cluster.node("cp1").runs("kube-scheduler", "--v=1"));
-    cluster.wait_until("Reconciling", "cannot read the Service kube-dns");
+    cluster.wait_until("Reconciling", "cannot list the Services");
     set_rules(role["rules"].clone());
     cluster.wait_ready();
 }

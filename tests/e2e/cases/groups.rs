@@ -7,7 +7,7 @@ use kubeturn_e2e::{Layout, Shape};
 use crate::bad_changes::{early, later_node, live, useless};
 use crate::{
     addons, certificates, control, drain, drift, encryption, examples, export, failed_reads, faults, files, hosts,
-    kubelet, leaving, packaging, plan, released, repair, stand_in, static_pods, trust, upgrade,
+    kubelet, leaving, packaging, plan, policies, released, repair, stand_in, static_pods, surroundings, trust, upgrade,
 };
 
 /// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
@@ -18,6 +18,9 @@ const SHUTDOWN_DELAY: &str = "apiServer: {extraArgs: [{name: shutdown-delay-dura
 pub fn all() -> Vec<Group> {
     let one = Layout::of(1, 0);
     let secrets = encryption::a_thousand_secrets_are_encrypted_rotated_and_decrypted_despite_kills_and_a_join;
+    // It reads etcd's files on the node.
+    let keys = encryption::neither_an_undo_nor_a_deletion_takes_a_key_away;
+    let keeper = surroundings::the_keeper_of_a_floating_address_gets_the_renewed_kubeconfig;
     let upgrade = upgrade::the_configuration_outlasts_an_upgrade_and_goes_again;
     let repair = repair::a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run;
     let routing = addons::broken_routing_on_the_controllers_node_is_undone_and_a_missing_addon_is_named;
@@ -43,16 +46,19 @@ pub fn all() -> Vec<Group> {
             Test::new(Full, certificates::an_ecdsa_cluster_outlives_its_certificates),
         ),
         // Each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
-        alone("keys", one, Test::new(Core, encryption::neither_an_undo_nor_a_deletion_takes_a_key_away)),
+        alone("keys", one, Test::new(Core, keys).not_on(Shape::ExternalEtcd)),
         one_a(),
         proofs(),
+        surroundings(),
         alone("starts", one, Test::new(Full, live::the_node_catches_what_only_a_real_start_shows)),
         alone("joins", one, Test::new(Full, upgrade::nodes_that_join_in_mid_rollout_or_under_an_old_name_are_new)),
         one_d(),
+        hosts(),
         // An empty spec would bring back the flag that broke the scheduler, so this cluster cannot be restored.
         alone("repair", one, Test::new(Full, repair)),
         alone("stand-in", one, Test::new(Full, stand_in::one_node_has_no_outage_and_nothing_is_left_behind)),
         alone("routing", one, Test::new(Full, routing)),
+        alone("keeper", one, Test::new(Full, keeper).only_on(Shape::FloatingAddress)),
         packaging(),
     ]
 }
@@ -125,7 +131,7 @@ fn one_a() -> Group {
         // One cluster keeps runc and real syncs, as most users have them.
         layout: Layout { is_thrifty: false, ..Layout::of(1, workers) },
         tests: vec![
-            Test::new(Core, live::an_etcd_that_crashes_is_undone_with_its_data),
+            Test::new(Core, live::an_etcd_that_crashes_is_undone_with_its_data).not_on(Shape::ExternalEtcd),
             Test::new(Core, static_pods::one_node_undoes_a_crash_and_a_power_cut_and_restarts_only_when_it_must),
         ],
     }
@@ -138,6 +144,34 @@ fn proofs() -> Group {
         tests: vec![
             Test::new(Core, useless::a_lost_job_stops_a_change_in_rehearsal_or_undoes_it),
             Test::new(Core, repair::the_last_change_is_taken_back_with_no_api_and_stays_so),
+        ],
+    }
+}
+
+fn surroundings() -> Group {
+    use surroundings as it;
+    Group {
+        name: "surroundings",
+        layout: Layout::of(1, 1),
+        tests: vec![
+            Test::new(Core, policies::a_policy_is_named_before_any_cordon_and_a_webhook_keeps_its_last_pod),
+            Test::new(Full, drain::a_budget_that_waits_for_the_cordon_is_waited_for),
+            Test::new(Full, it::a_kubelet_is_rehearsed_on_any_runtime_and_systemd_reloads_only_for_a_new_unit),
+            Test::new(Full, it::canaries_pass_a_network_policy_and_a_dead_node_and_a_dns_cache_is_seen)
+                .spends_cluster(),
+        ],
+    }
+}
+
+fn hosts() -> Group {
+    use surroundings as it;
+    Group {
+        name: "hosts",
+        layout: Layout::of(1, 0),
+        tests: vec![
+            Test::new(Full, it::a_rehearsal_copes_with_a_large_log_many_addresses_and_being_stopped),
+            Test::new(Full, it::an_api_server_without_its_capability_is_refused_and_would_not_start),
+            Test::new(Full, it::an_installers_file_guards_encryption_and_kubeadm_is_found_beside_the_kubelet),
         ],
     }
 }

@@ -1,6 +1,6 @@
 //! Nodes that are broken already, or that a restore does not mend.
 
-use kubeturn_e2e::{Cluster, arg, args, assert_mentions, until, with};
+use kubeturn_e2e::{Cluster, arg, args, assert_mentions, pki, until, with};
 use serde_json::json;
 
 pub fn a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run(cluster: &Cluster) {
@@ -71,17 +71,17 @@ pub fn node_restore_brings_back_an_api_server_with_no_api(cluster: &Cluster) {
 }
 
 pub fn the_last_change_is_taken_back_with_no_api_and_stays_so(cluster: &Cluster) {
-    const POLICY: &str = "/etc/kubernetes/pki/policy.yaml";
     const AGENT: &str = "/opt/kubeturn/bin/kubeturn node";
     let node = cluster.node("cp1");
     cluster.install();
     let (manifests, stored) = (node.manifests(), cluster.kubeadm_config());
-    node.write(POLICY, "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n");
-    let audit = args("apiServer", &[("audit-policy-file", POLICY), ("audit-log-path", "-")]);
+    let policy = format!("{}/policy.yaml", pki());
+    node.write(&policy, "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n");
+    let audit = args("apiServer", &[("audit-policy-file", &policy), ("audit-log-path", "-")]);
     cluster.roll(&with(audit, json!({"drift": {"policy": "Correct"}})));
 
     // The change comes to harm only later.
-    node.sh(&format!("rm {POLICY}; kill -9 {}", node.pid("kube-apiserver")));
+    node.sh(&format!("rm {policy}; kill -9 {}", node.pid("kube-apiserver")));
     until("the API to go", || cluster.try_get("/version").is_none());
     assert_mentions(&node.sh(&format!("{AGENT} status")), &["kube-apiserver.yaml", "node restore --last"]);
     assert_mentions(&node.sh(&format!("{AGENT} restore --last")), &["taken back", "No change is open"]);

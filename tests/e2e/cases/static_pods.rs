@@ -82,15 +82,16 @@ pub fn three_nodes_take_a_change_and_give_it_back(cluster: &Cluster) {
     let pods = workload::uids(cluster, "default", "app=workload");
     let proxies = workload::uids(cluster, "kube-system", "k8s-app=kube-proxy");
     let own = cluster.controller_node();
-    let expected = |leader: Option<&Node>| {
+    let expected = |leader: Option<&Node>, holder: Option<String>| {
         let leader = leader.map(Node::registered_name);
         let mut nodes = [&cp3, &cp2, &cp1].map(String::as_str);
-        nodes.sort_by_key(|node| (Some(*node) == leader.as_deref(), *node == own));
+        nodes.sort_by_key(|node| (Some(*node) == holder.as_deref(), Some(*node) == leader.as_deref(), *node == own));
         nodes
     };
 
+    let holder = cluster.address_holder();
     let (order, leader) = roll_watched(cluster, &with(every_component(), overrides(cluster)));
-    assert_eq!(order, expected(leader.as_ref()), "the controller is on {own}");
+    assert_eq!(order, expected(leader.as_ref(), holder), "the controller is on {own}");
     for node in cluster.planes() {
         for (_, component, name, value) in flags() {
             assert!(node.runs(component, &format!("--{name}={value}")), "{component} on {}", node.name);
@@ -121,8 +122,9 @@ pub fn three_nodes_take_a_change_and_give_it_back(cluster: &Cluster) {
 
     cluster.kubectl(&["cordon", &cp2]);
     cluster.afterwards(&format!("uncordon {cp2}"));
+    let holder = cluster.address_holder();
     let (order, leader) = roll_watched(cluster, &json!({}));
-    assert_eq!(order, expected(leader.as_ref()), "the controller is on {own}");
+    assert_eq!(order, expected(leader.as_ref(), holder), "the controller is on {own}");
     assert_eq!(cluster.manifests(), manifests);
     assert_eq!(cluster.kubeadm_config(), stored);
     assert!(cluster.node("cp2").runs("kube-scheduler", "--v=1"));

@@ -244,6 +244,12 @@ impl Cluster {
         text(&self.pods("kubeturn-system", "app.kubernetes.io/component=controller")[0]["spec"]["nodeName"])
     }
 
+    /// The node that holds the floating address, if the cluster has one.
+    pub fn address_holder(&self) -> Option<String> {
+        let path = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/plndr-cp-lock";
+        shape::Shape::FloatingAddress.is_on().then(|| text(&self.get(path)["spec"]["holderIdentity"]))
+    }
+
     /// The PID of every component on every node. Equal lists mean that nothing restarted.
     pub fn pids(&self) -> Vec<String> {
         self.planes().iter().map(Node::pids).collect()

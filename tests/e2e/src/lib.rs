@@ -22,7 +22,7 @@ pub use config::{Status, arg, args, resource, with};
 pub use monitor::{Monitor, Record, Writer};
 pub use node::{COMPONENTS, Node};
 pub use proxy::Proxy;
-pub use shape::Shape;
+pub use shape::{Shape, pki};
 
 /// Far above any expected wait, so that only a hang reaches it.
 const PATIENCE: Duration = Duration::from_mins(8);

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::cluster::{items, text};
 use crate::proxy::Proxy;
-use crate::{Cluster, Node};
+use crate::{Cluster, Node, Shape};
 
 #[derive(Debug, Default)]
 pub struct Record {
@@ -26,7 +26,7 @@ pub struct Record {
 }
 
 /// Holds kubeturn to two promises: one control-plane node is disturbed at a time, and no write to the API fails,
-/// except for one at a handover of etcd's leadership.
+/// except for one at a handover of etcd's leadership, and those in the moment that a floating address takes to move.
 pub struct Monitor<'a> {
     cluster: &'a Cluster,
     stop: Arc<AtomicBool>,
@@ -65,6 +65,11 @@ impl<'a> Monitor<'a> {
         let writes = self.writer.take().expect("no writer").finish();
         self.cluster.say(&format!("writes: {writes}"));
         assert!(writes["writes"].as_u64() > Some(0), "the client wrote nothing: {writes}");
+        if Shape::FloatingAddress.is_on() {
+            // The Lease lasts 15 s, and a keeper that cannot renew it holds on for 10.
+            assert!(writes["longest_gap_s"].as_f64().is_some_and(|gap| gap < 8.0), "{writes}");
+            return;
+        }
         let failures = writes["first_failures"].as_array().expect("the probe lists no failures");
         let handovers = if failures.is_empty() { Vec::new() } else { self.handovers() };
         let excused = handovers.iter().filter(|time| failures.iter().any(|write| was_lost_at(write, **time))).count();

@@ -10,6 +10,11 @@ isolate() {
 
 exec_on_network() {
   isolate "$STATE/admin.conf" "$STATE/home"
+  if is_shaped named-endpoint; then
+    # `ip netns exec` gives the command mounts of its own.
+    # shellcheck disable=SC2016 # the inner shell expands them
+    exec ip netns exec "$HUB" env "${PROXY_VARIABLES[@]}" sh -ec 'mount --bind "$0" /etc/hosts; exec "$@"' "$STATE/hosts" "$@"
+  fi
   NO_PROXY='*' no_proxy='*' exec ip netns exec "$HUB" "$@"
 }
 

@@ -14,7 +14,7 @@ build_cluster() {
     workers+=("w$i")
     boot "w$i" "$NET.$((100 + i))"
   done
-  if is_shaped external-etcd; then start_external_etcd; fi
+  shape_before_init
 
   say "kubeadm init"
   kubeadm_config | in_node cp1 tee /root/kubeadm.yaml >/dev/null
@@ -36,6 +36,8 @@ build_cluster() {
     run_kubeadm "$node" "${join[@]}" --node-name "$(node_name "$node")" --control-plane --certificate-key "$key"
   done
   for pid in "${joining[@]}"; do wait "$pid"; done
+  for node in "${planes[@]}" "${workers[@]}"; do shape_member "$node"; done
+  if is_shaped installer; then rename_dns_service; fi
 
   kube wait --for=condition=Ready nodes --all --timeout=180s >/dev/null
   kube -n kube-system rollout status deployment/coredns --timeout=180s >/dev/null
@@ -48,16 +50,17 @@ build_cluster() {
 }
 
 kubeadm_config() {
-  local endpoint=$NET.1:6443
-  if is_shaped no-endpoint; then endpoint=; fi
-  K8S=$K8S NODE_NAME=$(node_name cp1) ENDPOINT=$endpoint ETCD=$(etcd_section) COREDNS_VERSION=$COREDNS_VERSION \
+  K8S=$K8S NODE_NAME=$(node_name cp1) ENDPOINT=$(endpoint) ETCD=$(etcd_section) COREDNS_VERSION=$COREDNS_VERSION \
+    CGROUP_DRIVER=$(cgroup_driver) PKI=$(certificates_folder) \
     EXTRA=${LAB_KUBEADM_EXTRA:-} python3 -c \
     'import os, string, sys; print(string.Template(sys.stdin.read()).substitute(os.environ))' <"$HERE/kubeadm.yaml"
 }
 
 run_kubeadm() {
-  local log=$STATE/nodes/$1/kubeadm.log
-  in_node "$1" kubeadm "${@:2}" >"$log" 2>&1 && return
+  local log=$STATE/nodes/$1/kubeadm.log variables=()
+  # kubeadm copies these into the static pods and kube-proxy.
+  if is_shaped named-endpoint; then variables=("${PROXY_VARIABLES[@]}"); fi
+  in_node "$1" env "${variables[@]}" kubeadm "${@:2}" >"$log" 2>&1 && return
   # The teardown that follows deletes the logs.
   in_node "$1" journalctl -q -n 10 -u kubelet >&2 || true
   tail -n 20 "$log" >&2
@@ -80,6 +83,7 @@ join_node() {
     join+=(--control-plane --certificate-key "$key")
   fi
   run_kubeadm "$1" "${join[@]:1}" --node-name "$(node_name "$1")" --ignore-preflight-errors=SystemVerification "${@:2}"
+  shape_member "$1"
 }
 
 other_control_plane() {

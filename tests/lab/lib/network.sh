@@ -11,7 +11,7 @@ start_network() {
   ip -n "$HUB" addr add "$NET.1/24" dev br0
   ip -n "$HUB" link set lo up
   ip netns exec "$HUB" sysctl -qw net.ipv4.ip_forward=1
-  start_load_balancer
+  is_shaped floating-address || start_load_balancer
 }
 
 start_load_balancer() {

@@ -21,7 +21,7 @@ exec_in_node() {
   local pid
   # Tests poll through this, and the search in `init_pid` reads every process of the machine.
   pid=$(pid_in_namespace "$STATE/nodes/$1/init" "$NAME-$1") || pid=$(init_pid "$1") || die "node '$1' is off"
-  exec nsenter -t "$pid" -a -r -w env -i PATH=/usr/sbin:/usr/bin HOME=/root "${@:2}"
+  exec nsenter -t "$pid" -a -r -w env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin HOME=/root "${@:2}"
 }
 
 in_node() (exec_in_node "$@")
@@ -41,6 +41,7 @@ create_node() {
   mkdir -p "$dir/upper/usr/bin"
   ln -s /opt/k8s/{kubeadm,kubelet,kubectl} "$dir/upper/usr/bin/"
   if [[ -e $STATE/thrifty ]]; then make_thrifty "$dir"; fi
+  shape_disk "$dir/upper"
   connect "$1" "$2"
   seed_store "$1"
 }

@@ -11,7 +11,7 @@ build_node_root() {
   say "building the node root file system"
   local unit units=$1/etc/systemd/system
   local packages=(systemd systemd-sysv dbus containerd runc crun containernetworking-plugins iptables nftables
-    iproute2 conntrack procps mount ca-certificates curl openssl etcd-server etcd-client busybox-static)
+    iproute2 conntrack procps mount ca-certificates curl openssl etcd-server etcd-client busybox-static libnss-myhostname)
   bootstrap "$1" --variant=minbase --dpkgopt=force-unsafe-io --include="${packages[*]}"
   # Most of these would act on the kernel or the disks, which are the host's.
   for unit in {etcd,console-getty,getty-static}.service systemd-{sysctl,binfmt,modules-load,remount-fs,random-seed,pstore}.service \

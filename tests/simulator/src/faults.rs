@@ -4,6 +4,7 @@ use fastrand::Rng;
 use kubeturn_core::addons::Addon;
 use kubeturn_core::addons::objects::{Kind, Request};
 use kubeturn_core::rollout::Read;
+use kubeturn_core::surroundings::outage::FloatingAddress;
 
 use crate::api::Write;
 
@@ -68,6 +69,11 @@ pub struct Faults {
     pub unreachable_servers: Vec<usize>,
     /// An admission policy refuses every write to the ConfigMap of this name.
     pub refused_config_map: Option<&'static str>,
+    /// The dry run of an agent is denied. Jobs themselves are admitted, as if the policy came and went.
+    pub policy_denies: bool,
+    /// A webhook that fails closed is down while this node is cordoned.
+    pub webhook_pinned_to: Option<String>,
+    pub floating_address: Option<FloatingAddress>,
     /// This read fails in every reconcile.
     pub lasting_failed_read: Option<Read>,
     /// The fate of the write with this number.

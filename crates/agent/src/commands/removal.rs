@@ -39,7 +39,7 @@ pub async fn remove(keep_configuration: bool) -> Result<Vec<PathBuf>> {
     }
     let units = [CHANGE_UNIT, BOOT_UNIT].map(|name| Path::new(layout::UNITS).join(name));
     if units.iter().all(|unit| unit.exists()) {
-        host::systemctl(&["disable", CHANGE_UNIT, BOOT_UNIT]).await?;
+        host::systemctl(&["disable", "--no-reload", CHANGE_UNIT, BOOT_UNIT]).await?;
     }
     let mut to_remove = units.to_vec();
     if has_left && !keep_configuration {
@@ -63,7 +63,10 @@ pub async fn remove(keep_configuration: bool) -> Result<Vec<PathBuf>> {
         }
         removed.push(path);
     }
-    host::systemctl(&["daemon-reload"]).await?;
+    // A reload can take devices from running containers, and only the kubelet's unit needs one.
+    if removed.contains(&unit::DROP_IN.into()) {
+        host::systemctl(&["daemon-reload"]).await?;
+    }
     removed.extend(empty_folders(&record.pki.unwrap_or_else(|| kubeadm::pki(&().into()))));
     Ok(removed)
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kubeturn_api::{Component, Outcome};
 use kubeturn_core::yaml;
 
+use crate::host::kubelet::running;
 use crate::transaction::FailedAttempt;
 use crate::{host, layout};
 
@@ -41,16 +42,13 @@ async fn any_host() -> Result<(), FailedAttempt> {
 }
 
 fn is_supported() -> Result<()> {
-    ensure!(host::find_program("kubeadm").is_some(), "kubeadm is not installed in {}", layout::PATH);
+    ensure!(running::kubeadm().is_some(), "kubeadm is not installed in {}, nor beside the kubelet", layout::PATH);
     ensure!(
         Path::new(layout::ADMIN_KUBECONFIG).is_file(),
         "{} is missing; changes are verified with it",
         layout::ADMIN_KUBECONFIG
     );
-    let kubelet = fs::read_to_string(Path::new(layout::KUBELET).join("config.yaml"))
-        .ok()
-        .and_then(|text| yaml::parse(&text).ok());
-    if let Some(folder) = kubelet.as_ref().and_then(|config| config["staticPodPath"].as_str()) {
+    if let Some(folder) = running::config()["staticPodPath"].as_str() {
         ensure!(
             Path::new(folder) == Path::new(layout::MANIFESTS),
             "the kubelet's staticPodPath is {folder}, not kubeadm's {}",

@@ -90,6 +90,12 @@ impl Machine for NodeMachine {
         }
     }
 
+    async fn hand_over_address(&mut self) {
+        if let Some(verifier) = &self.verifier {
+            verifier.hand_over_address().await;
+        }
+    }
+
     async fn await_exit(&mut self, component: Component) {
         if let Some(verifier) = &mut self.verifier {
             verifier.await_exit(component).await;

@@ -49,12 +49,17 @@ fn root_of(pid: u32) -> Option<PathBuf> {
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let root = identity(Path::new(&format!("/proc/{pid}/root")))?;
     let mounts = fs::read_to_string("/proc/self/mounts").ok()?;
-    // Other mounts are not touched: a dead NFS server would hang the look.
-    let points = mounts.lines().filter_map(|line| line.split(' ').nth(1)).map(Path::new);
-    points
-        .filter(|point| point.ends_with("rootfs") || point.ends_with("merged"))
-        .find(|point| identity(point) == Some(root))
-        .map(PathBuf::from)
+    possible_roots(&mounts).find(|point| identity(point) == Some(root)).map(PathBuf::from)
+}
+
+/// Other mounts are not touched: a dead NFS server would hang the look.
+fn possible_roots(mounts: &str) -> impl Iterator<Item = &Path> {
+    mounts.lines().filter_map(|line| {
+        let mut fields = line.split(' ').skip(1);
+        let (point, kind) = (Path::new(fields.next()?), fields.next()?);
+        // Runtimes on other file systems are known by the name.
+        (kind == "overlay" || point.ends_with("rootfs") || point.ends_with("merged")).then_some(point)
+    })
 }
 
 fn unmount(socket: &str, path: &Path) {
@@ -69,5 +74,17 @@ impl Drop for Image {
         if let Some(socket) = &self.mounted_by {
             unmount(socket, &self.path);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_overlay_may_be_a_containers_root() {
+        let mounts = "overlay /var/lib/docker/rootfs/overlayfs/9f2c overlay rw,relatime,lowerdir=/a 0 0\n\
+                      tank/7 /run/containerd/io.containerd.runtime.v2.task/k8s.io/1a/rootfs zfs rw 0 0\n\
+                      nas:/home /home nfs4 rw 0 0\n";
+        let names: Vec<_> = super::possible_roots(mounts).filter_map(|point| point.file_name()).collect();
+        assert_eq!(names, ["9f2c", "rootfs"]);
     }
 }

@@ -182,14 +182,11 @@ async fn perform(
         }
     }
     let interfaces: Value = serde_json::from_str(&host::output(host::command("ip").args(["-json", "address"])).await?)?;
-    let addresses = items(&interfaces).iter().flat_map(|interface| items(&interface["addr_info"]));
-    let addresses =
-        addresses.filter(|address| address["scope"] == "global").map(|address| text(&address["local"]).into());
     let scenario = Scenario {
         node: order.node.clone(),
         address: node.endpoint.ip().to_string(),
         port: node.endpoint.port(),
-        addresses: addresses.collect(),
+        addresses: own_addresses(&interfaces),
         has_etcd,
         participants,
         accept_risks: order.accept_risks.clone(),
@@ -198,6 +195,13 @@ async fn perform(
     };
 
     sandbox::run("stage", cap, &scenario).await
+}
+
+/// From `ip -json address`. In IPVS mode kube-proxy adds an interface with the address of every Service.
+fn own_addresses(interfaces: &Value) -> Vec<String> {
+    let own = items(interfaces).iter().filter(|interface| interface["ifname"] != "kube-ipvs0");
+    let addresses = own.flat_map(|interface| items(&interface["addr_info"]));
+    addresses.filter(|address| address["scope"] == "global").map(|address| text(&address["local"]).into()).collect()
 }
 
 async fn kube_system_labels() -> Result<Option<Value>> {
@@ -211,4 +215,20 @@ fn memory_cap() -> Result<u64> {
     let available = host::memory("MemAvailable")?;
     ensure!(available >= LEAST_MEMORY + (200 << 20), "only {} MiB of memory are free", available >> 20);
     Ok((available / 2).clamp(LEAST_MEMORY, MOST_MEMORY))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn the_addresses_of_services_are_not_the_nodes() {
+        let interface = |name, local, scope| json!({"ifname": name, "addr_info": [{"local": local, "scope": scope}]});
+        let all = json!([
+            interface("lo", "127.0.0.1", "host"),
+            interface("eth0", "192.0.2.1", "global"),
+            interface("kube-ipvs0", "10.96.0.1", "global"),
+        ]);
+        assert_eq!(super::own_addresses(&all), ["192.0.2.1"]);
+    }
 }

@@ -1,7 +1,6 @@
 //! One component running inside a rehearsal.
 
 use std::fs::{self, File};
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use kubeturn_core::manifest::{Manifest, Probe};
 use tokio::process::{Child, Command};
 use tokio::time::Instant;
 
-use super::root;
+use super::{root, sandbox};
 use crate::host::http::{self, Http};
 use crate::host::{self, probe};
 
@@ -21,7 +20,6 @@ const POLL: Duration = Duration::from_millis(200);
 /// An empty API server takes 5 s on an idle node, and over a minute on a starved one.
 pub const START_TIMEOUT: Duration = Duration::from_mins(2);
 const CONTROLLERS_TIMEOUT: Duration = Duration::from_secs(20);
-const SIGKILL: i32 = 9;
 
 #[derive(Debug, thiserror::Error)]
 #[error("it did not start in time, but the node is too busy to tell why: {0}")]
@@ -99,7 +97,7 @@ impl Process {
         loop {
             let probed = probe::run(&self.manifest, address, None, None).await;
             if let Some(status) = self.child.try_wait()? {
-                if status.signal() == Some(SIGKILL) {
+                if sandbox::was_killed(status) {
                     bail!("{} was killed, probably by the rehearsal's memory cap", self.manifest.component);
                 }
                 let words = diagnosis::last_error(&String::from_utf8_lossy(&fs::read(&self.log)?));

@@ -81,11 +81,32 @@ pub fn build(scratch: &Path, image: &Path, manifest: &Manifest, files: &[FileCha
             read_only.push(target);
         }
     }
+    empty_logs(&root, manifest)?;
     // Last, since one volume may need a mount point inside another.
     for target in read_only {
         mount_remount(&target, MountFlags::BIND | MountFlags::RDONLY, "")?;
     }
     Ok(root)
+}
+
+/// An overlay copies a whole file into memory when it is opened for appending. Removing one copies nothing.
+fn empty_logs(root: &Path, manifest: &Manifest) -> Result<()> {
+    for value in manifest.flag_names().iter().flat_map(|flag| manifest.elements(flag)) {
+        let named = PathBuf::from(manifest.expand(&value));
+        if !named.is_absolute() || manifest.mount_of(&named).is_none_or(|mount| mount.read_only) {
+            continue;
+        }
+        let path = inside(root, &named)?;
+        if let Ok(log) = fs::metadata(&path)
+            && log.is_file()
+            && log.len() > COPY_LIMIT
+        {
+            fs::remove_file(&path)?;
+            File::create(&path)?;
+            mimic(&path, &log)?;
+        }
+    }
+    Ok(())
 }
 
 fn volume(scratch: &Path, manifest: &Manifest, mount: &Mount, target: &Path) -> Result<()> {

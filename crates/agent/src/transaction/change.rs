@@ -126,6 +126,9 @@ pub struct KubeletRestart {
     pub invocation: String,
     /// Checkpoints that fit only one side of the change. They go at each restart, an undo's too.
     pub stale_state: Vec<PathBuf>,
+    /// Its unit stays as systemd has it. A needless reload can take devices from running containers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_reload: bool,
     /// What changes, for messages.
     pub fields: Vec<String>,
 }

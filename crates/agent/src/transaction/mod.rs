@@ -169,6 +169,9 @@ impl<'a, D: Disk> Transaction<'a, D> {
         if !manifests.is_empty() {
             machine.note_pods().await;
         }
+        if manifests.iter().any(|file| file.component == Component::ApiServer) {
+            machine.hand_over_address().await;
+        }
         for file in manifests {
             if self.holds(&file.path, file.old.as_ref())? || self.holds(&file.path, file.new.as_ref())? {
                 self.note_parked(|parked| parked.extend([file.component]))?;

@@ -18,6 +18,7 @@ use tokio::time::Instant;
 
 use crate::host::blame::blame;
 use crate::host::control_plane::ControlPlane;
+use crate::host::floating_address::FloatingAddress;
 use crate::host::{self, stand_in};
 use crate::transaction::{Change, FailedAttempt, FileChange, FileKind};
 use access::Access;
@@ -40,6 +41,7 @@ pub struct ControlPlaneVerifier {
     /// When each parked component was seen to have ended.
     exits: BTreeMap<Component, Instant>,
     access: Access,
+    floating_address: Option<FloatingAddress>,
     redactor: Redactor,
 }
 
@@ -54,6 +56,7 @@ impl ControlPlaneVerifier {
             pods: BTreeMap::new(),
             exits: BTreeMap::new(),
             access: Access::default(),
+            floating_address: FloatingAddress::new(order),
             redactor,
         }
     }
@@ -145,6 +148,11 @@ impl ControlPlaneVerifier {
             let component = targets[index].component();
             let mut look = targets[index].look(&self.node).await;
             if component == Component::ApiServer && matches!(look, Look::Healthy(_)) {
+                if let Some(address) = &mut self.floating_address
+                    && let Err(error) = address.revive_keeper(&self.node).await
+                {
+                    tracing::warn!("{error:#}");
+                }
                 look = self.access.check().await.unwrap_or(look);
             }
             match look {
@@ -178,6 +186,15 @@ impl ControlPlaneVerifier {
     pub async fn lower_stand_in(&mut self) -> anyhow::Result<()> {
         self.node.has_stand_in = false;
         stand_in::lower(&self.node).await
+    }
+
+    pub async fn hand_over_address(&self) {
+        if !self.node.has_stand_in
+            && let Some(address) = &self.floating_address
+            && let Err(error) = address.hand_over(&self.node).await
+        {
+            tracing::warn!("{error:#}");
+        }
     }
 
     pub async fn note_pods(&mut self) {

@@ -14,11 +14,11 @@ use kubeturn_core::addons::Addon;
 use kubeturn_core::addons::objects::{Kind, Request};
 use kubeturn_core::addons::view::{Probes, View};
 use kubeturn_core::rollout::{AddonChange, AddonRecord, Snapshot};
-use kubeturn_core::{items, list, text};
+use kubeturn_core::{list, text};
 use serde_json::json;
 
 use crate::error::Action;
-use crate::{Controller, Error, Role};
+use crate::{Controller, Error, Role, surroundings};
 
 const MANAGER: &str = "kubeturn";
 const PROBES: &str = "app.kubernetes.io/component=probe";
@@ -64,12 +64,12 @@ pub(crate) async fn read(client: &Client, role: Role, addon: Addon, seen: &Snaps
         }
         (Addon::KubeProxy, None) => {}
         (Addon::CoreDns, change) => {
-            let service = Api::<Service>::namespaced(client.clone(), names::KUBE_SYSTEM).get_opt("kube-dns").await;
-            let service = json!(service.action("read the Service kube-dns")?);
-            view.service =
-                items(&service["spec"]["clusterIPs"]).iter().filter_map(|ip| text(ip).parse().ok()).collect();
+            view.take_services(&surroundings::system_services(client).await?);
+            view.cache = surroundings::dns_cache(client).await?;
             if change.is_some() || stage.is_rehearsing() {
                 view.pods = pods::list(&shared, ListParams::default().labels(&selector), |_| true).await?;
+                // A canary has their labels.
+                view.pods.retain(|pod| !pod.name.starts_with(&addon.canary()));
                 view.answers = dns::ask(stage.questions(&view, &seen.ledger.rollout.revision.settings)).await;
             }
         }

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use kubeturn_api::names;
+use kubeturn_core::addons::objects::NEVER_READY;
 use kubeturn_core::addons::view::{self, PodState};
 
 use super::log;
@@ -80,6 +81,8 @@ fn describe(pod: &Pod) -> view::Pod {
         _ => PodState::Waiting,
     };
     let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+    let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
+    let ready = if gates.any(|gate| gate.condition_type == NEVER_READY) { "ContainersReady" } else { "Ready" };
     let waiting = now.and_then(|state| state.waiting.as_ref()?.message.clone());
     let words = ending.and_then(|ending| ending.reason.clone()).or(status.message.clone()).or(waiting);
     view::Pod {
@@ -89,7 +92,7 @@ fn describe(pod: &Pod) -> view::Pod {
         address: status.pod_ip.as_ref().and_then(|address| address.parse().ok()),
         mark: pod.labels().get(names::CHANGE).and_then(|mark| mark.parse().ok()),
         state,
-        ready_since: condition("Ready")
+        ready_since: condition(ready)
             .filter(|c| c.status == "True")
             .and_then(|c| Some(c.last_transition_time.as_ref()?.0)),
         is_leaving: pod.metadata.deletion_timestamp.is_some(),

@@ -242,6 +242,8 @@ mod tests {
             own_node: None,
             workers: Workers::default(),
             addons: [].into(),
+            admission: None,
+            floating_address: None,
             failed_reads: [].into(),
         };
         let mut metrics = Metrics::new();

@@ -105,7 +105,7 @@ impl<'a> Item<'a> {
     }
 
     /// On port 53.
-    fn serves(&self, zone: &str) -> bool {
+    pub fn serves(&self, zone: &str) -> bool {
         self.words().iter().any(|key| {
             let key = key.trim_end_matches(',').trim_start_matches("dns://").trim_end_matches(":53");
             key.trim_end_matches('.').eq_ignore_ascii_case(zone.trim_end_matches('.'))

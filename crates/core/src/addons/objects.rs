@@ -11,6 +11,8 @@ use crate::document::tree::Tree;
 use crate::{items, text, yaml};
 
 const CANDIDATE: &str = "kubeturn.dev/candidate";
+/// A readiness gate that nothing opens, so that no Service sends a canary anything.
+pub const NEVER_READY: &str = "kubeturn.dev/never-ready";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -62,8 +64,8 @@ pub fn containers(view: &View, document: &Tree) -> Value {
     resized.collect()
 }
 
-/// The workload's pod with the candidate in place of its file, and with none of the labels that a Service selects.
-pub fn canary(addon: Addon, view: &View, document: &Tree, attempt: u64) -> Value {
+/// The workload's pod with the candidate in place of its file. Without a `node`, the scheduler places it.
+pub fn canary(addon: Addon, view: &View, document: &Tree, attempt: u64, node: Option<&str>) -> Value {
     let mut spec = view.workload["spec"]["template"]["spec"].clone();
     let candidate =
         json!({"path": addon.file(), "fieldRef": {"fieldPath": format!("metadata.annotations['{CANDIDATE}']")}});
@@ -86,6 +88,18 @@ pub fn canary(addon: Addon, view: &View, document: &Tree, attempt: u64) -> Value
     spec["topologySpreadConstraints"] = Value::Null;
     if let Some(affinity) = spec["affinity"].as_object_mut() {
         affinity.remove("podAntiAffinity");
+    }
+    if let Some(node) = node {
+        (spec["nodeName"], spec["nodeSelector"], spec["affinity"]) = (node.into(), Value::Null, Value::Null);
+    }
+    let mut labels = labels("canary", attempt);
+    // Network policies choose CoreDNS by its labels. With kube-proxy's, the DaemonSet would take the canary for its own.
+    if addon == Addon::CoreDns && !view.serves_unready_pods {
+        let template = view.workload["spec"]["template"]["metadata"]["labels"].as_object();
+        for (key, value) in template.into_iter().flatten().filter(|(key, _)| *key != names::CHANGE) {
+            labels[key] = value.clone();
+        }
+        spec["readinessGates"] = json!([{"conditionType": NEVER_READY}]);
     }
     let containers = containers(view, document);
     let mut container = items(&containers).iter().find(|c| c["name"] == addon.name()).cloned().unwrap_or_default();
@@ -112,7 +126,7 @@ pub fn canary(addon: Addon, view: &View, document: &Tree, attempt: u64) -> Value
         .collect();
     spec["containers"] = json!([container]);
     let annotations = json!({CANDIDATE: file(addon, view, document)});
-    json!({"metadata": {"name": addon.canary(), "labels": labels("canary", attempt), "annotations": annotations}, "spec": spec})
+    json!({"metadata": {"name": addon.canary(), "labels": labels, "annotations": annotations}, "spec": spec})
 }
 
 fn labels(component: &str, attempt: u64) -> Value {

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::Addon;
 use super::dns::Answers;
 use crate::document::tree::Tree;
+use crate::surroundings::dns_cache::DnsCache;
 use crate::{diagnosis, items, text, yaml};
 
 #[derive(Clone, Debug, Default)]
@@ -19,8 +20,12 @@ pub struct View {
     pub canary: Option<Pod>,
     /// Its own pods, while it is rehearsed or changed. Of kube-proxy's, only those that the step in hand needs.
     pub pods: Vec<Pod>,
-    /// CoreDNS's Service.
+    /// The addresses of the Services that lead to CoreDNS, whatever their names.
     pub service: Vec<IpAddr>,
+    /// One of them sends queries to pods that are not ready.
+    pub serves_unready_pods: bool,
+    /// What stands between pods and CoreDNS.
+    pub cache: Option<DnsCache>,
     pub answers: Answers,
     pub probes: Probes,
 }
@@ -105,6 +110,24 @@ impl View {
             .filter(|(_, value)| is_set(value))
             .map(|(key, value)| (key.into(), value.clone()))
             .collect())
+    }
+
+    /// Takes note of those of the namespace's Services that select the workload's pods.
+    pub fn take_services(&mut self, services: &[Value]) {
+        let labels = &self.workload["spec"]["template"]["metadata"]["labels"];
+        for spec in services.iter().map(|service| &service["spec"]) {
+            let Some(selector) = spec["selector"].as_object().filter(|selector| !selector.is_empty()) else { continue };
+            if selector.iter().all(|(key, value)| labels[key] == *value) {
+                self.service.extend(items(&spec["clusterIPs"]).iter().filter_map(|ip| text(ip).parse::<IpAddr>().ok()));
+                self.serves_unready_pods |= spec["publishNotReadyAddresses"] == true;
+            }
+        }
+    }
+
+    /// Whether no two of its pods may share a node.
+    pub fn keeps_pods_apart(&self) -> bool {
+        let apart = &self.workload["spec"]["template"]["spec"]["affinity"]["podAntiAffinity"];
+        !apart["requiredDuringSchedulingIgnoredDuringExecution"].is_null()
     }
 
     pub fn template_mark(&self) -> Option<u64> {

@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::list;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
+const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// The API server takes up to five minutes to use a new client certificate towards the kubelets.
 const KUBELET_CLIENT_LAG: SignedDuration = SignedDuration::from_mins(10);
 
@@ -46,18 +47,33 @@ fn left(certificate: &Certificate, now: Timestamp) -> SignedDuration {
 }
 
 pub fn is_due(all: &[Certificate], margin: SignedDuration, now: Timestamp) -> bool {
-    all.iter().any(|certificate| gains(certificate, all) && left(certificate, now) < margin)
+    let is_short = |certificate| gains(certificate, all) && left(certificate, now) < margin;
+    all.iter().any(|certificate| is_short(certificate) || needs_restart(certificate, margin, now))
+}
+
+/// Only a restart replaces the certificate with which the API server calls itself. Its life is not kubeadm's, so the
+/// margin is kept to a third of that.
+fn needs_restart(certificate: &Certificate, margin: SignedDuration, now: Timestamp) -> bool {
+    let life = certificate.not_after.0.duration_since(certificate.not_before.0);
+    certificate.kind == CertificateKind::InMemory && left(certificate, now) < margin.min(life / 3)
 }
 
 /// The components that would not pick up their renewed certificates in time by themselves.
-pub fn restarts(all: &[Certificate], now: Timestamp) -> BTreeSet<Component> {
+pub fn restarts(all: &[Certificate], margin: Option<SignedDuration>, now: Timestamp) -> BTreeSet<Component> {
     let reader = |certificate: &Certificate| match certificate.name.as_str() {
         "controller-manager.conf" => Some(Component::ControllerManager),
         "scheduler.conf" => Some(Component::Scheduler),
         "apiserver-kubelet-client" if left(certificate, now) < KUBELET_CLIENT_LAG => Some(Component::ApiServer),
         _ => None,
     };
-    all.iter().filter(|certificate| can_renew(certificate)).filter_map(reader).collect()
+    let mut restarts: BTreeSet<_> =
+        all.iter().filter(|certificate| can_renew(certificate)).filter_map(reader).collect();
+    // A renewal that a warning has prompted must end that warning.
+    let margin = margin.unwrap_or_default().max(NOTICE);
+    if all.iter().any(|certificate| needs_restart(certificate, margin, now)) {
+        restarts.insert(Component::ApiServer);
+    }
+    restarts
 }
 
 /// What needs a person on one node, most urgent first. `margin` is `renewBefore`.
@@ -66,7 +82,7 @@ pub fn warnings(all: &[Certificate], margin: Option<SignedDuration>, now: Timest
     sorted.sort_by_key(|certificate| certificate.not_after.0);
     let expiring = sorted.into_iter().filter_map(|certificate| {
         let life = certificate.not_after.0.duration_since(certificate.not_before.0);
-        let soon = (DAY * 30).min(life / 3);
+        let soon = NOTICE.min(life / 3);
         let (notice, advice) = match (certificate.kind, &certificate.obstacle, margin) {
             (CertificateKind::SelfSigned, ..) => return None,
             (CertificateKind::Authority, ..) => {
@@ -75,7 +91,8 @@ pub fn warnings(all: &[Certificate], margin: Option<SignedDuration>, now: Timest
             // The kubelet rotates by nine tenths of the lifetime.
             (CertificateKind::Kubelet, ..) => (soon.min(life / 12), "the kubelet has not rotated it"),
             (CertificateKind::Leaf, Some(obstacle), _) => (soon.max(margin.unwrap_or_default()), obstacle.as_str()),
-            (CertificateKind::Leaf, None, None) => {
+            (CertificateKind::InMemory, _, Some(margin)) => (margin.min(life / 3) / 2, "its renewal is overdue"),
+            (CertificateKind::Leaf, None, None) | (CertificateKind::InMemory, _, None) => {
                 (soon, "set certificates.renewBefore, or the annotation kubeturn.dev/renew-certificates")
             }
             (CertificateKind::Leaf, None, Some(margin)) if gains(certificate, all) => {

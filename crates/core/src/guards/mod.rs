@@ -3,6 +3,7 @@
 
 mod access;
 mod agent;
+mod capabilities;
 mod defaults;
 mod locked;
 mod network;
@@ -68,9 +69,16 @@ pub fn check(plan: &Plan, facts: Facts) -> Vec<Finding> {
 
 fn judge(before: &Manifest, after: &Manifest, facts: Facts) -> Vec<Finding> {
     let mut change = Change { before, after, facts, findings: Vec::new() };
-    for rules in
-        [locked::check, agent::check, access::check, network::check, defaults::check, storage::check, upkeep::check]
-    {
+    for rules in [
+        locked::check,
+        agent::check,
+        access::check,
+        network::check,
+        defaults::check,
+        storage::check,
+        upkeep::check,
+        capabilities::check,
+    ] {
         rules(&mut change);
     }
     change.findings

@@ -35,11 +35,17 @@ pub enum Staying {
 /// A field of the spec, and what it does to the pods.
 type Harm = (String, String);
 
+impl Load {
+    fn staying(&self, staying: Staying) -> Vec<&Value> {
+        let stays = |pod: &&Value| {
+            pod["metadata"]["deletionTimestamp"].is_null() && (staying == Staying::All || outlasts_a_drain(pod))
+        };
+        self.pods.iter().filter(stays).collect()
+    }
+}
+
 pub fn check(before: &Tree, after: &Tree, load: &Load, staying: Staying) -> Vec<Finding> {
-    let stays = |pod: &&Value| {
-        pod["metadata"]["deletionTimestamp"].is_null() && (staying == Staying::All || outlasts_a_drain(pod))
-    };
-    let pods: Vec<_> = load.pods.iter().filter(stays).collect();
+    let pods = load.staying(staying);
     let mut harms = too_many(after, &load.node, pods.len());
     harms.extend(RESOURCES.into_iter().filter_map(|kind| too_large(before, after, &load.node, &pods, kind)));
     harms.extend(forbidden_sysctls(before, after, &pods));
@@ -49,19 +55,35 @@ pub fn check(before: &Tree, after: &Tree, load: &Load, staying: Staying) -> Vec<
         ("kubelet".into(), format!("has to restart, and the node no longer has the labels that {pods} asked for"))
     }));
 
-    let way_out = match staying {
-        Staying::All => {
-            "No drain empties this node, since its drain is Never or no other node can take its pods. Move or stop \
-             pods first"
-        }
-        Staying::AfterDrain => "A drain leaves static pods and those of DaemonSets. Leave room for them",
-    };
+    let way_out = way_out(staying);
     let finding = |(field, harm): Harm| Finding {
         guard: Some(Guard::EndsPods),
         field,
         problem: format!("{harm}, so the kubelet would end pods with no eviction and no budget. {way_out}"),
     };
     harms.into_iter().map(finding).collect()
+}
+
+/// A reload of systemd discards the device rules that NVIDIA's runtime hook has added behind its back.
+pub fn lost_gpus(load: &Load, staying: Staying) -> Option<Finding> {
+    let has_gpu = |pod: &Value| {
+        let containers = items(&pod["spec"]["containers"]).iter().chain(items(&pod["spec"]["initContainers"]));
+        let mut limits = containers.filter_map(|container| container["resources"]["limits"].as_object()).flatten();
+        limits.any(|(name, count)| name.starts_with("nvidia.com/") && *count != "0")
+    };
+    let (pods, way_out) = (named(&load.staying(staying), has_gpu)?, way_out(staying));
+    let problem = format!("needs a reload of systemd, which can take the GPUs from {pods}. {way_out}");
+    Some(Finding { guard: Some(Guard::EndsPods), field: "kubelet".into(), problem })
+}
+
+fn way_out(staying: Staying) -> &'static str {
+    match staying {
+        Staying::All => {
+            "No drain empties this node, since its drain is Never or no other node can take its pods. Move or stop \
+             pods first"
+        }
+        Staying::AfterDrain => "A drain leaves static pods and those of DaemonSets. Leave room for them",
+    }
 }
 
 fn field(path: &[&str]) -> String {

@@ -1,7 +1,8 @@
 //! Reads the kubelet's next command line out of its systemd unit, and writes the drop-in that adds to it.
 //!
 //! The drop-in overrides `KUBELET_CONFIG_ARGS`. `KUBELET_EXTRA_ARGS` would lose to `/etc/default/kubelet`, and the
-//! unit's own files belong to the package.
+//! unit's own files belong to the package. Where an installer's unit lacks the variable, the drop-in repeats
+//! `ExecStart` instead, with kubeturn's words at its end.
 
 use std::collections::BTreeMap;
 
@@ -14,10 +15,16 @@ use crate::is_flag;
 /// Last of all drop-ins, `systemctl edit`'s among them.
 pub const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/zz-kubeturn.conf";
 const VARIABLE: &str = "KUBELET_CONFIG_ARGS";
+/// Between a repeated command and kubeturn's words.
+const MORE: &str = " \\\n  ";
 
 /// Such a word reaches the program as it is, and cannot end its line or its quotes.
 pub fn is_plain_word(word: &str) -> bool {
     !word.contains(|c: char| c.is_whitespace() || c.is_control() || ['"', '\'', '\\'].contains(&c))
+}
+
+fn is_read_later(path: &str) -> bool {
+    path.rsplit('/').next() > DROP_IN.rsplit('/').next()
 }
 
 /// Text, and the file that it comes from.
@@ -26,6 +33,7 @@ type Sourced = (String, String);
 /// `kubelet.service` without kubeturn's drop-in.
 #[derive(Clone, Debug, Default)]
 pub struct Unit {
+    /// `ExecStart`, as it is written.
     command: Sourced,
     variables: BTreeMap<String, Sourced>,
     /// A file that sets the variable after the drop-in would.
@@ -39,12 +47,11 @@ impl Unit {
         for (path, text) in files.iter().filter(|(path, _)| path != DROP_IN) {
             for (key, value) in systemd::service_settings(text) {
                 match key.as_str() {
-                    "ExecStart" => unit.command = (value.trim_start_matches(['-', '+', '!']).into(), path.clone()),
+                    "ExecStart" => unit.command = (value, path.clone()),
                     "Environment" if value.is_empty() => unit.variables.clear(),
                     "Environment" => {
                         for (name, value) in setting_words(&value).iter().filter_map(|word| word.split_once('=')) {
-                            let is_later = path.rsplit('/').next() > DROP_IN.rsplit('/').next();
-                            unit.define(name, value, path, is_later);
+                            unit.define(name, value, path, is_read_later(path));
                         }
                     }
                     "EnvironmentFile" if value.is_empty() => environment_files.clear(),
@@ -72,10 +79,18 @@ impl Unit {
         self.variables.get(VARIABLE).map(|(value, _)| variable_words(value)).unwrap_or_default()
     }
 
+    fn words(&self) -> Vec<String> {
+        setting_words(self.command.0.trim_start_matches(['-', '+', '!']))
+    }
+
+    fn uses_variable(&self) -> bool {
+        self.words().contains(&format!("${VARIABLE}"))
+    }
+
     /// With `added` where the drop-in would put it.
     fn sourced_words(&self, added: &[String]) -> Vec<Sourced> {
         let mut all = Vec::new();
-        for word in setting_words(&self.command.0) {
+        for word in self.words() {
             let Some(name) = word.strip_prefix('$').filter(|name| !name.starts_with(['{', '$'])) else {
                 let variable = |name: &str| self.variables.get(name).map(|(value, _)| value.as_str());
                 all.push((systemd::fill_in(&word, variable), self.command.1.clone()));
@@ -87,6 +102,9 @@ impl Unit {
             if name == VARIABLE {
                 all.extend(added.iter().map(|word| (word.clone(), DROP_IN.into())));
             }
+        }
+        if !self.uses_variable() {
+            all.extend(added.iter().map(|word| (word.clone(), DROP_IN.into())));
         }
         all
     }
@@ -116,10 +134,11 @@ impl Unit {
 
     /// The text of the drop-in, or why one would have no effect.
     pub fn drop_in(&self, added: &[String]) -> Result<String, String> {
+        if !self.uses_variable() {
+            return self.repeat_command(added);
+        }
         if let Some(rival) = &self.rival {
             return Err(format!("{rival} sets {VARIABLE}, which kubeturn needs. Move its flags to KUBELET_EXTRA_ARGS"));
-        } else if !setting_words(&self.command.0).contains(&format!("${VARIABLE}")) {
-            return Err(format!("ExecStart in {} lacks ${VARIABLE}, which kubeadm's packages have", self.command.1));
         }
         let own = self.config_args();
         let all = [&own, added].concat();
@@ -132,10 +151,45 @@ impl Unit {
             all.join(" ").replace('%', "%%")
         ))
     }
+
+    fn repeat_command(&self, added: &[String]) -> Result<String, String> {
+        let (command, origin) = &self.command;
+        if is_read_later(origin) {
+            return Err(format!("{origin} sets ExecStart, and is read after {DROP_IN}. Give it an earlier name"));
+        }
+        if let Some(word) = added.iter().find(|word| !is_plain_word(word)) {
+            return Err(format!("ExecStart cannot carry {word:?}"));
+        }
+        let added = added.join(" ").replace('%', "%%").replace('$', "$$");
+        Ok(format!(
+            "# Written by kubeturn. It repeats this node's own ExecStart and adds to it.\n\
+             [Service]\nExecStart=\nExecStart={command}{MORE}{added}\n"
+        ))
+    }
+
+    /// The unit as it really starts, if its own `ExecStart` has changed since the drop-in repeated it.
+    pub fn as_outdated_by(&self, drop_in: &str) -> Option<Self> {
+        let (repeated, _) = split_command(drop_in)?;
+        let outdated = Self { command: (repeated.into(), self.command.1.clone()), ..self.clone() };
+        (outdated.words() != self.words()).then_some(outdated)
+    }
+
+    /// Its `ExecStart`, for a message.
+    pub fn command(&self) -> String {
+        self.words().join(" ")
+    }
+}
+
+/// The `ExecStart` that a drop-in repeats, and what it adds.
+fn split_command(drop_in: &str) -> Option<(&str, &str)> {
+    drop_in.rsplit_once("\nExecStart=")?.1.rsplit_once(MORE)
 }
 
 /// What an earlier drop-in adds to the node's own flags.
 pub fn added_by(drop_in: &str, unit: &Unit) -> Vec<String> {
+    if let Some((_, added)) = split_command(drop_in) {
+        return setting_words(added).iter().map(|word| word.replace("$$", "$")).collect();
+    }
     let own = unit.config_args();
     let earlier = Unit::parse(&[(String::new(), drop_in.into())], |_| None);
     let all = earlier.config_args();

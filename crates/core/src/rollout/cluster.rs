@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kubeturn_api::{Approval, ClusterConfigSpec, Component, EtcdMember, NodeStateStatus, Report, names};
+use kubeturn_api::{Approval, ClusterConfigSpec, Component, EtcdMember, Installer, NodeStateStatus, Report, names};
 use serde_json::Value;
 
 use crate::document::tree::Tree;
 use crate::files::Sources;
 use crate::overrides::Matched;
 use crate::revision::Revision;
+use crate::surroundings::outage::{FloatingAddress, Topology};
 
 /// The `ClusterConfig`, and the objects that it refers to.
 #[derive(Clone, Debug, Default)]
@@ -100,6 +101,8 @@ pub struct Node {
     pub machine: String,
     /// Changes with each boot.
     pub boot: String,
+    /// The one that has left its mark on the Node.
+    pub installer: Option<Installer>,
 }
 
 impl Node {
@@ -124,6 +127,19 @@ impl Node {
     pub(super) fn hosts(&self, member: &EtcdMember) -> bool {
         is_on_node(member, &self.name, &self.addresses)
     }
+}
+
+/// How clients reach the control-plane nodes among `nodes`.
+pub fn topology<'a>(
+    nodes: &'a [Node],
+    kubeadm: &Value,
+    floating_address: Option<&'a FloatingAddress>,
+    has_stand_in: bool,
+) -> Topology<'a> {
+    let control_plane = || nodes.iter().filter(|node| node.is_control_plane);
+    let is_endpoint = |node: &&Node| node.endpoint.as_ref().is_some_and(|own| kubeadm["controlPlaneEndpoint"] == **own);
+    let only_server = control_plane().find(is_endpoint).map(|node| node.name.as_str());
+    Topology { control_plane_nodes: control_plane().count(), floating_address, only_server, has_stand_in }
 }
 
 pub(super) fn is_on_node(member: &EtcdMember, node: &str, addresses: &[String]) -> bool {

@@ -41,7 +41,7 @@ mod shared;
 mod snapshot;
 mod stages;
 
-pub use cluster::{Config, Job, JobState, KubeadmConfig, Node, Workers};
+pub use cluster::{Config, Job, JobState, KubeadmConfig, Node, Workers, topology};
 pub use context::{Context, owner};
 pub use decision::{ConfigMap, Decision, Effect, Flow, GO_ON, Progress, State};
 pub use duties::cleanup::everything_left;
@@ -53,7 +53,7 @@ pub use reason::{Attention, Reason};
 pub use reconcile::{check_pace, decide, decide_with, preview, preview_ledger, previewed};
 pub use shared::availability::unavailability;
 pub use shared::gate::etcd_objection;
-pub use shared::jobs::job_name;
+pub use shared::jobs::{job_name, needs_dry_run};
 pub use shared::windows::Schedule;
 pub use snapshot::{Read, Snapshot};
 pub use stages::workers::{WorkerStates, configuration};

@@ -17,6 +17,7 @@ use super::stages::workers::WorkerStates;
 use super::stages::{addons, control_plane};
 use crate::addons::Addon;
 use crate::list;
+use crate::surroundings::{installer, outage};
 
 const MOST_NAMED: usize = 10;
 
@@ -47,6 +48,9 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger) -> Plan {
     for (group, note) in campaigns::ALL.iter().filter_map(|campaign| campaign.plan(seen, ledger)) {
         groups.push(group);
         notes.push(note);
+    }
+    if !groups.is_empty() {
+        notes.extend(seen.installer().map(installer::warning));
     }
     let (drifted, unshown) = drifted_groups(seen, ledger, &pending);
     groups.extend(drifted);
@@ -132,18 +136,13 @@ fn drifted_groups(seen: &Snapshot, ledger: &Ledger, changing: &[NodePlan]) -> (V
 }
 
 fn outages(seen: &Snapshot, groups: &[PlanGroup]) -> Vec<String> {
-    let restarts = |component: Component| groups.iter().any(|group| group.restarts.contains(&component.to_string()));
-    let nodes = seen.control_plane().count();
-    let mut outages = Vec::new();
-    if nodes <= 2 && restarts(Component::Etcd) {
-        outages.push("the API is down while etcd restarts, since it cannot spare a member");
-    } else if nodes == 1 && restarts(Component::ApiServer) && !seen.policy().stand_in {
-        outages.push("the API is down while its only server restarts; rollout.controlPlane.standIn avoids that");
-    }
+    let mut restarts = BTreeSet::from(Component::ALL);
+    restarts.retain(|component| groups.iter().any(|group| group.restarts.contains(&component.to_string())));
+    let mut outages = Vec::from_iter(outage::expected(&seen.topology(), &restarts));
     if groups.iter().flat_map(|group| &group.changes).any(|change| change.field == "kubeProxy.config.mode") {
-        outages.push("each node is without Service rules for a moment when kube-proxy changes mode");
+        outages.push("each node is without Service rules for a moment when kube-proxy changes mode".into());
     }
-    outages.into_iter().map(String::from).collect()
+    outages
 }
 
 /// What would hold the rollout up now, apart from the approval that the plan is for.

@@ -57,6 +57,9 @@ pub enum Reason {
     NodeDown,
     /// A pod cannot be evicted. The message names it and the cause. The node is released and tried again.
     DrainBlocked,
+    /// An admission policy refuses kubeturn's pods, or a webhook that fails closed is down. The message names it. Exempt
+    /// kubeturn's namespace, and the rollout goes on by itself.
+    NotAdmitted,
     /// A node found that it could not begin, and wrote nothing. It is tried again.
     Deferred,
     /// A node undid the change for an outside cause, such as a power cut. The third time stalls the rollout.
@@ -175,6 +178,7 @@ impl Reason {
             | Self::ClusterUnhealthy
             | Self::NodeDown
             | Self::DrainBlocked
+            | Self::NotAdmitted
             | Self::Deferred
             | Self::Interrupted
             | Self::RehearsalDidNotRun

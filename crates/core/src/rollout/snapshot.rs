@@ -3,15 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use kubeturn_api::{Component, Report};
+use kubeturn_api::{Component, Installer, Report};
 use serde_json::Value;
 
-use super::cluster::{Config, Job, KubeadmConfig, Node, Workers};
+use super::cluster::{Config, Job, KubeadmConfig, Node, Workers, topology};
 use super::ledger::Ledger;
 use super::policy::Policy;
 use crate::addons::Addon;
 use crate::addons::view::View;
 use crate::certificates::expiry;
+use crate::surroundings::admission::Refusal;
+use crate::surroundings::installer;
+use crate::surroundings::outage::{FloatingAddress, Topology};
 use crate::{drain, kubeadm};
 
 /// A busy API server can miss a few probes.
@@ -38,6 +41,9 @@ pub struct Snapshot {
     pub workers: Workers,
     /// Those that the spec or the ledger names.
     pub addons: BTreeMap<Addon, View>,
+    /// Why the API would not admit an agent. It is asked only when [`needs_dry_run`](super::needs_dry_run) says so.
+    pub admission: Option<Refusal>,
+    pub floating_address: Option<FloatingAddress>,
     /// What could not be read, with the error. Its part above is empty.
     pub failed_reads: BTreeMap<Read, String>,
 }
@@ -52,6 +58,8 @@ pub enum Read {
     Addon(Addon),
     /// On this node.
     Pods(String),
+    /// Its Lease. No work waits for it, since a node moves the address by itself.
+    FloatingAddress,
 }
 
 impl Snapshot {
@@ -115,6 +123,17 @@ impl Snapshot {
 
     pub(super) fn has_stacked_etcd(&self) -> bool {
         self.kubeadm.as_ref().map_or(true, |stored| kubeadm::has_stacked_etcd(&stored.config))
+    }
+
+    pub(super) fn installer(&self) -> Option<Installer> {
+        let reported = self.ledger.inventories.values().filter_map(|inventory| inventory.installer);
+        let on_nodes = self.control_plane().filter_map(|node| node.installer).chain(reported);
+        installer::find(&self.kubeadm.as_ref().ok()?.config, on_nodes)
+    }
+
+    pub(super) fn topology(&self) -> Topology<'_> {
+        let config = self.kubeadm.as_ref().map_or(&Value::Null, |stored| &stored.config);
+        topology(&self.nodes, config, self.floating_address.as_ref(), self.policy().stand_in)
     }
 
     /// The components that a control-plane node should run and that are not known to be healthy.

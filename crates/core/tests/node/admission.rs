@@ -1,7 +1,7 @@
 //! Kubelet changes that would end running pods.
 
 use kubeturn_api::{AcceptedRisk, Guard};
-use kubeturn_core::kubelet::admission::{Load, Staying, check};
+use kubeturn_core::kubelet::admission::{Load, Staying, check, lost_gpus};
 use kubeturn_core::kubelet::disturbance::{disturbs_pods, leaves_less_room};
 use kubeturn_core::yaml;
 use serde_json::{Value, json};
@@ -116,4 +116,12 @@ fn with_no_list_of_pods_only_a_change_that_leaves_less_room_is_in_doubt() {
     ] {
         assert_eq!(leaves_less_room(&tree(before), &tree(after)), is_less, "{after}");
     }
+}
+
+#[test]
+fn a_reload_takes_the_gpus_of_the_pods_that_stay() {
+    let with = |name, limit| pod(name, &format!("spec: {{containers: [{{resources: {{limits: {{{limit}}}}}}}]}}"));
+    let load = node_with(vec![with("none", "nvidia.com/gpu: '0'"), with("slice", "nvidia.com/mig-1g.5gb: '1'")]);
+    assert!(lost_gpus(&load, Staying::All).unwrap().problem.contains("the GPUs from shop/slice."));
+    assert_eq!((lost_gpus(&load, Staying::AfterDrain), lost_gpus(&busy_node(), Staying::All)), (None, None));
 }

@@ -107,6 +107,10 @@ fn what_is_due_and_what_is_warned_of() {
         ("Leaf", 20, None, 20, month, false, "it ends with its CA"),
         ("Kubelet", 40, None, 900, month, false, ""),
         ("Kubelet", 20, None, 900, month, false, "has not rotated"),
+        ("InMemory", 40, None, 900, month, false, ""),
+        ("InMemory", 20, None, 900, month, true, ""),
+        ("InMemory", 10, None, 900, month, true, "overdue"),
+        ("InMemory", 20, None, 900, None, true, "set certificates.renewBefore"),
         ("SelfSigned", -5, None, 900, month, false, ""),
     ];
     for (kind, left, obstacle, ca_left, margin, is_due, words) in cases {
@@ -128,6 +132,19 @@ fn the_api_server_restarts_only_if_it_would_reload_too_late() {
             leaf("scheduler.conf", None),
             leaf("controller-manager.conf", Some("no")),
         ];
-        assert_eq!(Vec::from_iter(expiry::restarts(&all, Timestamp::UNIX_EPOCH)), expected);
+        assert_eq!(Vec::from_iter(expiry::restarts(&all, None, Timestamp::UNIX_EPOCH)), expected);
+    }
+}
+
+#[test]
+fn the_api_server_restarts_for_its_loopback_certificate_when_that_is_near_its_end() {
+    // The last margin is longer than the certificate's life, as it may be where leaves last ten years.
+    for (left, margin, restarts) in
+        [(20, None, true), (50, Some(60), true), (50, Some(30), false), (360, Some(700), false)]
+    {
+        let all = [certificate("apiserver-loopback-client", "InMemory", days(left), None)];
+        let restarted = expiry::restarts(&all, margin.map(days), Timestamp::UNIX_EPOCH);
+        assert_eq!(restarted.contains(&Component::ApiServer), restarts, "{left} {margin:?}");
+        assert_eq!(expiry::is_due(&all, days(margin.unwrap_or(30)), Timestamp::UNIX_EPOCH), restarts);
     }
 }

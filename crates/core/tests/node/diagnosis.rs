@@ -34,6 +34,10 @@ fn the_cause_is_found_among_the_noise() {
         assert_eq!(last_error(&output).as_deref(), Some(cause));
         let log: Vec<_> = output.lines().map(|line| format!("2026-01-02T10:00:00Z stderr F {line}")).collect();
         assert_eq!(last_error_in_container_log(&log.join("\n")).as_deref(), Some(cause));
+        let entry =
+            |line| serde_json::json!({"log": format!("{line}\n"), "stream": "stderr", "time": "2026-01-02T10:00:00Z"});
+        let dockers: Vec<_> = output.lines().map(|line| entry(line).to_string()).collect();
+        assert_eq!(last_error_in_container_log(&dockers.join("\n")).as_deref(), Some(cause));
     }
     assert_eq!(last_error("\n \n"), None);
     assert_eq!(last_error(&"é".repeat(5000)).unwrap().chars().count(), 700);

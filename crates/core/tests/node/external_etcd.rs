@@ -9,6 +9,8 @@ fn only_giving_up_on_the_server_counts_as_getting_there() {
     let storage = "Error creating leases: error creating storage factory: ";
     let gave_up = format!("{storage}context deadline exceeded");
     assert!(lacks_only_its_server(Component::ApiServer, &gave_up));
+    let from_1_37 = format!("{storage}etcd grpc connection not ready: context deadline exceeded");
+    assert!(lacks_only_its_server(Component::ApiServer, &from_1_37));
     assert!(!lacks_only_its_server(Component::Scheduler, &gave_up));
     for words in [&format!("{storage}open /etc/ca.crt: no such file or directory"), "KMS: context deadline exceeded"] {
         assert!(!lacks_only_its_server(Component::ApiServer, words), "{words}");

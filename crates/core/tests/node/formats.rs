@@ -97,6 +97,7 @@ fn a_flag_that_needs_a_patch_is_not_published() {
 #[test]
 fn an_old_kubeadm_configuration_is_refused_and_external_etcd_is_seen() {
     assert!(kubeadm::parse(&KUBEADM.replace("v1beta4", "v1beta3")).unwrap_err().contains("v1beta3"));
+    assert!(kubeadm::parse(&KUBEADM.replace("v1beta4", "v1")).is_ok());
     assert!(kubeadm::has_stacked_etcd(&kubeadm::parse(KUBEADM).unwrap()));
     assert!(!kubeadm::has_stacked_etcd(&kubeadm::parse(&KUBEADM.replace("local", "external")).unwrap()));
 }

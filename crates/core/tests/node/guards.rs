@@ -298,3 +298,15 @@ fn harm_that_no_proof_could_wait_for_needs_a_waiver() {
         assert_eq!(findings(&Node::new(ControllerManager), &args(flag)).first().and_then(|f| f.guard), guard, "{flag}");
     }
 }
+
+#[test]
+fn the_api_server_keeps_the_capability_that_its_program_carries() {
+    let with =
+        |component, lists: &str| container_patch(component, &format!("securityContext: {{capabilities: {{{lists}}}}}"));
+    let server = Node::new(ApiServer);
+    for lists in ["drop: [ALL]", "drop: [all], add: [NET_RAW]", "drop: [NET_BIND_SERVICE]"] {
+        assert_eq!(findings(&server, &with(ApiServer, lists))[0].guard, Some(Guard::Capabilities), "{lists}");
+    }
+    assert_quiet(&server, &with(ApiServer, "drop: [ALL], add: [NET_BIND_SERVICE]"));
+    assert_quiet(&Node::new(Scheduler), &with(Scheduler, "drop: [ALL]"));
+}

@@ -108,9 +108,32 @@ fn the_drop_in_keeps_the_nodes_own_flags() {
 #[test]
 fn a_unit_that_would_ignore_the_drop_in_is_named() {
     assert!(unit("KUBELET_CONFIG_ARGS=--config=/a").drop_in(&[]).unwrap_err().starts_with("/etc/default/kubelet sets"));
-    let bare =
-        Unit::parse(&[("/own.service".into(), "[Service]\nExecStart=/bin/kubelet --config=/a".into())], |_| None);
-    assert!(bare.drop_in(&[]).unwrap_err().starts_with("ExecStart in /own.service lacks"));
+    let later = Unit::parse(&[("/zzz.conf".into(), "[Service]\nExecStart=/bin/kubelet".into())], |_| None);
+    assert!(later.drop_in(&[]).unwrap_err().starts_with("/zzz.conf sets ExecStart"));
+}
+
+/// As Kubespray lays it out: the flags come from variables of its own, and `program` may be minikube's.
+fn installers_unit(program: &str) -> Unit {
+    let text = format!(
+        "[Service]\nEnvironmentFile=-/kubelet.env\nExecStart=-{program} \\\n\t\t$KUBE_LOG_LEVEL \\\n\t\t$KUBELET_ARGS\n"
+    );
+    let variables = "KUBE_LOG_LEVEL=\"--v=2\"\nKUBELET_ARGS=\"--config=/kubelet-config.yaml \\\n--max-pods=9 \\\n \"\n";
+    Unit::parse(&[("/kubelet.service".into(), text)], |_| Some(variables.into()))
+}
+
+#[test]
+fn an_installers_command_is_repeated_and_a_change_of_it_is_seen() {
+    let (unit, added) = (installers_unit("/v1/kubelet"), ["--max-pods=7".to_owned(), "--a=5%$HOME".into()]);
+    let drop_in = unit.drop_in(&added).unwrap();
+    let expected = ["/v1/kubelet", "--v=2", "--config=/kubelet-config.yaml", "--max-pods=9", &added[0], &added[1]];
+    assert_eq!(unit.command_line(&added), expected);
+    assert!(drop_in.contains("\nExecStart=\nExecStart=-/v1/kubelet ") && drop_in.ends_with(" --a=5%%$$HOME\n"));
+    assert_eq!(unit::added_by(&drop_in, &unit), added);
+    assert!(unit.as_outdated_by(&drop_in).is_none());
+
+    let upgraded = installers_unit("/v2/kubelet");
+    assert_eq!(upgraded.as_outdated_by(&drop_in).unwrap().command_line(&added), expected);
+    assert_eq!(unit::added_by(&drop_in, &upgraded), added);
 }
 
 proptest! {
@@ -118,10 +141,12 @@ proptest! {
 
     #[test]
     fn a_flags_value_is_refused_or_stays_one_word_on_one_line(value in "[a %$#;=<'\"\\\\\n]{0,6}") {
-        let (unit, added) = (unit(""), [format!("--v={value}")]);
-        if let Ok(drop_in) = unit.drop_in(&added) {
-            prop_assert_eq!(drop_in.lines().count(), 3);
-            prop_assert_eq!(unit::added_by(&drop_in, &unit), added);
+        let added = [format!("--v={value}")];
+        for (unit, lines) in [(unit(""), 3), (installers_unit("/kubelet"), 5)] {
+            if let Ok(drop_in) = unit.drop_in(&added) {
+                prop_assert_eq!(drop_in.lines().count(), lines);
+                prop_assert_eq!(&unit::added_by(&drop_in, &unit), &added);
+            }
         }
     }
 }

@@ -18,6 +18,7 @@ mod planning;
 mod proofs;
 mod secrets;
 mod stand_in;
+mod surroundings;
 
 use kubeturn_api::{ClusterConfigSpec, Component, ComponentSpec};
 use kubeturn_core::manifest::{self, Manifest, Owned, Plan, Renders};

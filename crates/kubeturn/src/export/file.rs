@@ -23,7 +23,7 @@ use kubeturn_core::{items, limits, text, yaml};
 /// For each document. A `ClusterConfiguration` that fills every list of a spec has fewer.
 const ENTRY_LIMIT: usize = 10_000;
 
-const KUBEADM: &[&str] = &["kubeadm.k8s.io/v1beta3", "kubeadm.k8s.io/v1beta4"];
+const KUBEADM: &[&str] = &["kubeadm.k8s.io/v1beta3", "kubeadm.k8s.io/v1beta4", "kubeadm.k8s.io/v1"];
 const KINDS: [(&str, &[&str]); 5] = [
     ("ClusterConfiguration", KUBEADM),
     ("InitConfiguration", KUBEADM),

@@ -1,6 +1,6 @@
 //! Changes that leave every process healthy and some job undone.
 
-use kubeturn_e2e::{Cluster, arg, assert_mentions, until, with};
+use kubeturn_e2e::{Cluster, Shape, arg, assert_mentions, until, with};
 use serde_json::{Value, json};
 
 use super::live::undone;
@@ -91,7 +91,12 @@ fn await_no_witness(cluster: &Cluster) {
 
 pub fn a_lost_job_stops_a_change_in_rehearsal_or_undoes_it(cluster: &Cluster) {
     cluster.install();
-    stopped_in_rehearsal(cluster, &rehearsal()[..1]);
+    if Shape::ExternalEtcd.is_on() {
+        // No proof can be rehearsed, so it is left to the node.
+        undone(cluster, vec![(restricted_everywhere(), &["would not admit the system's own pods", "PodSecurity"])]);
+    } else {
+        stopped_in_rehearsal(cluster, &rehearsal()[..1]);
+    }
     let found = cluster.kubelet_config("cp1");
     undone(cluster, first_node()[..1].to_vec());
     assert_eq!(cluster.kubelet_config("cp1"), found);

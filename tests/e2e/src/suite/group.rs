@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::memory::Memory;
 use super::summary::{Outcome, Row};
 use crate::baseline::Baseline;
-use crate::{Cluster, Layout};
+use crate::{Cluster, Layout, Shape};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Set {
@@ -21,6 +21,8 @@ pub struct Test {
     pub(super) name: &'static str,
     pub(super) set: Set,
     spends_cluster: bool,
+    /// False if this run's shape lacks what it is about.
+    pub(super) can_run: bool,
     body: Box<dyn Fn(&Cluster) + Send + Sync>,
 }
 
@@ -29,13 +31,25 @@ impl Test {
     pub fn new(set: Set, body: impl Fn(&Cluster) + Send + Sync + 'static) -> Self {
         let path = std::any::type_name_of_val(&body);
         let name = path.split_once("::").map_or(path, |(_crate, name)| name);
-        Self { name, set, spends_cluster: false, body: Box::new(body) }
+        Self { name, set, spends_cluster: false, can_run: true, body: Box::new(body) }
     }
 
     /// For a test that does what cannot be taken back, such as a join. The next test gets a new cluster.
     #[must_use]
     pub fn spends_cluster(self) -> Self {
         Self { spends_cluster: true, ..self }
+    }
+
+    /// It is reported as skipped on a cluster of this shape.
+    #[must_use]
+    pub fn not_on(self, shape: Shape) -> Self {
+        Self { can_run: self.can_run && !shape.is_on(), ..self }
+    }
+
+    /// It is reported as skipped on any other.
+    #[must_use]
+    pub fn only_on(self, shape: Shape) -> Self {
+        Self { can_run: self.can_run && shape.is_on(), ..self }
     }
 }
 

@@ -9,7 +9,7 @@ mod schedule;
 mod summary;
 
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
 
@@ -71,6 +71,10 @@ pub fn main(mut groups: Vec<Group>) -> ExitCode {
         memory.forget_all();
     }
     let mut rows = Vec::new();
+    for group in &mut groups {
+        let unfit = group.tests.extract_if(.., |test| !test.can_run);
+        rows.extend(unfit.map(|test| Row { name: test.name, outcome: Outcome::NotForThisShape, took: Duration::ZERO }));
+    }
     if options.resumes() {
         for group in &mut groups {
             rows.extend(take_out_passed(group, &memory));

@@ -8,6 +8,7 @@ pub(super) enum Outcome {
     Passed,
     /// In an earlier run, on the same binary and test code.
     PassedEarlier,
+    NotForThisShape,
     Failed,
 }
 
@@ -23,6 +24,7 @@ impl fmt::Display for Row {
         let outcome = match self.outcome {
             Outcome::Passed => "ok",
             Outcome::PassedEarlier => "ok earlier",
+            Outcome::NotForThisShape => "skipped",
             Outcome::Failed => "FAILED",
         };
         write!(f, "{outcome:<10} {:>5} s  {}", self.took.as_secs(), self.name)
@@ -38,7 +40,7 @@ pub(super) fn table(rows: &[Row], took: Duration) -> String {
         took.as_secs(),
         count(Outcome::Passed),
         count(Outcome::Failed),
-        count(Outcome::PassedEarlier),
+        count(Outcome::PassedEarlier) + count(Outcome::NotForThisShape),
     )
 }
 

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kubeturn_api::{Component, ObjectRef};
-use kubeturn_core::drain::Pod;
+use kubeturn_core::drain::{Pod, Refusal};
 use kubeturn_core::rollout::campaigns::Campaign;
 use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Node, Read, Snapshot, Workers};
+use kubeturn_core::surroundings::admission;
 use serde_json::json;
 
 use super::{Controller, Reconcile, addons};
@@ -63,8 +64,13 @@ impl Controller {
             own_node: self.own_node.clone(),
             workers: self.workers(reading, &config_maps.kubelet),
             addons: BTreeMap::new(),
+            admission: None,
+            floating_address: reading.faults.floating_address.clone(),
             failed_reads: BTreeMap::new(),
         };
+        if rollout::needs_dry_run(&seen) {
+            seen.admission = reading.admission();
+        }
         seen.addons = addons::read(reading, &seen, resource.as_ref().map(|resource| &resource.settings));
         if let Some(read) = reading.failed_read() {
             leave_out(&mut seen, read);
@@ -110,6 +116,7 @@ fn leave_out(seen: &mut Snapshot, read: Read) {
         }
         Read::Addon(addon) => seen.addons.remove(addon).is_some(),
         Read::Pods(node) => seen.pods_to_evict.remove(node).is_some(),
+        Read::FloatingAddress => seen.floating_address.take().is_some(),
     };
     if was_made {
         seen.failed_reads.insert(read, "cannot read it: it is forbidden".into());
@@ -145,11 +152,19 @@ impl Reading<'_> {
         let api = self.api(&["pods"]);
         let pod = api.pods.get(node);
         let refusal = if self.faults.evictions_hang {
-            Some("the API gave no answer".into())
+            Some(Refusal::Failed("the API gave no answer".into()))
         } else {
-            api.refuses_eviction(node).then(|| "the disruption budget web needs 2 healthy pods".into())
+            api.refuses_eviction(node).then(|| Refusal::NotYet("the disruption budget web needs 2 healthy pods".into()))
         };
         pod.map(|pod| Pod { refusal, ..pod.clone() }).into_iter().collect()
+    }
+
+    fn admission(&self) -> Option<admission::Refusal> {
+        let is_cordoned = |name: &String| self.cluster.api.nodes[name].unschedulable;
+        if self.faults.webhook_pinned_to.as_ref().is_some_and(is_cordoned) {
+            return Some(admission::Refusal::Undecided("failed calling webhook policy.example.com".into()));
+        }
+        self.faults.policy_denies.then(|| admission::Refusal::Denied("no-privileged-pods denied the request".into()))
     }
 
     fn first_unavailable(&self, objects: &[ObjectRef]) -> Option<String> {

@@ -30,12 +30,16 @@ fn a_node_cordoned_beforehand_is_drained_and_stays_cordoned() -> Outcome {
 }
 
 #[test]
-fn a_budget_that_the_dry_run_shows_costs_no_cordon() -> Outcome {
+fn a_budget_that_opens_only_after_the_cordon_lets_the_drain_through() -> Outcome {
     let mut sim = applying(3, specs::good());
     sim.cluster.act(Action::SpendBudget(true));
-    sim.run_until(|cluster| cluster.api.message().ends_with("will try again"))?;
+    sim.run_until(|cluster| cluster.api.nodes["cp0"].unschedulable)?;
+    sim.run_for(60)?;
     assert_says(&sim, "Reconciling", "DrainBlocked", BLOCKED);
-    assert!(cordoned(&sim).is_empty());
+    sim.cluster.act(Action::SpendBudget(false));
+    sim.settle()?;
+    assert_ready(&sim);
+    assert_eq!(cordoned(&sim), ["cp0", "cp1", "cp2"]);
     Ok(())
 }
 

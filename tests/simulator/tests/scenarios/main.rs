@@ -16,6 +16,7 @@ mod order;
 mod renewal;
 mod restarts;
 mod silence;
+mod surroundings;
 mod worker_drift;
 mod workers;
 

@@ -234,12 +234,12 @@ fn a_worker_is_drained_as_its_change_and_the_mode_demand() -> Outcome {
 }
 
 #[test]
-fn a_blocked_drain_cordons_nothing_and_delays_no_other_worker() -> Outcome {
+fn a_blocked_drain_gives_way_to_the_other_workers() -> Outcome {
     let mut sim = with_workers(3);
     sim.cluster.act_on("w0", WorkerAction::SpendBudget(true));
     apply(&mut sim, &spec("maxPods: 150", "drain: Always"));
     linger(&mut sim)?;
-    assert_eq!((having(&sim, 150), cordoned_workers(&sim).contains("w0")), (vec!["w1", "w2"], false));
+    assert_eq!(having(&sim, 150), ["w1", "w2"]);
     sim.cluster.act_on("w0", WorkerAction::SpendBudget(false));
     assert_eq!(settle(&mut sim)?, "UpToDate");
     Ok(())

@@ -5,24 +5,38 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kubeturn_api::{Certificate, CertificateKind, Difference, Order};
 
 use super::catalog::{self, LEAVES};
-use super::issue;
 use super::leaves::{reissue, required};
 use super::store::StoredCertificate;
+use super::{issue, served};
 use crate::host::control_plane::ControlPlane;
 
-/// A leaf that cannot be read is listed as expired.
+const LOOPBACK: &str = "apiserver-loopback-client";
+
+/// One that cannot be read is described as expired.
+fn describe(name: &str, kind: CertificateKind, der: Option<&[u8]>) -> Certificate {
+    let (from, to) = der.and_then(|der| issue::validity(der).ok()).unwrap_or_default();
+    Certificate {
+        name: name.into(),
+        kind,
+        not_before: Time(from),
+        not_after: Time(to),
+        authority: None,
+        obstacle: None,
+        missing_names: Vec::new(),
+    }
+}
+
+/// The one with which the API server calls itself. It is in no file, but is served under its name.
+pub async fn loopback(node: &ControlPlane) -> Option<Certificate> {
+    let der = served::presented(&node.api_server(), Some(LOOPBACK)).await.ok()?;
+    let is_it = issue::names(&der).ok()?.contains(LOOPBACK);
+    is_it.then(|| describe(LOOPBACK, CertificateKind::InMemory, Some(&der)))
+}
+
+/// Those in files.
 pub fn inventory(node: &ControlPlane, order: &Order) -> Vec<Certificate> {
     let describe = |name: &str, kind, stored: &Result<StoredCertificate>| {
-        let (from, to) = stored.as_ref().ok().and_then(|stored| issue::validity(&stored.der).ok()).unwrap_or_default();
-        Certificate {
-            name: name.into(),
-            kind,
-            not_before: Time(from),
-            not_after: Time(to),
-            authority: None,
-            obstacle: None,
-            missing_names: Vec::new(),
-        }
+        describe(name, kind, stored.as_ref().ok().map(|stored| stored.der.as_slice()))
     };
     let mut all = Vec::new();
     for entry in LEAVES.iter().filter(|entry| entry.path(&node.pki).exists()) {

@@ -44,23 +44,27 @@ pub async fn await_reload(node: &ControlPlane, change: &Change) -> Result<(), St
 /// Fails unless the server at `authority` presents the first certificate of `pem`.
 async fn check(authority: &str, pem: &[u8]) -> Result<()> {
     let (expected, _) = super::store::first(&String::from_utf8_lossy(pem))?;
+    ensure!(presented(authority, None).await? == expected, "{authority} still presents another certificate");
+    Ok(())
+}
+
+/// The certificate that the server has for this name, or else its main one.
+pub async fn presented(authority: &str, name: Option<&'static str>) -> Result<Vec<u8>> {
     let recorder = Arc::new(Recorder::default());
     let config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?;
     let config = config.dangerous().with_custom_certificate_verifier(recorder.clone()).with_no_client_auth();
     let handshake = async {
         let stream = TcpStream::connect(authority).await?;
-        // An address and not a name, so that the server picks its main certificate.
-        let name = ServerName::from(stream.peer_addr()?.ip());
-        TlsConnector::from(Arc::new(config)).connect(name, stream).await
+        let name = match name {
+            Some(name) => ServerName::try_from(name)?,
+            None => ServerName::from(stream.peer_addr()?.ip()),
+        };
+        anyhow::Ok(TlsConnector::from(Arc::new(config)).connect(name, stream).await?)
     };
     let ending = tokio::time::timeout(TIMEOUT, handshake).await;
-    let seen = recorder
-        .0
-        .get()
-        .with_context(|| format!("{authority} presents no certificate: {:?}", ending.map(Result::err)))?;
-    ensure!(*seen == expected, "{authority} still presents another certificate");
-    Ok(())
+    let seen = recorder.0.get().cloned();
+    seen.with_context(|| format!("{authority} presents no certificate: {:?}", ending.map(Result::err)))
 }
 
 /// Notes the certificate and then ends the handshake, so nothing is ever trusted and no client certificate is needed.

@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use kubeturn_core::items;
 use kubeturn_core::kubelet::admission::Load;
 use kubeturn_core::kubelet::guards::Facts;
 
+use super::signals;
 use crate::host;
 use crate::host::kubelet::setup::Setup;
 
-pub async fn gather(setup: &Setup) -> Facts {
+pub async fn gather(setup: &Setup, node: &str) -> Facts {
     Facts {
         boot_sysctls: boot_sysctls(),
         fstab: fs::read_to_string("/etc/fstab").unwrap_or_default(),
-        signals: signals(&setup.root()),
+        signals: signals::measure(&setup.root(), node).await,
         cpus: cpus(),
         boot_cgroups: boot_cgroups().await,
     }
@@ -35,20 +36,6 @@ fn boot_sysctls() -> String {
     let files: BTreeMap<_, PathBuf> = entries.map(|entry| (entry.file_name(), entry.path())).collect();
     let files = files.values().filter(|path| path.extension().is_some_and(|extension| extension == "conf"));
     files.flat_map(fs::read_to_string).collect::<Vec<_>>().join("\n")
-}
-
-#[expect(clippy::cast_precision_loss, reason = "thresholds are not exact")]
-fn signals(root: &Path) -> BTreeMap<&'static str, (f64, f64)> {
-    let mut signals = BTreeMap::new();
-    if let (Ok(available), Ok(total)) = (host::memory("MemAvailable"), host::memory("MemTotal")) {
-        signals.insert("memory.available", (available as f64, total as f64));
-    }
-    if let Ok(disk) = rustix::fs::statvfs(root) {
-        let block = disk.f_frsize as f64;
-        signals.insert("nodefs.available", (disk.f_bavail as f64 * block, disk.f_blocks as f64 * block));
-        signals.insert("nodefs.inodesFree", (disk.f_favail as f64, disk.f_files as f64));
-    }
-    signals
 }
 
 /// Slices that hold a service which starts at boot, or that start then themselves.

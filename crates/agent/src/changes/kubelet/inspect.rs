@@ -1,5 +1,7 @@
 //! Compares the kubelet's files and process with the spec.
 
+use std::path::Path;
+
 use anyhow::Result;
 use kubeturn_api::{Difference, KubeletSpec, Order};
 use kubeturn_core::document::published;
@@ -8,9 +10,9 @@ use kubeturn_core::drift;
 use kubeturn_core::kubelet::layers;
 
 use super::verify;
-use crate::host;
 use crate::host::kubelet::service::{self, Run};
 use crate::host::kubelet::setup::Setup;
+use crate::{host, layout};
 
 /// The drift, and the hand edits that an upgrade would replace with `stored`.
 pub async fn inspect(order: &Order, stored: &Tree) -> Result<(Vec<Difference>, Vec<Difference>)> {
@@ -19,8 +21,15 @@ pub async fn inspect(order: &Order, stored: &Tree) -> Result<(Vec<Difference>, V
     if drifted.is_empty() {
         drifted = lags(&setup, spec, &service::current().await?).await;
     }
+    if let Some(outdated) = &setup.outdated {
+        drifted.push(Difference::new("kubelet.service's ExecStart", &setup.unit.command(), &outdated.command()));
+    }
+    // An upgrade by kubeadm does not touch the file of another installer.
+    if stored.is_empty() || setup.main_path != Path::new(layout::KUBELET_CONFIG) {
+        return Ok((drifted, Vec::new()));
+    }
     let [main, stored] = [&setup.layers.main, stored].map(|config| published::withdraw(config, &order.published, None));
-    Ok((drifted, if stored.is_empty() { Vec::new() } else { drift::unowned_in_kubelet(&main, &stored, spec) }))
+    Ok((drifted, drift::unowned_in_kubelet(&main, &stored, spec)))
 }
 
 /// What the running kubelet is known to lack, although its files have it.
@@ -44,6 +53,9 @@ pub(super) async fn lags(setup: &Setup, spec: &KubeletSpec, run: &Run) -> Vec<Di
 
 /// Whether the running kubelet is known to have the values in its files.
 pub(super) async fn is_current(setup: &Setup, run: &Run) -> bool {
+    if setup.outdated.is_some() {
+        return false;
+    }
     let files = setup.layers.drop_ins.keys().chain([&setup.main_path]);
     let edited = files.filter_map(|path| path.metadata().ok()?.modified().ok()?.elapsed().ok()).min();
     if run.pid.and_then(host::age).zip(edited).is_some_and(|(age, edited)| age <= edited) {

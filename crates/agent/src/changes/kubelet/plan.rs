@@ -50,7 +50,7 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPla
     let mut files = changes(&before, &after, &own, &earlier)?;
     let (old, new) = (before.layers.effective(), after.layers.effective());
     if order.task != Task::Undo {
-        let findings = guards::check(&old, &new, &facts::gather(&after).await);
+        let findings = guards::check(&old, &new, &facts::gather(&after, &order.node).await);
         let finding = findings.iter().find(|finding| !finding.is_waived(&order.accept_risks));
         if let Some(why) = after.layers.shadow(spec, &own).or(finding.map(ToString::to_string)) {
             return Err(FailedAttempt::new(Outcome::Refused, why));
@@ -62,23 +62,32 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPla
     if files.is_empty() && lags {
         let path = if spec.config.is_empty() { Path::new(unit::DROP_IN) } else { &own };
         files.push(change(path, read_if_there(path)?)?);
-    } else if !lags && before.layers.runs_like(&after.layers) && inspect::is_current(&before, &run).await {
-        // As after a join or an upgrade, which has put the values into `config.yaml`.
+    }
+    let load = if files.is_empty() { None } else { Some(facts::load(&after, &order.node).await) };
+    let has_gpus = matches!(&load, Some(Ok(load)) if admission::lost_gpus(load, Staying::All).is_some());
+    let writes_unit = files.iter().any(|file| file.path == Path::new(unit::DROP_IN));
+    // As after a join or an upgrade, which has put the values into `config.yaml`.
+    let has_them = !lags && before.layers.runs_like(&after.layers) && inspect::is_current(&before, &run).await;
+    // A new unit needs a reload even so, and only a restart comes with a drain.
+    if has_them && !(writes_unit && has_gpus) {
         for file in &mut files {
             file.kind = FileKind::Dormant;
         }
     }
     let restarts = !restarted(&files).is_empty();
     let stale_state = if restarts { stale_state(&after.root(), &old, &new) } else { Vec::new() };
-    let load = if restarts { Some(facts::load(&after, &order.node).await) } else { None };
+    let reloads = restarts && (writes_unit || service::needs_reload().await?);
     if order.task != Task::Undo
+        && restarts
         && let Some(load) = &load
     {
-        protect_pods(order, &old, &new, load)?;
+        protect_pods(order, &old, &new, load, reloads)?;
     }
     let load = load.and_then(Result::ok);
+    let disturbs_pods =
+        (reloads && has_gpus) || !stale_state.is_empty() || disturbance::disturbs_pods(&old, &new, load.as_ref());
     Ok(Some(KubeletPlan {
-        disturbs_pods: restarts && (!stale_state.is_empty() || disturbance::disturbs_pods(&old, &new, load.as_ref())),
+        disturbs_pods: restarts && disturbs_pods,
         owned: KubeletRecord {
             drop_in: if spec.config.is_empty() { None } else { Some(own) },
             found: Some(after.layers.main.clone()),
@@ -87,6 +96,7 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPla
         restart: KubeletRestart {
             invocation: run.invocation,
             stale_state,
+            skips_reload: !reloads && !writes_unit,
             fields: before.layers.differences(&after.layers),
         },
         before,
@@ -96,13 +106,22 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPla
 }
 
 /// Refuses a restart that would end pods which no drain takes away first.
-fn protect_pods(order: &Order, old: &Tree, new: &Tree, load: &Result<Load>) -> Result<(), FailedAttempt> {
+fn protect_pods(
+    order: &Order,
+    old: &Tree,
+    new: &Tree,
+    load: &Result<Load>,
+    reloads: bool,
+) -> Result<(), FailedAttempt> {
     // By now any drain is over, whether or not it moved anything.
     let is_last_chance = order.task == Task::Apply && !order.spare_pods;
     let staying = if order.keeps_pods || is_last_chance { Staying::All } else { Staying::AfterDrain };
     match load {
         Ok(load) => {
-            let findings = admission::check(old, new, load, staying);
+            let mut findings = admission::check(old, new, load, staying);
+            if reloads {
+                findings.extend(admission::lost_gpus(load, staying));
+            }
             let finding = findings.iter().find(|finding| !finding.is_waived(&order.accept_risks));
             finding.map_or(Ok(()), |finding| Err(FailedAttempt::new(Outcome::Refused, finding.to_string())))
         }
@@ -118,7 +137,7 @@ fn protect_pods(order: &Order, old: &Tree, new: &Tree, load: &Result<Load>) -> R
 fn arrange(before: &Setup, spec: &KubeletSpec, main: Tree, earlier: &KubeletRecord) -> (Setup, PathBuf) {
     let nodes_folder = before.unit.value("config-dir");
     let own = Path::new(nodes_folder.as_deref().unwrap_or(KUBELET_DROP_INS)).join(FILE);
-    let mut after = Setup { added: Vec::new(), ..before.clone() };
+    let mut after = Setup { added: Vec::new(), outdated: None, ..before.clone() };
     after.layers.main = main;
     after.layers.drop_ins.retain(|path, _| *path != own && Some(path) != earlier.drop_in.as_ref());
     // Someone else's drop-in in kubeturn's folder must stay in effect.

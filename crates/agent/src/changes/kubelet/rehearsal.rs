@@ -12,9 +12,9 @@ use kubeturn_core::{diagnosis, fields, kubelet};
 use serde_json::{Value, json};
 
 use super::plan::KubeletPlan;
-use super::sandbox::{self, Ending, RUNTIME, SCRATCH, Trial};
-use crate::host;
+use super::sandbox::{self, Ending, RUNTIME, Trial};
 use crate::host::kubelet::setup::Setup;
+use crate::layout::KUBELET_SCRATCH as SCRATCH;
 use crate::rehearsal::verdict;
 use crate::transaction::FailedAttempt;
 
@@ -54,8 +54,7 @@ async fn failure(before: &Setup, after: &Setup) -> Result<Option<String>> {
         return Ok(Some(changed.clone() + &meant.unwrap_or_default()));
     }
     if complaint(&sandbox::run(&trial(before)).await?).as_ref() == Some(&changed) {
-        let hint = if host::find_program("containerd").is_none() { "; the rest needs containerd" } else { "" };
-        bail!("its flags and files parse, but then it fails as its present configuration does: {changed}{hint}");
+        bail!("its flags and files parse, but then it fails as its present configuration does: {changed}");
     }
     Ok(Some(changed))
 }
@@ -78,21 +77,24 @@ fn trial(setup: &Setup) -> Trial {
     ]);
     let drop_ins = setup.layers.drop_ins.values().enumerate();
     files.extend(drop_ins.map(|(index, tree)| (format!("drop-ins/{index:04}.conf"), json!(tree).to_string())));
+    // For a kubelet that does not ask its runtime. A field is ignored once it has been retired, and a flag is not.
+    let cgroupfs = kubelet::document(&Tree::from_iter([("cgroupDriver".into(), "cgroupfs".into())]));
+    files.insert("drop-ins/last.conf".into(), cgroupfs.to_string());
     let diverted = format!(
         "--config={SCRATCH}/config --config-dir={SCRATCH}/drop-ins --root-dir={SCRATCH}/root --cert-dir={SCRATCH}/pki \
          --kubeconfig={SCRATCH}/kubeconfig --bootstrap-kubeconfig= --rotate-certificates=false \
          --pod-manifest-path={SCRATCH}/manifests --container-runtime-endpoint=unix://{RUNTIME} \
-         --image-service-endpoint=unix://{RUNTIME} --cgroup-driver=cgroupfs --lock-file= --exit-on-lock-contention=false"
+         --image-service-endpoint=unix://{RUNTIME} --lock-file= --exit-on-lock-contention=false"
     );
     let mut command_line = setup.unit.command_line(&setup.added);
     command_line.extend(diverted.split(' ').map(String::from));
-    Trial { command_line, files, root: setup.root(), with_runtime: host::find_program("containerd").is_some() }
+    Trial { command_line, files, root: setup.root() }
 }
 
 /// The kubelet's program with only these flags.
 fn alone(setup: &Setup, flags: &[String], files: BTreeMap<String, String>) -> Trial {
     let command_line = setup.unit.command_line(&[]).into_iter().take(1).chain(flags.iter().cloned()).collect();
-    Trial { command_line, files, root: setup.root(), with_runtime: false }
+    Trial { command_line, files, root: setup.root() }
 }
 
 /// The kubelet says nothing of an unknown field in a drop-in, and logs one in its main file.

@@ -14,12 +14,12 @@ use serde_json::json;
 use tokio::process::Child;
 use tokio::time::Instant;
 
+use crate::host::cri::stub;
+use crate::layout::KUBELET_SCRATCH as SCRATCH;
 use crate::rehearsal::sandbox::{self, read_input};
 use crate::{host, layout};
 
-/// Only inside the sandbox.
-pub const SCRATCH: &str = "/run/rehearsal";
-pub const RUNTIME: &str = "/run/containerd/containerd.sock";
+pub const RUNTIME: &str = "/run/rehearsal/runtime.sock";
 const MEMORY: u64 = 400 << 20;
 const POLL: Duration = Duration::from_millis(50);
 const START_TIMEOUT: Duration = Duration::from_secs(45);
@@ -33,8 +33,6 @@ pub(super) struct Trial {
     pub files: BTreeMap<String, String>,
     /// The real kubelet's folder.
     pub root: PathBuf,
-    /// The kubelet reads reservations and thresholds only once it has a container runtime.
-    pub with_runtime: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,13 +57,18 @@ pub async fn rehearse_kubelet() -> Result<()> {
     for (name, content) in &trial.files {
         fs::write(scratch.join(name), content)?;
     }
-    let _runtime = if trial.with_runtime { Some(start_runtime().await?) } else { None };
-    let (mut kubelet, log) = start(&trial.command_line, "kubelet.log")?;
+    // The kubelet reads reservations and thresholds only once it has a container runtime.
+    stub::serve(Path::new(RUNTIME), stub::empty_runtime)?;
+    let (mut kubelet, log) = start(&trial.command_line)?;
     let deadline = Instant::now() + START_TIMEOUT;
     loop {
-        let has_exited = kubelet.try_wait()?.is_some();
+        let exit = kubelet.try_wait()?;
+        ensure!(
+            !exit.is_some_and(sandbox::was_killed),
+            "the kubelet was killed, probably by the rehearsal's memory cap"
+        );
         let log = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
-        if has_exited || log.contains(STARTED) {
+        if exit.is_some() || log.contains(STARTED) {
             println!("{}", json!(Ending { started: log.contains(STARTED), log }));
             return Ok(());
         }
@@ -101,30 +104,10 @@ fn seal(root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn start(command_line: &[String], log: &str) -> Result<(Child, PathBuf)> {
+fn start(command_line: &[String]) -> Result<(Child, PathBuf)> {
     let (program, args) = command_line.split_first().context("no program to run")?;
-    let path = Path::new(SCRATCH).join(log);
+    let path = Path::new(SCRATCH).join("kubelet.log");
     let log = File::create(&path)?;
     let child = host::command(program).args(args).stdout(log.try_clone()?).stderr(log).spawn();
     Ok((child.with_context(|| format!("cannot run {program}"))?, path))
-}
-
-async fn start_runtime() -> Result<Child> {
-    let config = format!(
-        "version = 2\nroot = '{SCRATCH}/containerd'\n\
-         [plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'\n"
-    );
-    fs::write(Path::new(SCRATCH).join("containerd.toml"), config)?;
-    let (mut runtime, log) =
-        start(&["containerd".into(), format!("--config={SCRATCH}/containerd.toml")], "runtime.log")?;
-    let deadline = Instant::now() + START_TIMEOUT;
-    loop {
-        let log = fs::read_to_string(&log)?;
-        if log.contains("successfully booted") {
-            return Ok(runtime);
-        }
-        let last = log.lines().last().unwrap_or_default();
-        ensure!(runtime.try_wait()?.is_none() && Instant::now() < deadline, "the throw-away containerd fails: {last}");
-        tokio::time::sleep(POLL).await;
-    }
 }

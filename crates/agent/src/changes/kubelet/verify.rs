@@ -218,7 +218,7 @@ pub async fn restart_restored(change: &Change) -> Result<(), String> {
     let restored = async {
         let now = service::current().await?;
         if now.invocation == restart.invocation && now.pid.is_some() {
-            return service::reload().await;
+            return if restart.skips_reload { Ok(()) } else { service::reload().await };
         }
         KubeletVerifier::default().watch(&change.order, &service::restart(restart).await?, Timestamp::now()).await
     };

@@ -11,6 +11,7 @@ use kubeturn_core::yaml;
 use serde_json::{Value, json};
 
 use crate::host::control_plane::ControlPlane;
+use crate::host::kubelet::running;
 use crate::{host, layout};
 
 const NO_PKI: &str = "/kubeturn-no-pki";
@@ -38,8 +39,9 @@ pub async fn render(
     let file = scratch.path().join("kubeadm.conf");
     fs::write(&file, format!("{}---\n{}", yaml::emit(&init)?, yaml::emit(&config)?))?;
 
+    let program = running::kubeadm().context("kubeadm is not installed")?;
     let phase = async |phase: [&str; 2], needed: bool| {
-        let mut kubeadm = host::command("kubeadm");
+        let mut kubeadm = host::command(&program);
         kubeadm.args(["init", "phase"]).args(phase).args(["--dry-run", "--config"]).arg(&file);
         if needed {
             host::output(kubeadm.env("KUBEADM_INIT_DRYRUN_DIR", scratch.path())).await.map(drop)

@@ -32,12 +32,21 @@ pub fn program(mut own: File) -> Result<()> {
 }
 
 pub async fn units() -> Result<()> {
-    let mut changed = false;
+    let (mut changed, mut replaced) = (false, false);
     for (name, text) in [(CHANGE_UNIT, change_unit()), (BOOT_UNIT, boot_unit())] {
-        changed |= put(&Path::new(layout::UNITS).join(name), text.as_bytes(), 0o644)?;
+        let path = Path::new(layout::UNITS).join(name);
+        let existed = path.exists();
+        if put(&path, text.as_bytes(), 0o644)? {
+            changed = true;
+            replaced |= existed;
+        }
+    }
+    // A reload can take devices from running containers, and systemd finds a new unit without one.
+    if replaced {
+        host::systemctl(&["daemon-reload"]).await?;
     }
     if changed || host::systemctl(&["is-enabled", "--quiet", BOOT_UNIT]).await.is_err() {
-        host::systemctl(&["enable", CHANGE_UNIT, BOOT_UNIT]).await?;
+        host::systemctl(&["enable", "--no-reload", CHANGE_UNIT, BOOT_UNIT]).await?;
         // The links and the new folders must outlast a power cut in the change that follows.
         for folder in [layout::UNITS, layout::STATE, HOST_BINARY] {
             rustix::fs::syncfs(File::open(folder)?)?;

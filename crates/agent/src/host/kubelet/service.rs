@@ -36,11 +36,16 @@ pub async fn reset(restart: &KubeletRestart) -> Result<()> {
     for path in &restart.stale_state {
         RealDisk.remove(path).with_context(|| format!("cannot remove {}", path.display()))?;
     }
-    reload().await
+    if restart.skips_reload { Ok(()) } else { reload().await }
 }
 
 pub async fn reload() -> Result<()> {
     host::systemctl(&["daemon-reload"]).await.map(drop)
+}
+
+/// Whether the unit's files have changed since systemd read them.
+pub async fn needs_reload() -> Result<bool> {
+    Ok(host::systemctl(&["show", "--property=NeedDaemonReload", "--value", UNIT]).await?.trim() != "no")
 }
 
 /// A running kubelet would write its checkpoints again, so it is stopped first.

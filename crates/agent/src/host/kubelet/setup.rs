@@ -20,6 +20,8 @@ use crate::layout;
 #[derive(Clone)]
 pub struct Setup {
     pub unit: Unit,
+    /// The unit as it starts, if kubeturn's drop-in repeats a command that has been changed since.
+    pub outdated: Option<Unit>,
     /// kubeturn's words on the command line.
     pub added: Vec<String>,
     pub main_path: PathBuf,
@@ -63,16 +65,18 @@ pub async fn room_for_pods() -> Result<u64> {
 impl Setup {
     pub async fn read() -> Result<Self> {
         let unit = Unit::parse(&service::files().await?, |path| fs::read_to_string(path).ok());
-        let added = unit::added_by(&read_if_there(Path::new(unit::DROP_IN))?.unwrap_or_default(), &unit);
+        let drop_in = read_if_there(Path::new(unit::DROP_IN))?.unwrap_or_default();
+        let (added, outdated) = (unit::added_by(&drop_in, &unit), unit.as_outdated_by(&drop_in));
         let main_path = PathBuf::from(unit.value("config").context("kubelet.service gives the kubelet no --config")?);
-        let mut layers = Layers { main: read_tree(&main_path)?, flags: unit.flags(&added), ..Layers::default() };
+        let flags = outdated.as_ref().unwrap_or(&unit).flags(&added);
+        let mut layers = Layers { main: read_tree(&main_path)?, flags, ..Layers::default() };
         if let Some(folder) = layers.flags.iter().rfind(|flag| flag.name == "config-dir" && !flag.value.is_empty()) {
             // kubeturn's own folder is made again with its file.
             if folder.value != layout::KUBELET_DROP_INS || Path::new(layout::KUBELET_DROP_INS).exists() {
                 read_drop_ins(Path::new(&folder.value), &mut layers.drop_ins)?;
             }
         }
-        Ok(Self { unit, added, main_path, layers })
+        Ok(Self { unit, outdated, added, main_path, layers })
     }
 
     pub fn root(&self) -> PathBuf {

@@ -49,7 +49,7 @@ pub fn next_due<'a>(seen: &'a Snapshot, ledger: &Ledger, config: &Config) -> Opt
         }
         let is_asked_for = ledger.renewal.requested.contains(&node.name) && !is_held;
         if is_asked_for || margin.is_some_and(|margin| expiry::is_due(certificates, margin, seen.now)) {
-            due.push(Candidate { node, restarts: expiry::restarts(certificates, seen.now) });
+            due.push(Candidate { node, restarts: expiry::restarts(certificates, margin, seen.now) });
         }
     }
     due.retain(|next| matches!(gate::nodes(seen, next.node, &next.restarts, Purpose::Essential), Gate::Open));
@@ -65,9 +65,9 @@ pub fn needs_list(seen: &Snapshot, ledger: &Ledger, node: &Node) -> bool {
 
 /// Every report lists the node's certificates.
 pub fn take_ended_job(ctx: &mut Duty, ended: &Ended) {
-    let listed = ended.report.map_or(&[][..], |report| &report.certificates);
-    if !listed.is_empty() || (ended.job.task == Task::Inspect && ended.is_reachable) {
-        take_list(ctx, ended.node, &ended.job.uid, listed);
+    let listing = ended.report.filter(|report| !report.certificates.is_empty());
+    if listing.is_some() || (ended.job.task == Task::Inspect && ended.is_reachable) {
+        take_list(ctx, ended.node, &ended.job.uid, listing);
     }
 }
 
@@ -75,7 +75,7 @@ pub fn take_ended_job(ctx: &mut Duty, ended: &Ended) {
 pub fn take_report(ctx: &mut Duty, claim: &Claim, report: &Report) {
     let seen = ctx.seen;
     if !report.certificates.is_empty() {
-        take_list(ctx, &claim.node, &claim.uid, &report.certificates);
+        take_list(ctx, &claim.node, &claim.uid, Some(report));
     }
     if claim.task != Task::Renew {
         return;
@@ -100,11 +100,12 @@ fn left_out(certificates: &[Certificate]) -> Option<String> {
 }
 
 /// A node that lists nothing keeps its earlier list, and is asked again later.
-fn take_list(ctx: &mut Duty, node: &str, uid: &str, certificates: &[Certificate]) {
+fn take_list(ctx: &mut Duty, node: &str, uid: &str, listing: Option<&Report>) {
     let earlier = ctx.inventories().remove(node).filter(|inventory| inventory.uid == uid);
     let mut inventory = Inventory { uid: uid.into(), time: ctx.seen.now, ..earlier.unwrap_or_default() };
-    if !certificates.is_empty() {
-        inventory.certificates = certificates.to_vec();
+    if let Some(report) = listing {
+        inventory.certificates.clone_from(&report.certificates);
+        inventory.installer = report.installer;
     }
     ctx.inventories().insert(node.into(), inventory);
 }

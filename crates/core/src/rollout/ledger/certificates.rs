@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use kubeturn_api::Certificate;
+use kubeturn_api::{Certificate, Installer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,9 @@ pub struct Inventory {
     pub uid: String,
     pub time: Timestamp,
     pub certificates: Vec<Certificate>,
+    /// The one whose files the node had then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installer: Option<Installer>,
     /// No renewal starts before this.
     pub rest_until: Option<Timestamp>,
     /// What the last renewal failed to do.

@@ -13,6 +13,7 @@ use crate::rollout::ledger::Ledger;
 use crate::rollout::shared::first_few;
 use crate::rollout::snapshot::Snapshot;
 use crate::rollout::stages::addons;
+use crate::surroundings::installer;
 
 /// Ready, unless `workers` or an addon still wait for a node that is down or has failed alone.
 pub fn progress(seen: &Snapshot, ledger: &Ledger, campaigns: &[&dyn Campaign], workers: Flow) -> Progress {
@@ -41,6 +42,9 @@ fn notes(seen: &Snapshot, ledger: &Ledger, campaigns: &[&dyn Campaign]) -> Vec<S
         notes.push(format!("kubelet.config, which flags override, has {}", list(fields)));
     }
     notes.extend(campaigns.iter().filter_map(|campaign| campaign.summary(ledger)));
+    if !ledger.applied.is_empty() {
+        notes.extend(seen.installer().map(installer::warning));
+    }
     let has_files = all_layers(settings).any(|layer| !layer.files.is_empty());
     if has_files || campaigns.iter().any(|campaign| campaign.has_files_for_new_nodes(ledger)) {
         notes.push("run kubeturn node prepare on a new control-plane node before kubeadm join".into());

@@ -17,7 +17,6 @@ const MIN_READY_SECONDS: u32 = 12;
 /// The Deployment's spec for the time of the change, as a patch.
 pub(super) fn spec(view: &View, change: &AddonChange) -> Value {
     let target = change.target();
-    let pod = &view.workload["spec"]["template"]["spec"];
     let mut spec = json!({
         "minReadySeconds": MIN_READY_SECONDS,
         "template": {"spec": {"containers": objects::containers(view, target)}},
@@ -26,7 +25,7 @@ pub(super) fn spec(view: &View, change: &AddonChange) -> Value {
         spec["replicas"] = json!(target.get("replicas"));
     }
     // Pods that must keep apart may leave no room for one more.
-    if pod["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"].is_null() {
+    if !view.keeps_pods_apart() {
         spec["strategy"] = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}});
     }
     spec

@@ -18,7 +18,7 @@ use crate::rollout::decision::{Flow, GO_ON, Progress};
 use crate::rollout::ledger::{AddonRehearsal, Ledger};
 use crate::rollout::reason::Reason;
 use crate::rollout::shared::reads;
-use crate::rollout::snapshot::Read;
+use crate::rollout::snapshot::{Read, Snapshot};
 use crate::{list, text};
 
 const TIMEOUT: SignedDuration = SignedDuration::from_secs(90);
@@ -128,8 +128,12 @@ fn judge(ctx: &mut Stage, addon: Addon, view: &View, work: &Work, rehearsal: &mu
     if let (None, Some(target)) = (hidden_loop(before), hidden_loop(after)) {
         return refused("coreDNS", format!("forwards to {target}, which is CoreDNS itself: that is a loop"));
     }
+    if let Some(bypassed) = bypassed_by_cache(ctx.ledger(), view, work) {
+        return Verdict::Failed(Reason::Refused, bypassed);
+    }
     let Some(canary) = &view.canary else {
-        request(ctx, Request::Create(Kind::Pod, objects::canary(addon, view, after, rehearsal.attempt)));
+        let node = node_for_canary(ctx.seen, addon, view);
+        request(ctx, Request::Create(Kind::Pod, objects::canary(addon, view, after, rehearsal.attempt, node)));
         return Verdict::Wait("has not been made".into());
     };
     if canary.mark != Some(rehearsal.attempt) {
@@ -147,6 +151,26 @@ fn judge(ctx: &mut Stage, addon: Addon, view: &View, work: &Work, rehearsal: &mu
         _ if canary.words.is_empty() => Verdict::Wait("is starting".into()),
         _ => Verdict::Wait(format!("is not running: {}", canary.words)),
     }
+}
+
+fn bypassed_by_cache(ledger: &Ledger, view: &View, work: &Work) -> Option<Finding> {
+    if work.before.get("corefile") == work.after.get("corefile") {
+        return None;
+    }
+    let findings = view.cache.as_ref()?.guard(&ledger.rollout.revision.settings.core_dns, &view.service);
+    findings.into_iter().find(|finding| !finding.is_waived(&ledger.rollout.accept_risks))
+}
+
+/// `None` where the scheduler chooses well.
+fn node_for_canary<'a>(seen: &'a Snapshot, addon: Addon, view: &'a View) -> Option<&'a str> {
+    if addon == Addon::KubeProxy {
+        // It tolerates every taint, and a dead node looks like the emptiest. The controller's own is surely alive.
+        let ready = seen.control_plane().filter(|node| node.is_ready());
+        return ready.min_by_key(|node| seen.own_node.as_ref() != Some(&node.name)).map(|node| node.name.as_str());
+    }
+    // Pods that must keep apart would keep the canary from every node that has one of them.
+    let serving = view.pods.iter().find(|pod| pod.ready_since.is_some() && !pod.is_leaving);
+    if view.keeps_pods_apart() { Some(&serving?.node) } else { None }
 }
 
 /// CoreDNS logs nothing else when the kubelet stops it.

@@ -100,7 +100,7 @@ fn blocked_drain(seen: &Snapshot, record: &WorkersRecord, name: &str, claim: &Wo
         _ => return None,
     };
     match result {
-        StepResult::Waiting(decision) if decision.progress.reason == Reason::DrainBlocked => Some(decision.progress),
+        StepResult::Waiting(decision) if decision.progress.reason != Reason::Draining => Some(decision.progress),
         _ => None,
     }
 }
