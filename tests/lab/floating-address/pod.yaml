@@ -7,7 +7,7 @@ spec:
   containers:
   - name: kube-vip
     image: lab.local/busybox:1
-    command: [sh, -c, "exec chroot /host /usr/local/bin/keep-address </etc/kubernetes/admin.conf"]
+    command: [sh, -c, "exec chroot /host /usr/bin/bash /usr/local/bin/keep-address </etc/kubernetes/admin.conf"]
     env: [{name: address, value: "@ADDRESS@"}]
     resources: {requests: {cpu: 100m}}
     securityContext: {privileged: true}

@@ -157,6 +157,10 @@ impl Unit {
         if is_read_later(origin) {
             return Err(format!("{origin} sets ExecStart, and is read after {DROP_IN}. Give it an earlier name"));
         }
+        let takes_a_word = setting_words(&format!("{command} end")).last().is_some_and(|last| last == "end");
+        if self.words().is_empty() || !takes_a_word {
+            return Err(format!("ExecStart in {origin} is empty, or has a quote that does not end"));
+        }
         if let Some(word) = added.iter().find(|word| !is_plain_word(word)) {
             return Err(format!("ExecStart cannot carry {word:?}"));
         }
