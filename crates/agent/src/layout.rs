@@ -12,8 +12,6 @@ pub const KUBESPRAY_CONFIG: &str = "/etc/kubernetes/kubeadm-config.yaml";
 pub const KUBELET: &str = "/var/lib/kubelet";
 /// The one that kubeadm writes.
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
-/// Only inside the sandbox of a kubelet's rehearsal.
-pub const KUBELET_SCRATCH: &str = "/run/rehearsal";
 /// For a kubelet with no drop-in folder. It does not start without it, so it is kept out of
 /// `/etc/kubernetes`, which people delete after `kubeadm reset`.
 pub const KUBELET_DROP_INS: &str = "/etc/kubeturn/kubelet.conf.d";
@@ -36,6 +34,11 @@ pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:
 
 pub fn manifest(component: Component) -> PathBuf {
     Path::new(MANIFESTS).join(format!("{component}.yaml"))
+}
+
+/// What makes one of kubeturn's units start at boot.
+pub fn boot_link(unit: &str) -> PathBuf {
+    Path::new(UNITS).join("multi-user.target.wants").join(unit)
 }
 
 pub fn snapshots() -> PathBuf {

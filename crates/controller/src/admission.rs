@@ -14,6 +14,7 @@ use crate::{Controller, witnesses};
 
 /// Fixed, so that a refusal which quotes it reads the same each time.
 const NAME: &str = "kubeturn-dry-run";
+const NO_UID: &str = "00000000-0000-0000-0000-000000000000";
 
 impl Controller {
     pub(crate) async fn try_admission(&self, seen: &Snapshot) -> Option<Refusal> {
@@ -39,7 +40,13 @@ impl Controller {
 
 async fn try_job(client: &Client, job: &Value) -> Option<Refusal> {
     let template = &job["spec"]["template"];
-    let metadata = json!({"name": NAME, "labels": template["metadata"]["labels"]});
+    // As the Job controller would make it. Policies forbid pods with no owner, and exempt by these labels.
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": NAME, "uid": NO_UID, "controller": true});
+    let mut metadata = json!({"name": NAME, "labels": template["metadata"]["labels"], "ownerReferences": [owner]});
+    for prefix in ["", "batch.kubernetes.io/"] {
+        metadata["labels"][format!("{prefix}job-name")] = NAME.into();
+        metadata["labels"][format!("{prefix}controller-uid")] = NO_UID.into();
+    }
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]});
     let (of_pod, of_job) = tokio::join!(
         try_object(client, ApiResource::erase::<Pod>(&()), &pod),

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use jiff::Timestamp;
 use kube::client::Body;
 use kube::{Client, Config};
@@ -116,16 +116,21 @@ async fn send(
     let (endpoint, client) = lock(&routes).front().cloned().ok_or("no API server is known")?;
     let is_eviction = request.uri().path().ends_with("/eviction");
     let is_dry_run = request.uri().query().is_some_and(|query| query.contains("dryRun="));
-    let patience = if is_dry_run && !is_eviction { ADMISSION_TIMEOUT } else { ANSWER_TIMEOUT };
+    let starts_a_pod =
+        request.method() == Method::POST && ["/jobs", "/pods"].iter().any(|kind| request.uri().path().ends_with(kind));
+    let patience = if starts_a_pod { ADMISSION_TIMEOUT } else { ANSWER_TIMEOUT };
     let response = match tokio::time::timeout(patience, client.send(request)).await {
         Ok(Ok(response)) => Ok(response),
         Ok(Err(error)) => Err(format!("{endpoint}: {error}").into()),
         Err(_) => Err(format!("{endpoint} did not answer").into()),
     };
     // A server in the middle of a bad change may also refuse good credentials.
-    let is_policys_answer = is_eviction || is_dry_run;
-    let failed =
-        |response: &Response<Body>| matches!(response.status().as_u16(), 401 | 403 | 429 | 500..) && !is_policys_answer;
+    let failed = |response: &Response<Body>| match response.status().as_u16() {
+        _ if is_eviction => false,
+        // A policy gives every server the same answer. A webhook may be out of this one's reach alone.
+        403 => !is_dry_run,
+        status => matches!(status, 401 | 429 | 500..),
+    };
     let mut routes = lock(&routes);
     if response.as_ref().map_or(true, failed) && routes.front().is_some_and(|(front, _)| *front == endpoint) {
         routes.rotate_left(1);

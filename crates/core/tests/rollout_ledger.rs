@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use jiff::Timestamp;
-use kubeturn_api::{KeyRef, Outcome, Report, Summons, Witness};
+use kubeturn_api::{Component, KeyRef, Outcome, Report, Summons, Witness};
 use kubeturn_core::files::{Fingerprint, Source, Sources};
 use kubeturn_core::rollout::{
     Claim, ClaimStep, Config, Effect, KubeadmConfig, LEDGER_FORMAT, Ledger, Node, Snapshot, Workers, decide,
@@ -221,4 +221,28 @@ fn the_ledger_keeps_no_earlier_value_of_a_variable_that_moves_to_a_secret() {
     };
     let Some(Effect::SaveLedger(ledger)) = decide(&seen).effect else { panic!("nothing was recorded") };
     assert!(ledger.publishing.is_some() && !json!(ledger).to_string().contains("hunter2"), "{ledger:#?}");
+}
+
+#[test]
+fn a_server_restarts_for_its_loopback_certificate_only_if_another_serves_and_its_files_are_renewed_anyway() {
+    let at = |days: i64| Timestamp::from_second(days * 24 * 3600).unwrap();
+    let certificate = |name, kind, ends| json!({"name": name, "kind": kind, "notBefore": at(ends - 365), "notAfter": at(ends), "authority": "ca"});
+    let all = [
+        certificate("scheduler.conf", "Leaf", 20),
+        certificate("loopback", "InMemory", 20),
+        certificate("ca", "Authority", 900),
+    ];
+    let inventory = serde_json::from_value(json!({"uid": "a", "time": at(0), "certificates": all})).unwrap();
+    let ledger = Ledger { inventories: [("cp0".into(), inventory)].into(), ..Ledger::default() };
+    let spec = serde_json::from_value(json!({"certificates": {"renewBefore": "720h"}})).unwrap();
+    let up = Node { ready_since: Some(at(0)), healthy: Component::ALL.into(), ..Node::default() };
+    let mut seen = Snapshot { config: Some(Config { spec, ..Config::default() }), ..snapshot(ledger, up.clone()) };
+    for (other, restarts_server) in [(up, true), (Node::default(), false)] {
+        seen.nodes.truncate(1);
+        seen.nodes.push(Node { name: "cp1".into(), is_control_plane: true, ..other });
+        let Some(Effect::SaveLedger(saved)) = decide(&seen).effect else { panic!("nothing was claimed") };
+        let restarts = saved.claim.unwrap().restarts;
+        assert!(restarts.contains(&Component::Scheduler));
+        assert_eq!(restarts.contains(&Component::ApiServer), restarts_server);
+    }
 }

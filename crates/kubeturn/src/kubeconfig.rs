@@ -49,9 +49,6 @@ impl KubeconfigArgs {
         config.connect_timeout = Some(Duration::from_secs(10));
         config.auth_info.impersonate = self.impersonate.clone().or(config.auth_info.impersonate);
         config.default_retry = retries;
-        if is_loopback(&config.cluster_url) && is_from_environment(config.proxy_url.as_ref()) {
-            config.proxy_url = None;
-        }
         Client::try_from(config).context("cannot use the kubeconfig's credentials")
     }
 
@@ -80,17 +77,28 @@ impl KubeconfigArgs {
             cluster: self.cluster.clone(),
             user: self.credentials.clone(),
         };
-        Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")
+        let named_proxy = named_proxy(&kubeconfig, &options);
+        let mut config =
+            Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")?;
+        // As with kubectl, `NO_PROXY` and the loopback are exceptions only to the environment's proxy.
+        if named_proxy.is_some() || is_loopback(&config.cluster_url) {
+            config.proxy_url = named_proxy;
+        }
+        Ok(config)
     }
 }
 
-/// kubectl sends these through no proxy of the environment's, only through one that the kubeconfig names.
+/// The `proxy-url` of the cluster in use.
+fn named_proxy(kubeconfig: &Kubeconfig, options: &KubeConfigOptions) -> Option<http::Uri> {
+    let of_context = || {
+        let name = options.context.as_ref().or(kubeconfig.current_context.as_ref())?;
+        Some(&kubeconfig.contexts.iter().find(|context| context.name == *name)?.context.as_ref()?.cluster)
+    };
+    let name = options.cluster.as_ref().or_else(of_context)?;
+    kubeconfig.clusters.iter().find(|cluster| cluster.name == *name)?.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok()
+}
+
 fn is_loopback(server: &http::Uri) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-}
-
-fn is_from_environment(proxy: Option<&http::Uri>) -> bool {
-    let mut values = ["HTTPS_PROXY", "https_proxy"].into_iter().flat_map(std::env::var);
-    values.any(|value| value.parse().ok().as_ref() == proxy)
 }

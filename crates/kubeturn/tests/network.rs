@@ -60,4 +60,5 @@ fn a_proxy_is_used_as_kubectl_would_use_it() {
     assert_eq!(route(REMOTE, None, &except(",0.0.0.0/8")), "server");
     assert_eq!(route("127.0.0.1", None, &except("")), "server");
     assert_eq!(route("127.0.0.1", Some("http://PROXY"), &[]), "proxy");
+    assert_eq!(route(REMOTE, Some("http://PROXY"), &[("NO_PROXY", "*")]), "proxy");
 }

@@ -71,7 +71,10 @@ pub fn a_policy_is_named_before_any_cordon_and_a_webhook_keeps_its_last_pod(clus
     assert!(cluster.get("/api/v1/nodes/cp1")["metadata"]["annotations"]["kubeturn.dev/released"].is_null());
 
     cluster.annotate("paused", "true");
-    cluster.kubectl(&["delete", "validatingadmissionpolicy,validatingadmissionpolicybinding", "no-privileged"]);
+    // What is left of the policy admits an agent, and so must admit its dry run.
+    let owned = "request.name == 'trial' || has(object.metadata.ownerReferences)";
+    let patch = json!({"spec": {"validations": [{"expression": owned}]}}).to_string();
+    cluster.kubectl(&["patch", "validatingadmissionpolicy", "no-privileged", "--type=merge", "-p", &patch]);
     start_webhook(cluster);
     workload::deploy(cluster, 1, 0);
     let [webhook, other] = ["app=policy", "app=workload"].map(|labels| workload::uids(cluster, "default", labels));
@@ -85,4 +88,5 @@ pub fn a_policy_is_named_before_any_cordon_and_a_webhook_keeps_its_last_pod(clus
     assert_ne!(workload::uids(cluster, "default", "app=workload"), other, "cp1 was not drained");
     assert!(cluster.cordoned().is_empty());
     cluster.kubectl(&["delete", "validatingwebhookconfiguration", "policy"]);
+    cluster.kubectl(&["delete", "validatingadmissionpolicy,validatingadmissionpolicybinding", "no-privileged"]);
 }

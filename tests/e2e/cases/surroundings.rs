@@ -106,6 +106,7 @@ pub fn a_kubelet_is_rehearsed_on_any_runtime_and_systemd_reloads_only_for_a_new_
     let reloads =
         || node.sh("journalctl -q _PID=1 | grep -c 'Reloading finished' || true").trim().parse::<u32>().unwrap();
     let before = reloads();
+    assert_eq!(node.sh("systemctl show --property=NeedDaemonReload --value kubelet"), "no\n");
     cluster.roll(&on_w1(&json!({"maxPods": 150})));
     cluster.roll(&on_w1(&json!({"maxPods": 160})));
     assert_eq!((reloads() - before, &cluster.kubelet_config("w1")["maxPods"]), (1, &json!(160)));
@@ -134,6 +135,10 @@ pub fn canaries_pass_a_network_policy_and_a_dead_node_and_a_dns_cache_is_seen(cl
     until("a labelled canary", || {
         !cluster.pods("kube-system", "k8s-app=kube-dns,app.kubernetes.io/component=canary").is_empty()
     });
+    cluster.wait_until("Ready", "UpToDate");
+    forward_to("/etc/resolv.conf");
+    cluster.wait_until("Stalled", "DnsCache");
+    forward_to("10.96.0.10");
     cluster.wait_until("Ready", "UpToDate");
 
     cluster.lab(&["halt", "w1"]);

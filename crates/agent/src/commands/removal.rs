@@ -37,11 +37,10 @@ pub async fn remove(keep_configuration: bool) -> Result<Vec<PathBuf>> {
     for unit in [ReadOnlyUnit::Controller, ReadOnlyUnit::Preview] {
         let _ = host::systemctl(&["stop", &unit.service()]).await;
     }
-    let units = [CHANGE_UNIT, BOOT_UNIT].map(|name| Path::new(layout::UNITS).join(name));
-    if units.iter().all(|unit| unit.exists()) {
-        host::systemctl(&["disable", "--no-reload", CHANGE_UNIT, BOOT_UNIT]).await?;
+    let mut to_remove = Vec::new();
+    for unit in [CHANGE_UNIT, BOOT_UNIT] {
+        to_remove.extend([layout::boot_link(unit), Path::new(layout::UNITS).join(unit)]);
     }
-    let mut to_remove = units.to_vec();
     if has_left && !keep_configuration {
         // They would otherwise configure the kubelet of the next cluster that this host joins.
         to_remove.push(unit::DROP_IN.into());

@@ -86,12 +86,13 @@ pub fn age(pid: u32) -> Option<Duration> {
         .checked_sub(Duration::from_millis(started * 10))
 }
 
-/// The command lines of the processes with this name.
+/// The command lines of the host's own processes with this name. A pod can give one any name.
 pub fn processes(name: &str) -> Vec<Vec<String>> {
     let pids =
         fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let is_named = |pid: &u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim() == name);
-    pids.filter(is_named).filter_map(command_line).collect()
+    let namespace = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/pid")).ok();
+    pids.filter(is_named).filter(|pid| namespace(*pid) == namespace(1)).filter_map(command_line).collect()
 }
 
 pub fn private_folder(path: impl AsRef<Path>) -> Result<()> {

@@ -44,7 +44,7 @@ impl DnsCache {
             let Some(name) = names.into_iter().find(|name| !self.passes_on(name, core_dns)) else { continue };
             let (cache, name) = (&self.name, if name == "." { "outside names" } else { name });
             let problem = format!(
-                "would not reach pods: the DNS cache {cache} does not ask CoreDNS for {name}. First have the zone . in \
+                "does not reach pods: the DNS cache {cache} does not ask CoreDNS for {name}. First have the zone . in \
                  the ConfigMap kube-system/{cache} forward to CoreDNS"
             );
             findings.push(Finding { guard: Some(Guard::DnsCache), field: format!("coreDNS.{field}"), problem });

@@ -12,9 +12,8 @@ use kubeturn_core::{diagnosis, fields, kubelet};
 use serde_json::{Value, json};
 
 use super::plan::KubeletPlan;
-use super::sandbox::{self, Ending, RUNTIME, Trial};
+use super::sandbox::{self, Ending, RUNTIME, SCRATCH, Trial};
 use crate::host::kubelet::setup::Setup;
-use crate::layout::KUBELET_SCRATCH as SCRATCH;
 use crate::rehearsal::verdict;
 use crate::transaction::FailedAttempt;
 

@@ -15,10 +15,11 @@ use tokio::process::Child;
 use tokio::time::Instant;
 
 use crate::host::cri::stub;
-use crate::layout::KUBELET_SCRATCH as SCRATCH;
 use crate::rehearsal::sandbox::{self, read_input};
 use crate::{host, layout};
 
+/// Only inside the sandbox.
+pub const SCRATCH: &str = "/run/rehearsal";
 pub const RUNTIME: &str = "/run/rehearsal/runtime.sock";
 const MEMORY: u64 = 400 << 20;
 const POLL: Duration = Duration::from_millis(50);

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -40,13 +41,19 @@ pub async fn units() -> Result<()> {
             changed = true;
             replaced |= existed;
         }
+        // `systemctl enable` would reload systemd, or else mark every unit as in need of that.
+        let link = layout::boot_link(name);
+        if !link.is_symlink() {
+            let made = link.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| symlink(&path, &link));
+            made.with_context(|| format!("cannot make {}", link.display()))?;
+            changed = true;
+        }
     }
     // A reload can take devices from running containers, and systemd finds a new unit without one.
     if replaced {
         host::systemctl(&["daemon-reload"]).await?;
     }
-    if changed || host::systemctl(&["is-enabled", "--quiet", BOOT_UNIT]).await.is_err() {
-        host::systemctl(&["enable", "--no-reload", CHANGE_UNIT, BOOT_UNIT]).await?;
+    if changed {
         // The links and the new folders must outlast a power cut in the change that follows.
         for folder in [layout::UNITS, layout::STATE, HOST_BINARY] {
             rustix::fs::syncfs(File::open(folder)?)?;

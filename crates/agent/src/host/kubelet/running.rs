@@ -8,17 +8,32 @@ use serde_json::Value;
 
 use crate::{host, layout};
 
-/// Not that of a rehearsal's kubelet, whose files are in its sandbox alone.
+/// systemd says which process it is. Any pod can give one of its own that name.
 fn command_line() -> Vec<String> {
-    let is_real = |words: &Vec<String>| !words.iter().any(|word| word.contains(layout::KUBELET_SCRATCH));
-    host::processes("kubelet").into_iter().find(is_real).unwrap_or_default()
+    let mut show = host::command("systemctl");
+    let shown = show.as_std_mut().args(["show", "--property=MainPID", "--value", "kubelet.service"]).output().ok();
+    let pid = shown.and_then(|shown| String::from_utf8_lossy(&shown.stdout).trim().parse().ok());
+    pid.and_then(host::command_line).unwrap_or_default()
+}
+
+/// The value of a flag on its command line.
+pub fn flag(name: &str) -> Option<String> {
+    let words = command_line();
+    let mut rest = words.iter();
+    let mut value = None;
+    while let Some(word) = rest.next() {
+        match word.strip_prefix("--").and_then(|flag| flag.strip_prefix(name)) {
+            Some("") => value = rest.next().map(String::as_str),
+            Some(more) => value = more.strip_prefix('=').or(value),
+            None => {}
+        }
+    }
+    value.map(String::from)
 }
 
 /// Its main configuration, or null.
 pub fn config() -> Value {
-    let words = command_line();
-    let named = words.iter().rev().find_map(|word| word.strip_prefix("--config="));
-    let text = fs::read_to_string(named.unwrap_or(layout::KUBELET_CONFIG)).unwrap_or_default();
+    let text = fs::read_to_string(flag("config").unwrap_or_else(|| layout::KUBELET_CONFIG.into())).unwrap_or_default();
     yaml::parse(&text).unwrap_or_default()
 }
 

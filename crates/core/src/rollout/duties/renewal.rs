@@ -48,11 +48,18 @@ pub fn next_due<'a>(seen: &'a Snapshot, ledger: &Ledger, config: &Config) -> Opt
             continue;
         }
         let is_asked_for = ledger.renewal.requested.contains(&node.name) && !is_held;
-        if is_asked_for || margin.is_some_and(|margin| expiry::is_due(certificates, margin, seen.now)) {
-            due.push(Candidate { node, restarts: expiry::restarts(certificates, margin, seen.now) });
+        // Where no other server could stand in for a restart, the files are still renewed.
+        let mut in_files = certificates.clone();
+        in_files.retain(|certificate| certificate.kind != CertificateKind::InMemory);
+        for all in [certificates, &in_files] {
+            let is_due = is_asked_for || margin.is_some_and(|margin| expiry::is_due(all, margin, seen.now));
+            let restarts = expiry::restarts(all, margin, seen.now);
+            if is_due && matches!(gate::nodes(seen, node, &restarts, Purpose::Essential), Gate::Open) {
+                due.push(Candidate { node, restarts });
+                break;
+            }
         }
     }
-    due.retain(|next| matches!(gate::nodes(seen, next.node, &next.restarts, Purpose::Essential), Gate::Open));
     sequence::first(seen, ledger, due)
 }
 

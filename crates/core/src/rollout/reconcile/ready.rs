@@ -15,13 +15,17 @@ use crate::rollout::snapshot::Snapshot;
 use crate::rollout::stages::addons;
 use crate::surroundings::installer;
 
-/// Ready, unless `workers` or an addon still wait for a node that is down or has failed alone.
+/// Ready, unless `workers` or an addon still wait for a node that is down or has failed alone, or a DNS cache hides
+/// a setting.
 pub fn progress(seen: &Snapshot, ledger: &Ledger, campaigns: &[&dyn Campaign], workers: Flow) -> Progress {
     if let Flow::Break(wait) = workers {
         return wait.progress;
     }
     if let Flow::Break(wait) = addons::await_nodes(seen, ledger) {
         return wait.progress;
+    }
+    if let Flow::Break(stall) = addons::stall_if_bypassed(seen, ledger) {
+        return stall.progress;
     }
     let addon_notes = ledger.addons.stages.values().flat_map(|record| &record.notes).cloned();
     let ready = Progress::ready(format!("every node runs revision {}", ledger.applied.id));

@@ -128,7 +128,7 @@ fn judge(ctx: &mut Stage, addon: Addon, view: &View, work: &Work, rehearsal: &mu
     if let (None, Some(target)) = (hidden_loop(before), hidden_loop(after)) {
         return refused("coreDNS", format!("forwards to {target}, which is CoreDNS itself: that is a loop"));
     }
-    if let Some(bypassed) = bypassed_by_cache(ctx.ledger(), view, work) {
+    if let Some(bypassed) = work::bypassed_by_cache(ctx.ledger(), view) {
         return Verdict::Failed(Reason::Refused, bypassed);
     }
     let Some(canary) = &view.canary else {
@@ -151,14 +151,6 @@ fn judge(ctx: &mut Stage, addon: Addon, view: &View, work: &Work, rehearsal: &mu
         _ if canary.words.is_empty() => Verdict::Wait("is starting".into()),
         _ => Verdict::Wait(format!("is not running: {}", canary.words)),
     }
-}
-
-fn bypassed_by_cache(ledger: &Ledger, view: &View, work: &Work) -> Option<Finding> {
-    if work.before.get("corefile") == work.after.get("corefile") {
-        return None;
-    }
-    let findings = view.cache.as_ref()?.guard(&ledger.rollout.revision.settings.core_dns, &view.service);
-    findings.into_iter().find(|finding| !finding.is_waived(&ledger.rollout.accept_risks))
 }
 
 /// `None` where the scheduler chooses well.

@@ -9,6 +9,7 @@ use crate::addons::view::View;
 use crate::addons::{Addon, corefile};
 use crate::document::published;
 use crate::document::tree::{self, Path, Tree};
+use crate::guards::Finding;
 use crate::rollout::ledger::{AddonRecord, Ledger};
 use crate::rollout::snapshot::Snapshot;
 use crate::{drift, text};
@@ -78,6 +79,12 @@ pub fn fields(addon: Addon, settings: &Settings) -> Tree {
             fields
         }
     }
+}
+
+/// A setting that a DNS cache keeps from pods, unless that is waived.
+pub fn bypassed_by_cache(ledger: &Ledger, view: &View) -> Option<Finding> {
+    let findings = view.cache.as_ref()?.guard(&ledger.rollout.revision.settings.core_dns, &view.service);
+    findings.into_iter().find(|finding| !finding.is_waived(&ledger.rollout.accept_risks))
 }
 
 /// Whether a section of the spec says where outside names go.

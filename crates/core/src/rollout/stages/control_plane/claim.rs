@@ -101,7 +101,15 @@ fn drain(ctx: &mut Stage, claim: &Claim, node: Option<&Node>) -> Next {
 }
 
 fn maintenance_of<'a>(seen: &'a Snapshot, claim: &'a Claim, node: &'a Node) -> Maintenance<'a> {
-    Maintenance { seen, node, attempt: claim.attempt, since: claim.since, policy: &claim.policy, drains: claim.drains }
+    Maintenance {
+        seen,
+        node,
+        attempt: claim.attempt,
+        task: claim.task,
+        since: claim.since,
+        policy: &claim.policy,
+        drains: claim.drains,
+    }
 }
 
 /// Until its Job starts, a claim gives way to an edit of the spec, and to an upgrade.

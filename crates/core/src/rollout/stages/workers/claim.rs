@@ -188,6 +188,7 @@ pub(super) fn maintenance_of<'a>(
         seen,
         node,
         attempt: claim.attempt,
+        task: claim.task,
         since: claim.since,
         policy: &record.policy,
         drains: !claim.keeps_pods,
