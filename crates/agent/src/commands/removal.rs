@@ -92,5 +92,7 @@ fn empty_folders(pki: &Path) -> Vec<PathBuf> {
     }
     let is_ours = |folder: &&Path| folder.iter().any(|part| part == "kubeturn");
     let all = folders.iter().flat_map(|folder| folder.ancestors().take_while(is_ours));
+    // kubeturn makes this one for a unit that has no drop-ins of its own.
+    let all = all.chain(Path::new(unit::DROP_IN).parent());
     all.filter(|folder| fs::remove_dir(folder).is_ok()).map(PathBuf::from).collect()
 }

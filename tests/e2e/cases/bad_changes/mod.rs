@@ -33,7 +33,9 @@ pub fn on_port(section: &str, component: &str, port: u16) -> Value {
     let probe = json!({"httpGet": {"port": port}});
     let mut probes = json!({"livenessProbe": probe, "startupProbe": probe});
     if section == "scheduler" {
-        probes["readinessProbe"] = probe;
+        // In full, since kubeadm 1.31 writes none.
+        let get = json!({"host": "127.0.0.1", "path": "/readyz", "port": port, "scheme": "HTTPS"});
+        probes["readinessProbe"] = json!({"httpGet": get});
     }
     let spec = with(arg(section, "secure-port", &port.to_string()), container(section, component, probes));
     with(spec, waive("NeedsPatch", &format!("{section}.secure-port")))
