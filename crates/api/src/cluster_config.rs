@@ -80,11 +80,21 @@ impl ClusterConfigSpec {
             Component::ControllerManager => self.controller_manager.clone(),
             Component::Scheduler => self.scheduler.clone(),
             Component::Kubelet => {
-                ComponentSpec { extra_args: self.kubelet.extra_args.clone(), ..ComponentSpec::default() }
+                let KubeletSpec { extra_args, remove_args, .. } = self.kubelet.clone();
+                ComponentSpec { extra_args, remove_args, ..ComponentSpec::default() }
             }
             Component::Etcd => {
-                let LocalEtcd { extra_args, remove_args, extra_envs, files, patches, .. } = self.etcd.local.clone();
-                ComponentSpec { extra_args, remove_args, extra_envs, files, patches, extra_volumes: Vec::new() }
+                let etcd = self.etcd.local.clone();
+                ComponentSpec {
+                    extra_args: etcd.extra_args,
+                    remove_args: etcd.remove_args,
+                    extra_envs: etcd.extra_envs,
+                    remove_envs: etcd.remove_envs,
+                    extra_volumes: Vec::new(),
+                    remove_volumes: etcd.remove_volumes,
+                    files: etcd.files,
+                    patches: etcd.patches,
+                }
             }
         }
     }
@@ -136,6 +146,14 @@ pub struct LocalEtcd {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 100))]
     pub extra_envs: Vec<EnvVar>,
+    /// Variables that someone else set, to take out of the pod.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), inner(length(max = 128)))]
+    pub remove_envs: Vec<String>,
+    /// Volumes that someone else added, by name: each goes with its mounts, or returns to kubeadm's default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 50), inner(length(max = 63)))]
+    pub remove_volumes: Vec<String>,
     /// Names to add to each member's certificate for clients.
     #[serde(default, rename = "serverCertSANs", skip_serializing_if = "is_default")]
     #[schemars(length(max = 100), inner(length(max = 253)))]

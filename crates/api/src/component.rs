@@ -76,10 +76,18 @@ pub struct ComponentSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 100))]
     pub extra_envs: Vec<EnvVar>,
+    /// Variables that someone else set, to take out of the pod.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), inner(length(max = 128)))]
+    pub remove_envs: Vec<String>,
     /// Host paths to mount.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 50))]
     pub extra_volumes: Vec<HostPathMount>,
+    /// Volumes that someone else added, by name: each goes with its mounts, or returns to kubeadm's default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 50), inner(length(max = 63)))]
+    pub remove_volumes: Vec<String>,
     /// Files to put on each control-plane node for the component. A change of content restarts it.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 32))]

@@ -29,6 +29,7 @@ pub enum Guard {
     RehearsalInconclusive,
     ServiceAccountTokens,
     StaleRules,
+    UnknownField,
     Unreachable,
 }
 

@@ -4,7 +4,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Arg, is_default};
+use crate::{Arg, FLAG_PATTERN, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -13,10 +13,14 @@ pub struct KubeletSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(schema_with = "any_object")]
     pub config: Map<String, Value>,
-    /// Flags, in order. A flag wins over its field in `config`.
+    /// Flags, in order. A flag wins over its field in `config`, and over the node's own flag of that name.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 100))]
     pub extra_args: Vec<Arg>,
+    /// Flags to take out of the node's own files, such as `/etc/default/kubelet`. Entries in `extraArgs` stay.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), inner(length(max = 128), regex(pattern = FLAG_PATTERN)))]
+    pub remove_args: Vec<String>,
 }
 
 impl KubeletSpec {

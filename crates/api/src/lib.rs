@@ -7,6 +7,7 @@ mod addon;
 mod certificate;
 mod cluster_config;
 mod component;
+mod diff;
 mod drift;
 mod duration;
 mod encryption;
@@ -16,6 +17,7 @@ mod installer;
 mod keys;
 mod kubelet;
 pub mod locked;
+mod log;
 mod message;
 pub mod names;
 mod node_state;
@@ -37,6 +39,7 @@ pub use component::{
     Arg, Component, ComponentSpec, EnvSource, EnvVar, FieldRef, HostPathMount, Patch, PatchType, PathType,
     ResourceFieldRef, flag_name,
 };
+pub use diff::{DIFF_LIMIT, Diff, MOST_DIFFS, STORED_DIFF_LIMIT};
 pub use drift::{Difference, DriftPolicy, DriftSpec, Findings, MOST_DIFFERENCES};
 pub use duration::Duration;
 pub use encryption::{EncryptionPass, EncryptionStatus, SecretsEncryption};
@@ -45,17 +48,18 @@ pub use guard::{AcceptedRisk, Guard};
 pub use installer::Installer;
 pub use keys::{Batch, CampaignTask, KeyOrder, KeyReport, KeyState, Keyring, MOST_KEYS, SealedKey};
 pub use kubelet::{Confirmed, KubeletSpec, PublishedField};
-pub use message::{MESSAGE_LIMIT, one_line};
+pub use log::{LoggedStep, MOST_ORDER_LOGS, MOST_OUTPUT_LINES, MOST_STEPS, OUTPUT_LINE_LIMIT, OrderLog};
+pub use message::{MESSAGE_LIMIT, one_line, printable};
 pub use node_state::{NodePhase, NodeState, NodeStateSpec, NodeStateStatus};
 pub use order::{FrozenOverride, KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
 pub use plan::{DRIFTED, MOST_CHANGES, Plan, PlanGroup, UNREHEARSED};
-pub use report::{EtcdMember, EtcdView, Outcome, Report};
+pub use report::{EtcdMember, EtcdView, MOST_SETTINGS, MOST_WARNINGS, Outcome, Report};
 pub use rollout::{
     Approval, ControlPlaneRollout, Day, DrainMode, DrainSpec, ObjectRef, OnFailure, RolloutSpec, Window, WorkerRollout,
 };
 pub use schema::crds;
 pub use selector::{NodeSelector, Operator, Requirement};
-pub use status::{ClusterConfigStatus, CurrentStep, HistoryEntry, NodeCounts};
+pub use status::{ClusterConfigStatus, CurrentStep, HistoryEntry, NodeCounts, Remark, RemarkReason};
 pub use witness::{Summons, Witness};
 
 /// A flag's name, wherever a spec has one.

@@ -118,6 +118,35 @@ pub const KUBELET_FIELDS: &[(&str, &str)] = &[
     ("runOnce", "runonce"),
 ];
 
+/// The fields of kubeadm's `ClusterConfiguration` that a spec does not have, each with why and what to do instead.
+pub const KUBEADM_FIELDS: &[(&str, &str, &str)] = &[
+    (
+        "kubernetesVersion",
+        "an upgrade also migrates addons and kubelets, in an order that kubeadm owns",
+        "Use kubeadm upgrade",
+    ),
+    (
+        "imageRepository",
+        "it changes the images, and a rehearsal needs the ones on the node",
+        "Set a mirror in the container runtime, or edit kubeadm-config before an upgrade",
+    ),
+    (
+        "featureGates",
+        "kubeadm's own gates change how it lays out a node",
+        "Set them during kubeadm upgrade. A component's gates are its feature-gates flag",
+    ),
+    (
+        "controlPlaneEndpoint",
+        "every kubeconfig and serving certificate names it",
+        "Point its DNS name or load balancer elsewhere",
+    ),
+    (
+        "networking",
+        "Services, nodes and pods keep the addresses and domain that they were given",
+        "Add a ServiceCIDR object, or an address pool in the network plugin",
+    ),
+];
+
 /// The sentence that refuses a flag, if it is locked.
 pub fn refusal_of(component: Component, flag: &str) -> Option<String> {
     let locked = FLAGS.iter().find(|locked| locked.component == component && locked.flags.contains(&flag))?;

@@ -8,3 +8,8 @@ pub fn one_line(text: &str) -> String {
     let words: Vec<_> = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
     words.join(" ").chars().take(MESSAGE_LIMIT).collect()
 }
+
+/// The same for a line whose spacing matters. A control character becomes a visible mark, and a tab stays.
+pub fn printable(line: &str) -> String {
+    line.chars().map(|c| if c.is_control() && c != '\t' { '\u{fffd}' } else { c }).collect()
+}

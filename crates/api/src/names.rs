@@ -18,8 +18,10 @@ pub const OBSERVED: [&str; 4] = [RETRY, RENEW_CERTIFICATES, PAUSED, APPROVE];
 
 /// On a static pod: set or removed to restart it when no flag has changed.
 pub const RESTARTED: &str = "kubeturn.dev/restarted";
-/// On a Secret or a `ControllerRevision`: the revision whose files or spec it holds.
+/// On a Secret or a `ControllerRevision`: the revision whose files or spec it holds. On an agent: that of its order.
 pub const REVISION: &str = "kubeturn.dev/revision";
+/// On an agent's Job and pod: its node. A name that is too long for a label is cut, and ends in a hash.
+pub const NODE: &str = "kubeturn.dev/node";
 /// On a Node: the attempt for which kubeturn cordoned it. Absent if someone else did.
 pub const CORDONED_FOR: &str = "kubeturn.dev/cordoned-for";
 /// On a Node: the last attempt that let go of it. A cordon for that attempt or an earlier one is refused.

@@ -1,10 +1,11 @@
 //! The resource through which one node reports.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificate, Difference, Report, is_default};
+use crate::{Certificate, Difference, MOST_ORDER_LOGS, OrderLog, Report, is_default};
 
 /// Empty: a node's configuration comes from the `ClusterConfig`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -17,19 +18,20 @@ use crate::{Certificate, Difference, Report, is_default};
     doc = "Where one node stands. It is named after its Node and written only by kubeturn.",
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
     printcolumn = r#"{"name":"Revision","type":"string","jsonPath":".status.revision"}"#,
+    printcolumn = r#"{"name":"Seen","type":"date","priority":1,"jsonPath":".status.lastSeen"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.message"}"#
 )]
 pub struct NodeStateSpec {}
 
-/// The controller writes the summary and the node's agent writes `report`.
+/// The node's agent writes `report`, `preview`, `log` and `lastSeen`, and the controller the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStateStatus {
     /// Where the node stands in the rollout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub phase: Option<NodePhase>,
-    /// The revision that the node last confirmed.
+    /// The revision that the node last confirmed. A worker keeps it through later ones that change nothing there.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: Option<String>,
     /// What is happening on the node, or what went wrong there.
@@ -47,6 +49,24 @@ pub struct NodeStateStatus {
     /// The agent's answer to its latest order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub report: Option<Report>,
+    /// The agent's answer to a `kubeturn plan` or `inspect` that is running.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub preview: Option<Report>,
+    /// What the agent did for its last few orders, oldest first. `kubeturn logs` prints it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = MOST_ORDER_LOGS))]
+    pub log: Vec<OrderLog>,
+    /// When an agent last looked at the node, by the node's clock.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_seen: Option<Time>,
+}
+
+impl NodeStateStatus {
+    /// Without what the agent writes.
+    #[must_use]
+    pub fn controllers_part(&self) -> Self {
+        Self { report: None, preview: None, log: Vec::new(), last_seen: None, ..self.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -57,6 +77,8 @@ pub enum NodePhase {
     Draining,
     Applying,
     Settling,
+    // The change was stopped before anything was written there.
+    Refused,
     Failed,
     Drifted,
 }

@@ -109,7 +109,10 @@ pub struct Order {
     /// A second API server is to serve while the node's own restarts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stand_in: bool,
-    /// A rehearsal for `kubeturn plan`. No ledger knows it, and its report goes to the Job's log.
+    /// The digests of files that the applied revision did not take from a Secret. Only such old content may be shown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub public_digests: BTreeSet<String>,
+    /// For `kubeturn plan` or `inspect`. No ledger knows it, and its report goes to the NodeState's `preview`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_preview: bool,
     /// A hash of the Node's machine ID.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Difference, is_default};
+use crate::{Diff, Difference, is_default};
 
 /// The most changes that are listed for one node.
 pub const MOST_CHANGES: usize = 60;
@@ -27,6 +27,9 @@ pub struct Plan {
     /// What would hold it up now. Only `kubeturn plan` tries the evictions.
     #[serde(default, skip_serializing_if = "is_default")]
     pub obstacles: Vec<String>,
+    /// What may be a mistake, and stops nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
     /// What else there is to know.
     #[serde(default, skip_serializing_if = "is_default")]
     pub notes: Vec<String>,
@@ -46,6 +49,9 @@ pub struct PlanGroup {
     /// Each with the present value as `found` and the new one as `expected`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub changes: Vec<Difference>,
+    /// A unified diff for each file, Corefile and set of patches. None has the content of a Secret.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub diffs: Vec<Diff>,
     /// The programs that restart.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restarts: Vec<String>,

@@ -1,15 +1,18 @@
 //! What a node answers to an order.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Certificate, Component, Confirmed, Difference, Findings, Installer, KeyReport, MESSAGE_LIMIT, MOST_CHANGES,
-    Summons, is_default, one_line,
+    Certificate, Component, Confirmed, Diff, Difference, Findings, Installer, KeyReport, MESSAGE_LIMIT, MOST_CHANGES,
+    MOST_DIFFS, MOST_OUTPUT_LINES, OUTPUT_LINE_LIMIT, Summons, is_default, one_line,
 };
+
+pub const MOST_WARNINGS: usize = 10;
+pub const MOST_SETTINGS: usize = 1000;
 
 /// An agent's answer to one order. The controller treats it as untrusted input.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +37,22 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = MOST_CHANGES))]
     pub changes: Vec<Difference>,
+    /// How its files and patched fields would change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = MOST_DIFFS))]
+    pub diffs: Vec<Diff>,
+    /// What a rehearsal found that may be a mistake, and that stops nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = MOST_WARNINGS), inner(length(max = MESSAGE_LIMIT)))]
+    pub warnings: Vec<String>,
+    /// The last lines that a failed component wrote.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = MOST_OUTPUT_LINES), inner(length(max = OUTPUT_LINE_LIMIT)))]
+    pub output: Vec<String>,
+    /// For `kubeturn inspect`: the value of each setting on the node, without credentials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("maxProperties" = MOST_SETTINGS))]
+    pub settings: BTreeMap<String, String>,
     /// The change would disturb the pods on the node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disturbs_pods: bool,
@@ -71,6 +90,10 @@ impl Report {
             time: None,
             restarts: BTreeSet::new(),
             changes: Vec::new(),
+            diffs: Vec::new(),
+            warnings: Vec::new(),
+            output: Vec::new(),
+            settings: BTreeMap::new(),
             disturbs_pods: false,
             confirmed: None,
             etcd: None,

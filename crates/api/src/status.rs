@@ -1,6 +1,7 @@
 //! The status of a `ClusterConfig`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
@@ -21,6 +22,9 @@ pub struct ClusterConfigStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// What is worth knowing beside the state. None of it keeps the cluster from being Ready.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remarks: Vec<Remark>,
     /// The revision that the spec asks for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target_revision: Option<String>,
@@ -79,8 +83,50 @@ pub struct CurrentStep {
 pub struct HistoryEntry {
     /// The revision that was rolled out.
     pub revision: String,
-    /// `Applied`, or the reason why it stalled.
+    /// `Applied`, `Renewed` for a renewal of certificates, or the reason why the rollout stalled.
     pub outcome: String,
-    /// When that was known.
+    /// When the outcome was known.
     pub time: Time,
+    /// The first few settings in which the revision differed from the one applied before it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changed: Vec<String>,
+    /// The client that wrote the spec, such as `kubectl-edit` or `argocd-controller`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub author: String,
+    /// Why the rollout stalled, or which nodes were renewed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Remark {
+    /// `Paused`, `Warning` from a rehearsal, `UnusedOverride`, `LostAtUpgrade`, `NotInspected`, `NotLinux`, `Installer` or `PrepareNewNodes`.
+    #[schemars(with = "String")]
+    pub reason: RemarkReason,
+    /// What there is to know, and what to do about it.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RemarkReason {
+    Paused,
+    Warning,
+    UnusedOverride,
+    LostAtUpgrade,
+    NotInspected,
+    NotLinux,
+    Installer,
+    PrepareNewNodes,
+    /// One that another version gives.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl fmt::Display for RemarkReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Other(name) => f.write_str(name),
+            own => fmt::Debug::fmt(own, f),
+        }
+    }
 }

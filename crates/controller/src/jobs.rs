@@ -5,7 +5,8 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
-use kubeturn_api::{Order, names};
+use kubeturn_api::{Order, Task, names};
+use kubeturn_core::revision::short_hash;
 use kubeturn_core::rollout::{self, JobState, LEDGER_FORMAT};
 use serde_json::{Value, json};
 
@@ -32,6 +33,7 @@ pub struct AgentTemplate {
 pub(crate) struct Variant<'a> {
     pub node: &'a str,
     pub attempt: u64,
+    pub revision: &'a str,
     /// The one with the revision's files, if the order needs any.
     pub secret: Option<String>,
     pub is_on_worker: bool,
@@ -45,10 +47,12 @@ impl<'a> Variant<'a> {
         let is_on_worker = order.worker.is_some();
         // A kubelet may read any Secret that one of its pods names, and waits for one that its server cannot decrypt.
         let has_files = !is_on_worker && kubeturn_core::files::digests(&order.settings).next().is_some();
+        let is_for_a_plan = order.is_preview && order.task == Task::Rehearse;
         Self {
             node: &order.node,
             attempt: order.attempt,
-            secret: has_files.then(|| crate::files::secret_name((!order.is_preview).then_some(&order.revision))),
+            revision: &order.revision,
+            secret: has_files.then(|| crate::files::secret_name((!is_for_a_plan).then_some(&order.revision))),
             is_on_worker,
             is_critical: !is_on_worker || (order.task.writes() && !order.spare_pods),
             is_preview: order.is_preview,
@@ -114,6 +118,8 @@ impl AgentTemplate {
             // The controller finds its own by their attempt, and would delete one that its ledger does not know.
             labels = json!({"app.kubernetes.io/name": "kubeturn", PREVIEW: variant.attempt.to_string()});
         }
+        labels[names::NODE] = label_value(variant.node).into();
+        labels[names::REVISION] = variant.revision.into();
         json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -148,6 +154,11 @@ impl AgentTemplate {
         let job: Job = serde_json::from_value(job).map_err(kube::Error::SerdeError).action(&action)?;
         Api::default_namespaced(client.clone()).create(&PostParams::default(), &job).await.action_unless(409, action)
     }
+}
+
+/// A label holds 63 characters, and a Node's name up to 253.
+fn label_value(node: &str) -> String {
+    if node.len() <= 63 { node.into() } else { format!("{node:.50}-{}", short_hash(node.as_bytes())) }
 }
 
 pub(crate) async fn delete(client: &Client, name: &str) -> Result<(), Error> {
@@ -237,6 +248,13 @@ async fn trouble_of(client: &Client, uid: &str, pod: Option<&Pod>) -> Result<Opt
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_name_still_makes_a_label_of_its_own() {
+        let [first, second] = ["a", "b"].map(|end| label_value(&format!("{}.{end}", "node".repeat(20))));
+        assert_eq!((first.len(), label_value("cp1")), (63, "cp1".into()));
+        assert_ne!(first, second);
+    }
 
     #[test]
     fn the_job_of_another_version_is_made_again() {

@@ -45,7 +45,7 @@ pub use jobs::AgentTemplate;
 pub use monitoring::Monitor;
 pub use nodes::{STATIC_PODS, describe as describe_node};
 use pause::{BUSY, Pause};
-pub use preview::{PLAN, PLAN_KEY, PreviewLine};
+pub use preview::{ANSWER_KEY, INSPECT_KEY, Mailbox, PLAN, PLAN_KEY, PreviewLine};
 use workers::Watches;
 
 /// kube has no read timeout, and an API server can stop in the middle of an answer.
@@ -56,7 +56,7 @@ pub enum Role {
     Controlling,
     /// It acts as if there were no `ClusterConfig`, so it finishes what is in hand and starts nothing.
     Leaving,
-    /// It runs beside the controller, for `kubeturn plan`.
+    /// It runs beside the controller, for `kubeturn plan` or `inspect`.
     Previewing,
 }
 

@@ -36,7 +36,7 @@ impl Controller {
         let (api, seen) = (&Api::<NodeState>::all(self.connection.client()), &observed.snapshot);
         let planes = seen.nodes.iter().map(|node| (node, status::node(node, ledger, progress)));
         let differs = |name: &str, new: &NodeStateStatus| {
-            observed.node_state(name).is_none_or(|old| NodeStateStatus { report: None, ..old.clone() } != *new)
+            observed.node_state(name).is_none_or(|old| old.controllers_part() != *new)
         };
         let edits = planes.chain(status::workers(seen, ledger)).filter(|(node, new)| differs(&node.name, new));
         let is_claimed = |name: &String| ledger.claim.as_ref().is_some_and(|claim| claim.node == *name);
@@ -44,8 +44,7 @@ impl Controller {
         let mut writes = edits.map(|(node, new)| (&node.name, Some(new))).chain(orphans.map(|name| (name, None)));
 
         let write = async |(name, new): (&String, Option<NodeStateStatus>)| {
-            let Some(NodeStateStatus { phase, revision, message, certificates, drift, lost_at_upgrade, report: _ }) =
-                new
+            let Some(NodeStateStatus { phase, revision, message, certificates, drift, lost_at_upgrade, .. }) = new
             else {
                 let deleted = api.delete(name, &DeleteParams::default()).await;
                 return deleted.action_unless(404, format!("delete the NodeState {name}"));

@@ -11,7 +11,7 @@ use kubeturn_core::rollout::{self, Config, KubeadmConfig, Ledger, Read, Snapshot
 use kubeturn_core::{kubeadm, yaml};
 
 use crate::error::Action;
-use crate::resource::Stored;
+use crate::resource::{Stored, author};
 use crate::workers::Watches;
 use crate::{Controller, Error, Role, addons, awaited, drain, files, jobs, ledger, nodes, surroundings};
 
@@ -123,6 +123,8 @@ impl Controller {
             config: config.as_ref().map(|config| Config {
                 spec: config.spec.clone(),
                 sources,
+                edition: format!("{}/{}", config.uid().unwrap_or_default(), config.metadata.generation.unwrap_or(0)),
+                author: author(config),
                 unreadable,
                 renew_certificates: config.annotations().get(names::RENEW_CERTIFICATES).cloned(),
                 paused: config.annotations().get(names::PAUSED).cloned(),

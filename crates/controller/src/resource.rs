@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use kube::Resource;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::{GetParams, ObjectMeta, PostParams};
 use kube::core::Request;
-use kubeturn_api::{ClusterConfig, ClusterConfigSpec, ClusterConfigStatus, names};
+use kube::{Resource, ResourceExt};
+use kubeturn_api::{ClusterConfig, ClusterConfigSpec, ClusterConfigStatus, names, one_line};
 use kubeturn_core::limits::DEPTH_LIMIT;
 use serde::Deserialize;
 use serde_json::json;
@@ -54,6 +55,18 @@ fn decode(text: &str) -> serde_json::Result<Stored> {
     })
 }
 
+/// The client that last wrote a part of the spec that goes into revisions. The API does not record the user, and
+/// keeps no entry for a client that only deleted fields.
+pub(crate) fn author(config: &ClusterConfig) -> String {
+    const NOT_IN_A_REVISION: [&str; 5] = [".", "f:rollout", "f:drift", "f:certificates", "f:acceptRisks"];
+    let writes_settings = |entry: &&ManagedFieldsEntry| {
+        let sections = entry.fields_v1.as_ref().and_then(|fields| fields.0["f:spec"].as_object());
+        sections.is_some_and(|sections| sections.keys().any(|section| !NOT_IN_A_REVISION.contains(&section.as_str())))
+    };
+    let latest = config.managed_fields().iter().filter(writes_settings).max_by_key(|entry| &entry.time);
+    one_line(latest.and_then(|entry| entry.manager.as_deref()).unwrap_or_default())
+}
+
 impl Controller {
     pub(crate) async fn read_config(&self) -> Result<Option<Stored>, Error> {
         let read = self.ask(|requests| requests.get(names::CLUSTER, &GetParams::default())).await;
@@ -94,6 +107,16 @@ impl Controller {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn the_author_is_the_last_client_that_wrote_a_setting() {
+        let entry = |manager, hour, section: &str| json!({"manager": manager, "time": format!("2026-01-01T{hour}:00:00Z"), "fieldsV1": {"f:spec": {section: {}}}});
+        let all = [entry("flux", 11, "f:kubelet"), entry("kubectl", 10, "f:etcd"), entry("pauser", 12, "f:rollout")];
+        let config = json!({"metadata": {"managedFields": all}, "spec": {}});
+        assert_eq!(super::author(&serde_json::from_value(config).unwrap()), "flux");
+    }
+
     #[test]
     fn a_spec_too_deep_to_read_still_has_a_status() {
         let deep = format!("{}1{}", "{\"a\":".repeat(5000), "}".repeat(5000));

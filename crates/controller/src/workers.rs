@@ -66,7 +66,9 @@ impl Watches {
         let more_than_a_heartbeat = |old: &rollout::Node, new: &rollout::Node| {
             *old != rollout::Node { resource_version: old.resource_version.clone(), ..new.clone() }
         };
-        let status = |state: NodeState| state.status.unwrap_or_default();
+        // No decision reads these, and thousands of them would take memory.
+        let status =
+            |state: NodeState| NodeStateStatus { preview: None, log: Vec::new(), ..state.status.unwrap_or_default() };
         let job = |SlimJob { metadata, status }| {
             let job = Job { metadata, status, spec: None };
             Some((jobs::describe(&job)?, job.uid()?))

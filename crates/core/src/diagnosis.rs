@@ -21,8 +21,13 @@ pub fn last_complaint(output: &str) -> Option<String> {
     last_error(output).filter(|_| entries(output).iter().any(|entry| readable(entry).0 > Severity::Info))
 }
 
-/// The same for a container's log, where each line starts with a time, a stream and a tag, or is Docker's JSON.
+/// The same for a container's log.
 pub fn last_error_in_container_log(log: &str) -> Option<String> {
+    last_error(&output_in_container_log(log))
+}
+
+/// What the process wrote. In the log, each line starts with a time, a stream and a tag, or is Docker's JSON.
+pub fn output_in_container_log(log: &str) -> String {
     let mut output = String::new();
     for line in log.lines() {
         if let Ok(entry) = serde_json::from_str::<Value>(line) {
@@ -31,7 +36,12 @@ pub fn last_error_in_container_log(log: &str) -> Option<String> {
             output.extend([words, "\n"]);
         }
     }
-    last_error(&output)
+    output
+}
+
+/// Whether a component's own words say that a file or a program is not there.
+pub fn lacks_a_file(words: &str) -> bool {
+    ["no such file or directory", "does not exist", "executable file not found"].iter().any(|sign| words.contains(sign))
 }
 
 /// The lines, with those joined over which klog spreads one value: `err=<`, indented text, then ` >`.

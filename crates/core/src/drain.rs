@@ -68,9 +68,15 @@ impl Pod {
         if !self.is_to_go() {
             None
         } else if self.owner == Owner::Nobody && !spec.force {
-            Some("no controller would recreate it; set rollout.drain.force to evict it")
+            Some(
+                "no controller would recreate it. With drain: WhenNeeded under rollout.controlPlane or rollout.workers, \
+                 it stays unless the change would disturb it; rollout.drain.force evicts it",
+            )
         } else if self.has_empty_dir && !spec.delete_empty_dir_data {
-            Some("its emptyDir data would be lost; set rollout.drain.deleteEmptyDirData to evict it")
+            Some(
+                "its emptyDir data would be lost. With drain: WhenNeeded under rollout.controlPlane or rollout.workers, \
+                 it stays unless the change would disturb it; rollout.drain.deleteEmptyDirData evicts it",
+            )
         } else if let Some(Refusal::Failed(why)) = &self.refusal {
             Some(why)
         } else {

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{Component, Difference, KubeletSpec, MOST_CHANGES, NameChanges, ServingCertificate, names};
+use kubeturn_api::{Component, Difference, KubeletSpec, MOST_CHANGES, NameChanges, Patch, ServingCertificate, names};
 use serde_json::Value;
-use similar::{ChangeTag, TextDiff};
 
 use crate::certificates::names::Names;
 use crate::credential::{self, HIDDEN};
 use crate::document::tree::{self, Path, Tree};
 use crate::kubeadm::{Entries, List};
 use crate::kubelet::layers::{self, Layers};
-use crate::manifest::{Manifest, Plan, Slot};
+use crate::kubelet::unit;
+use crate::manifest::{self, Manifest, Plan, Slot};
 use crate::{fields, list, text};
 
 /// How a value that is not there is shown.
@@ -19,7 +19,7 @@ pub const UNSET: &str = "unset";
 /// kubeadm works these out on each node.
 const PER_NODE: [&str; 2] = ["resolvConf", "containerRuntimeEndpoint"];
 
-pub(crate) fn show(value: Option<&Value>) -> String {
+pub fn show(value: Option<&Value>) -> String {
     value.filter(|value| !value.is_null()).map_or(UNSET.into(), Value::to_string)
 }
 
@@ -67,12 +67,18 @@ pub fn in_manifest(plan: &Plan) -> Vec<Difference> {
 }
 
 /// The hand edits in a manifest. `found` is what kubeadm renders without kubeturn's settings.
-pub fn unowned_in_manifest(plan: &Plan, found: &Manifest) -> Vec<Difference> {
+pub fn unowned_in_manifest(plan: &Plan, found: &Manifest, patches: &[Patch]) -> Vec<Difference> {
     // A joined member has others than a render, and etcd reads them only at its first start.
     let is_bootstrap = |slot: &Slot| {
         found.component == Component::Etcd && matches!(slot, Slot::Flag(name) if name.starts_with("initial-cluster"))
     };
-    let is_unowned = |slot: &Slot| !is_bootstrap(slot) && plan.owned.iter().all(|own| own.slot != *slot);
+    // A patch owns no slot that had its value already, but it would put that value back.
+    let put_back = manifest::with_patches(found, &plan.unowned, patches);
+    let is_unowned = |slot: &Slot| {
+        !is_bootstrap(slot)
+            && plan.owned.iter().all(|own| own.slot != *slot)
+            && put_back.get(slot) != plan.unowned.get(slot)
+    };
     slot_differences([found, &plan.unowned], &plan.secret_variables, is_unowned)
 }
 
@@ -110,7 +116,10 @@ pub fn in_kubelet(spec: &KubeletSpec, layers: &Layers) -> Vec<Difference> {
         (!has_last_word || same().all(|flag| flag.value != arg.value))
             .then(|| Difference::new(&format!("kubelet.{}", arg.name), &wanted, &found))
     });
-    in_config("kubelet.config", &layers.expected(spec), &layers.effective()).into_iter().chain(flags).collect()
+    let own = layers.flags.iter().filter(|flag| flag.origin != unit::DROP_IN && spec.remove_args.contains(&flag.name));
+    let returned = own.map(|flag| Difference::new(&format!("kubelet.{}", flag.name), UNSET, "on its command line"));
+    let fields = in_config("kubelet.config", &layers.expected(spec), &layers.effective());
+    fields.into_iter().chain(flags).chain(returned).collect()
 }
 
 /// The hand edits in a `config.yaml`, which an upgrade replaces with `stored`. Neither has kubeturn's values.
@@ -137,7 +146,7 @@ pub fn in_kubeadm_config(published: &[Entries], config: &Value) -> Vec<Differenc
             }))
         });
         let field = format!("{}.{}[{}]", edit.component.section(), edit.list.key(), edit.name);
-        // Only a variable from a Secret is published as having no entry.
+        // A variable from a Secret is published as having no entry.
         let is_secret = edit.list == List::ExtraEnvs && edit.values.is_empty();
         let hides = is_secret || edit.read(config).values.iter().any(|entry| credential::is_in_value("", entry));
         (wanted != found).then(|| Difference::new(&field, &wanted, if hides { HIDDEN } else { &found }))
@@ -165,26 +174,10 @@ pub fn between_kubelets(before: &Layers, after: &Layers) -> Vec<Difference> {
     let fields = paths.iter().map(|path| leaf("kubelet.config", path, &new, &old));
     let names: BTreeSet<_> = before.flags.iter().chain(&after.flags).map(|flag| &flag.name).collect();
     let flags = names.into_iter().filter(|name| *name != "config-dir").map(|name| {
-        let [old, new] = [before, after].map(|layers| {
-            show_all(layers.flags.iter().filter(|flag| flag.name == *name).map(|flag| flag.value.clone().into()))
-        });
+        let [old, new] = [before, after].map(|layers| show_all(layers.values(name).into_iter().map(Value::from)));
         Difference::new(&format!("kubelet.{name}"), &new, &old)
     });
     fields.chain(flags).filter(|difference| difference.expected != difference.found).collect()
-}
-
-/// A line for each that comes or goes. Comments do not count.
-pub fn by_line(field: &str, wanted: &str, found: &str) -> Vec<Difference> {
-    let diff = TextDiff::from_lines(found, wanted);
-    let describe = |change: similar::Change<&str>| {
-        let line = change.value().split('#').next().map(str::trim).filter(|line| !line.is_empty())?;
-        match change.tag() {
-            ChangeTag::Equal => None,
-            ChangeTag::Delete => Some(Difference::new(field, UNSET, line)),
-            ChangeTag::Insert => Some(Difference::new(field, line, UNSET)),
-        }
-    };
-    diff.iter_all_changes().filter_map(describe).collect()
 }
 
 /// As many as a report holds, with the last saying how many are left out.

@@ -15,7 +15,7 @@ use crate::salt::Salt;
 pub const FILE_LIMIT: usize = 256 << 10;
 /// One Secret carries them all, and holds at most 1 MiB.
 pub const TOTAL_LIMIT: usize = 768 << 10;
-const VOLUME: &str = "kubeturn-files";
+pub(crate) const VOLUME: &str = "kubeturn-files";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
@@ -111,6 +111,12 @@ pub fn digests(settings: &Settings) -> impl Iterator<Item = &String> {
     let by_component =
         all_layers(settings).flat_map(|layer| layer.files.values().chain(layer.secret_variables.values()));
     by_component.flat_map(BTreeMap::values).map(|content| &content.digest)
+}
+
+/// Those of files that did not come from a Secret.
+pub fn public_digests(settings: &Settings) -> impl Iterator<Item = &String> {
+    let files = all_layers(settings).flat_map(|layer| layer.files.values()).flat_map(BTreeMap::values);
+    files.filter(|file| !file.secret).map(|file| &file.digest)
 }
 
 /// The first reference that leads nowhere.

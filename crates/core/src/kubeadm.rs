@@ -146,6 +146,8 @@ pub fn edits(settings: &Settings) -> Vec<Entries> {
             let values = if env.secret().is_some() { Vec::new() } else { vec![json!(env)] };
             edits.push(entries(List::ExtraEnvs, &env.name, values));
         }
+        edits.extend(section.remove_envs.iter().map(|name| entries(List::ExtraEnvs, name, Vec::new())));
+        edits.extend(section.remove_volumes.iter().map(|name| entries(List::ExtraVolumes, name, Vec::new())));
         edits.extend(section.extra_volumes.iter().map(|v| entries(List::ExtraVolumes, &v.name, vec![json!(v)])));
     }
     for (&certificate, changes) in &settings.certificate_names {

@@ -5,20 +5,24 @@
 
 pub mod addons;
 pub mod certificates;
+pub mod comparison;
 pub mod credential;
 pub mod diagnosis;
+pub mod diffs;
 pub mod document;
 pub mod drain;
 pub mod drift;
 pub mod encryption;
 pub mod external_etcd;
 pub mod fields;
+pub mod file_checks;
 pub mod files;
 pub mod guards;
 pub mod kubeadm;
 pub mod kubelet;
 pub mod limits;
 pub mod manifest;
+pub mod order_log;
 pub mod overrides;
 pub mod proofs;
 pub mod redact;
@@ -30,6 +34,7 @@ pub mod status;
 pub mod stored;
 pub mod surroundings;
 pub mod variables;
+pub mod warnings;
 pub mod yaml;
 
 /// Joins things for a message.

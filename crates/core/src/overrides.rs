@@ -48,7 +48,9 @@ impl Matched {
                 names.remove = &(&names.remove - &changes.add) | &changes.remove;
             }
             tree::merge(&mut resolved.kubelet.config, &layer.kubelet.config);
+            resolved.kubelet.extra_args.retain(|arg| !layer.kubelet.remove_args.contains(&arg.name));
             replace(&mut resolved.kubelet.extra_args, &layer.kubelet.extra_args, same_flag);
+            replace(&mut resolved.kubelet.remove_args, &layer.kubelet.remove_args, String::eq);
         }
         resolved
     }
@@ -81,7 +83,13 @@ pub fn cover(lower: &mut ComponentSpec, upper: &ComponentSpec) {
     lower.remove_args.retain(|name| upper.extra_args.iter().all(|arg| arg.name != *name));
     replace(&mut lower.extra_args, &upper.extra_args, same_flag);
     replace(&mut lower.remove_args, &upper.remove_args, String::eq);
+    lower.extra_envs.retain(|env| !upper.remove_envs.contains(&env.name));
+    lower.remove_envs.retain(|name| upper.extra_envs.iter().all(|env| env.name != *name));
     replace(&mut lower.extra_envs, &upper.extra_envs, |a, b| a.name == b.name);
+    replace(&mut lower.remove_envs, &upper.remove_envs, String::eq);
+    lower.extra_volumes.retain(|volume| !upper.remove_volumes.contains(&volume.name));
+    lower.remove_volumes.retain(|name| upper.extra_volumes.iter().all(|volume| volume.name != *name));
+    replace(&mut lower.remove_volumes, &upper.remove_volumes, String::eq);
     replace(&mut lower.extra_volumes, &upper.extra_volumes, |a, b| a.name == b.name || a.mount_path == b.mount_path);
     lower.patches.extend_from_slice(&upper.patches);
 }

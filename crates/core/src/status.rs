@@ -8,9 +8,10 @@ use kubeturn_api::{
 };
 
 use crate::certificates::expiry;
+use crate::list;
 use crate::rollout::{
-    self, ClaimStep, Config, DriftReport, Hold, Ledger, Node, Progress, Reason, Snapshot, State, WorkerStates,
-    WorkerStep, campaigns,
+    self, ClaimStep, Config, DriftReport, Ledger, Node, Progress, Reason, Snapshot, State, WorkerStates, WorkerStep,
+    campaigns,
 };
 
 /// `ledger` is the one in force after the decision's effect.
@@ -33,6 +34,12 @@ pub fn cluster(
         revision: ending.revision.clone(),
         outcome: ending.outcome.to_string(),
         time: time(ending.time),
+        changed: ending.origin.changed.clone(),
+        author: ending.origin.author.clone(),
+        message: match &ending.nodes[..] {
+            [] => ending.message.clone(),
+            nodes => format!("the certificates of {}", list(nodes)),
+        },
     });
     let mut conditions = conditions(progress, generation, previous, seen.now);
     let drift = DriftReport::gather(seen, ledger);
@@ -46,6 +53,7 @@ pub fn cluster(
         observed_generation: generation,
         observed_annotations: seen.config.iter().flat_map(observed_annotations).collect(),
         conditions,
+        remarks: rollout::remarks(seen, ledger, &drift),
         plan: (progress.reason == Reason::AwaitingApproval).then(|| rollout::plan(seen, ledger)),
         earliest_expiry: earliest_expiry(seen, ledger),
         target_revision: target.map(|revision| revision.id),
@@ -175,7 +183,7 @@ pub fn node(node: &Node, ledger: &Ledger, progress: &Progress) -> NodeStateStatu
         Some(ClaimStep::Checking | ClaimStep::Draining) => NodePhase::Draining,
         Some(ClaimStep::Applying) => NodePhase::Applying,
         Some(ClaimStep::Settling | ClaimStep::Releasing) => NodePhase::Settling,
-        None if failure.is_some() => NodePhase::Failed,
+        None if let Some(failure) = failure => failed(&failure.reason),
         None if ledger.read_only_jobs.get(name).is_some_and(|job| job.task == Task::Rehearse) => NodePhase::Rehearsing,
         None if ledger.runs(node, &ledger.rollout.revision) => NodePhase::UpToDate,
         None => NodePhase::Pending,
@@ -189,6 +197,10 @@ pub fn node(node: &Node, ledger: &Ledger, progress: &Progress) -> NodeStateStatu
         ..NodeStateStatus::default()
     };
     with_findings(status, node, ledger.findings(node))
+}
+
+fn failed(reason: &Reason) -> NodePhase {
+    if reason.wrote_nothing() { NodePhase::Refused } else { NodePhase::Failed }
 }
 
 fn with_findings(mut status: NodeStateStatus, node: &Node, findings: Option<&Findings>) -> NodeStateStatus {
@@ -214,7 +226,8 @@ pub fn workers<'a>(seen: &'a Snapshot, ledger: &'a Ledger) -> impl Iterator<Item
             Some((_, WorkerStep::Queued | WorkerStep::Checking | WorkerStep::Draining)) => NodePhase::Draining,
             Some((_, WorkerStep::Trying | WorkerStep::Applying)) => NodePhase::Applying,
             Some((_, WorkerStep::Releasing)) => NodePhase::Settling,
-            None if failure.is_some() || hold.is_some_and(Hold::has_failed) => NodePhase::Failed,
+            None if let Some(failure) = failure => failed(&failure.reason),
+            None if let Some(hold) = hold.filter(|hold| hold.has_failed()) => failed(&hold.reason),
             None if worker.runs => NodePhase::UpToDate,
             None => NodePhase::Pending,
         };

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
@@ -68,11 +69,38 @@ pub fn options() -> serde_saphyr::Options {
     options
 }
 
+/// With its keys sorted, as kubeadm writes them.
 pub fn emit(value: &Value) -> Result<String, Error> {
+    emit_as(value, value)
+}
+
+/// With the keys that say what a thing is before the rest.
+pub fn emit_for_people(value: &Value) -> Result<String, Error> {
+    emit_as(value, &NamesFirst(value))
+}
+
+struct NamesFirst<'a>(&'a Value);
+
+impl Serialize for NamesFirst<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        const FIRST: [&str; 8] = ["apiVersion", "kind", "metadata", "name", "nodeSelector", "guard", "zone", "ip"];
+        match self.0 {
+            Value::Object(fields) => {
+                let mut fields: Vec<_> = fields.iter().map(|(key, value)| (key, Self(value))).collect();
+                fields.sort_by_key(|(key, _)| FIRST.iter().position(|first| first == key).unwrap_or(FIRST.len()));
+                serializer.collect_map(fields)
+            }
+            Value::Array(list) => serializer.collect_seq(list.iter().map(Self)),
+            other => other.serialize(serializer),
+        }
+    }
+}
+
+fn emit_as(value: &Value, ordered: &impl Serialize) -> Result<String, Error> {
     let mut options = serde_saphyr::SerializerOptions::default();
     // One line a value, as kubeadm writes it.
     options.folded_wrap_chars = usize::MAX;
-    let text = serde_saphyr::to_string_with_options(value, options)?;
+    let text = serde_saphyr::to_string_with_options(ordered, options)?;
     let plain: String = text.split_inclusive('\n').map(unquote_address).collect();
     // Inside a block of text, the quotes are content.
     Ok(if plain == text || parse(&plain).is_ok_and(|read| read == *value) { plain } else { text })

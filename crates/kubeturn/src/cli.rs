@@ -10,7 +10,7 @@ use kubeturn_core::rollout::Reason;
 use kubeturn_core::yaml;
 use serde_json::{Value, json};
 
-use crate::commands::{check, history, plan, requests, status, validate};
+use crate::commands::{check, history, inspect, logs, plan, requests, status, validate};
 use crate::kubeconfig::KubeconfigArgs;
 use crate::node::NodeCommand;
 use crate::output::{self, Exit, Format, Output};
@@ -39,8 +39,16 @@ enum Command {
     Plan(plan::Args),
     /// Show how far the cluster is, and what it waits for
     Status(status::Args),
-    /// List revisions and their outcomes, or print the spec of one
-    History(history::Args),
+    /// Show what the agent did on a node, and a failed component's last lines
+    Logs(logs::Args),
+    /// Look at nodes now, and show where they differ from the spec and from each other; changes nothing
+    Inspect(inspect::Args),
+    /// List what changed, who applied it and how it ended; or print the spec of one revision
+    History(history::list::Args),
+    /// Compare the specs of two revisions
+    Diff(history::diff::Args),
+    /// Return the spec to an earlier revision, under the present rollout settings
+    Rollback(history::rollback::Args),
     #[command(flatten)]
     Request(requests::Request),
     /// Print a ClusterConfig that describes the cluster as it runs, or a kubeadm file
@@ -87,6 +95,10 @@ impl Cli {
             Command::Plan(args) => return Box::pin(args.run(cluster)).await,
             Command::Status(args) => return Box::pin(args.run(cluster)).await,
             Command::Request(request) => return Box::pin(request.run(cluster)).await,
+            Command::Inspect(args) => return Box::pin(args.run(cluster)).await,
+            Command::Rollback(args) => return Box::pin(args.run(cluster)).await,
+            Command::Logs(args) => Box::pin(args.run(cluster)).await?,
+            Command::Diff(args) => Box::pin(args.run(cluster)).await?,
             Command::History(args) => Box::pin(args.run(cluster)).await?,
             Command::Export(args) => Box::pin(args.run(cluster)).await?,
             Command::Node(command) => Box::pin(command.run()).await?,

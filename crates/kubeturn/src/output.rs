@@ -53,6 +53,24 @@ pub fn lines(lines: impl IntoIterator<Item = String>) -> String {
     lines.into_iter().map(|line| line + "\n").collect()
 }
 
+pub fn coloured_diff(diff: &str) -> String {
+    lines(diff.lines().map(|line| {
+        let style = match line.chars().next() {
+            Some('+') => GOOD,
+            Some('-') => BAD,
+            Some('@' | '\\') => NOTE,
+            _ => Style::new(),
+        };
+        format!("{style}{line}{style:#}")
+    }))
+}
+
+/// A title with indented lines, or nothing if there are none.
+pub fn section(title: &str, entries: impl IntoIterator<Item = impl ToString>) -> Option<String> {
+    let body = lines(entries.into_iter().map(|entry| format!("  {}", entry.to_string())));
+    if body.is_empty() { None } else { Some(format!("{BOLD}{title}:{BOLD:#}\n{body}")) }
+}
+
 pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = std::iter::once(heads.map(String::from)).chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));

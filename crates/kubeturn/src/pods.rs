@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use kubeturn_controller::{AgentTemplate, Connection, Controller, Monitor, PreviewLine, Role};
-use serde_json::json;
+use kubeturn_controller::{AgentTemplate, Connection, Controller, Mailbox, Monitor, PreviewLine, Role};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::Format;
@@ -24,7 +23,7 @@ pub enum PodCommand {
         #[arg(long)]
         label_namespace: bool,
     },
-    /// What the Job of `kubeturn plan` runs
+    /// What the Job of `kubeturn plan` or `inspect` runs
     #[command(hide = true)]
     Preview(ControllerArgs),
     /// What the chart's hook runs before an uninstall
@@ -139,17 +138,17 @@ impl PodCommand {
 }
 
 async fn preview(controller: &Controller) -> Result<()> {
-    let say = |line: PreviewLine| println!("{}", json!(line));
-    let last = until_stopped(controller.preview(say)).await?;
+    let mut mailbox = Mailbox::new(controller);
+    let last = until_stopped(controller.preview(&mut mailbox)).await?;
     // First, since the command deletes this Job when it sees the last line.
     if let Err(error) = controller.clear_preview().await {
         tracing::warn!("{error}");
     }
-    say(match last {
+    let last = match last {
         Some(last) => last.unwrap_or_else(|error| PreviewLine::Failed(error.to_string())),
         None => PreviewLine::Failed("its pod was stopped, or ran out of time".into()),
-    });
-    Ok(())
+    };
+    Ok(mailbox.post(&last).await?)
 }
 
 /// Process 1 of a container ignores a signal that it does not handle.

@@ -70,7 +70,7 @@ pub fn referenced_files_roll_stay_secret_and_reach_a_prepared_node(cluster: &Clu
 
     store(cluster, "Secret", "policy", &format!("# {SECRET}\n{}", policy("Metadata")));
     cluster.wait_past("Stalled");
-    assert_mentions(&cluster.wait_ready().message, &["kubeturn node prepare"]);
+    assert_mentions(&cluster.wait_ready().remarks(), &["kubeturn node prepare"]);
     assert!(node.runs("kube-apiserver", &format!("--audit-policy-file={FOLDER}/policy.yaml")));
     assert_eq!(node.sh(&format!("stat -c %a {FOLDER}/policy.yaml")), "600\n");
 

@@ -6,8 +6,9 @@ use kubeturn_e2e::{Layout, Shape};
 
 use crate::bad_changes::{early, later_node, live, useless};
 use crate::{
-    addons, certificates, control, drain, drift, encryption, examples, export, failed_reads, faults, files, hosts,
-    kubelet, leaving, packaging, plan, policies, released, repair, stand_in, static_pods, surroundings, trust, upgrade,
+    addons, certificates, control, daily_loop, drain, drift, encryption, examples, export, failed_reads, faults, files,
+    hosts, kubelet, leaving, packaging, plan, policies, released, repair, stand_in, static_pods, surroundings, trust,
+    upgrade,
 };
 
 /// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
@@ -48,6 +49,8 @@ pub fn all() -> Vec<Group> {
         // Each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
         alone("keys", one, Test::new(Core, keys).not_on(Shape::ExternalEtcd)),
         one_a(),
+        alone("daily", Layout::of(1, 1), Test::new(Core, daily_loop::a_cluster_is_adopted_changed_and_rolled_back)),
+        alone("review", Layout::of(1, 1), Test::new(Full, daily_loop::a_plan_needs_no_logs_and_a_wait_is_explained)),
         proofs(),
         surroundings(),
         alone("starts", one, Test::new(Full, live::the_node_catches_what_only_a_real_start_shows)),

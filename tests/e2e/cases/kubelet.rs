@@ -204,7 +204,7 @@ pub fn a_worker_that_loses_power_catches_up(cluster: &Cluster) {
     let status = cluster.wait_for("the undo", |status| status.reason == "Interrupted" || status.node == "w2");
     cluster.say(&status.message);
     assert_mentions(&w1.sh("journalctl -u 'kubeturn-*'"), &["the node restarted in mid-change"]);
-    assert_mentions(&cluster.wait_ready().message, &["do not run Linux: win1"]);
+    assert_mentions(&cluster.wait_ready().remarks(), &["do not run Linux: win1"]);
     assert_eq!(["w1", "w2"].map(|node| cluster.kubelet_config(node)["maxPods"].clone()), [120, 120]);
     cluster.kubectl(&["delete", "node", "win1"]);
 }

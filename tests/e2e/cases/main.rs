@@ -5,6 +5,7 @@ mod addons;
 mod bad_changes;
 mod certificates;
 mod control;
+mod daily_loop;
 mod drain;
 mod drift;
 mod encryption;

@@ -78,6 +78,12 @@ impl Status {
         })
     }
 
+    /// Their messages, one a line.
+    pub fn remarks(&self) -> String {
+        let remarks = self.whole["remarks"].as_array().into_iter().flatten();
+        remarks.map(|remark| text(&remark["message"]) + "\n").collect()
+    }
+
     /// Empty outside a rollout of several passes.
     pub fn pass(&self) -> &str {
         self.whole["secretsEncryption"]["pass"].as_str().unwrap_or_default()

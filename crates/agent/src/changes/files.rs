@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use kubeturn_api::{Difference, Findings, Order};
+use kubeturn_api::{Diff, Difference, Findings, FrozenFile, Order, Outcome, Task};
 use kubeturn_core::document::tree::Tree;
 use kubeturn_core::drift::UNSET;
 use kubeturn_core::files::{self, Fingerprint};
 use kubeturn_core::redact::Redactor;
+use kubeturn_core::{diffs, file_checks};
 
 use super::{HostChange, Inputs, Pending, Plan};
-use crate::host;
 use crate::host::control_plane::ControlPlane;
-use crate::transaction::{Disk, FileChange, FileKind, RealDisk, versions_of};
+use crate::transaction::{Disk, FailedAttempt, FileChange, FileKind, RealDisk, versions_of};
 use crate::work::OrderWithFiles;
+use crate::{Content, host};
 
 pub struct Files;
 
@@ -25,7 +26,11 @@ impl HostChange for Files {
             if !inputs.order.settings.files.is_empty() {
                 plan.record.pki = Some(node.pki.clone());
             }
-            plan.differences.extend(files.iter().map(|file| describe(inputs.order, file)));
+            for file in &files {
+                refuse_unknown_field(inputs.order, file)?;
+                plan.differences.push(describe(inputs.order, file));
+                plan.diffs.extend(diff(inputs.order, file));
+            }
             plan.spec_files.clone_from(&files);
             plan.files.extend(files);
             Ok(())
@@ -97,19 +102,61 @@ fn changes(node: &ControlPlane, with_files: &OrderWithFiles) -> Result<Vec<FileC
     Ok(changes)
 }
 
-/// Where the old content came from is not recorded, so it counts as secret.
+fn name(file: &FileChange) -> String {
+    file.path.file_name().unwrap_or_default().display().to_string()
+}
+
+fn field(file: &FileChange) -> String {
+    format!("{}.files[{}]", file.component.section(), name(file))
+}
+
+/// `None` for a file that leaves the spec.
+fn frozen<'a>(order: &'a Order, file: &FileChange) -> Option<&'a FrozenFile> {
+    order.settings.files.get(&file.component)?.get(&name(file))
+}
+
+fn refuse_unknown_field(order: &Order, file: &FileChange) -> Result<(), FailedAttempt> {
+    // An undo returns to what ran before.
+    let Some(new) = file.new.as_ref().filter(|_| order.task != Task::Undo) else { return Ok(()) };
+    let finding = file_checks::unknown_field(file.component, &name(file), &String::from_utf8_lossy(&new.0));
+    let Some(mut finding) = finding.filter(|finding| !finding.is_waived(&order.accept_risks)) else { return Ok(()) };
+    // A slip in the layout can make a key of a password.
+    if frozen(order, file).is_some_and(|frozen| frozen.secret) {
+        let mut redactor = Redactor::default();
+        redactor.add(&new.0);
+        finding.problem = redactor.redact(&finding.problem);
+    }
+    Err(FailedAttempt::new(Outcome::Refused, finding.to_string()))
+}
+
+/// `None` unless it is known not to have come from a Secret. A hand edit may have added one.
+fn public_old<'a>(order: &Order, file: &'a FileChange) -> Option<&'a Content> {
+    file.old.as_ref().filter(|old| order.public_digests.contains(&Fingerprint::of(&old.0).digest))
+}
+
 fn describe(order: &Order, file: &FileChange) -> Difference {
-    let name = file.path.file_name().unwrap_or_default().display().to_string();
-    let frozen = order.settings.files.get(&file.component).and_then(|files| files.get(&name));
-    let new = match frozen {
-        Some(frozen) if frozen.secret => "new content, from a Secret".into(),
-        Some(frozen) => {
-            format!("{} bytes, sha256:{:.12}", file.new.as_ref().map_or(0, |new| new.0.len()), frozen.digest)
-        }
+    let size = |content: &Content| format!("{} bytes", content.0.len());
+    let new = match &file.new {
+        Some(_) if frozen(order, file).is_some_and(|frozen| frozen.secret) => "new content, from a Secret".into(),
+        Some(new) => size(new),
         None => UNSET.into(),
     };
-    let old = if file.old.is_some() { "its present content" } else { UNSET };
-    Difference::new(&format!("{}.files[{name}]", file.component.section()), &new, old)
+    let old = match (&file.old, public_old(order, file)) {
+        (_, Some(old)) => size(old),
+        (Some(_), None) => "content that may be secret".into(),
+        (None, None) => UNSET.into(),
+    };
+    Difference::new(&field(file), &new, &old)
+}
+
+/// `None` for new content from a Secret, and for what is not text.
+fn diff(order: &Order, file: &FileChange) -> Option<Diff> {
+    if frozen(order, file).is_some_and(|frozen| frozen.secret) {
+        return None;
+    }
+    let [old, new] = [public_old(order, file), file.new.as_ref()]
+        .map(|content| str::from_utf8(content.map_or(&[], |content| &content.0)).ok());
+    diffs::of_text(&field(file), old?, new?)
 }
 
 fn drift(node: &ControlPlane, with_files: &OrderWithFiles) -> Result<Vec<Difference>> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{Component, Difference, Order};
+use kubeturn_api::{Component, Diff, Difference, Order};
 use kubeturn_core::manifest::{self, Manifest, carry};
 
 use crate::host::control_plane::ControlPlane;
@@ -32,6 +32,9 @@ pub struct Plan {
     pub record: Record,
     /// What changes, for a person.
     pub differences: Vec<Difference>,
+    pub diffs: Vec<Diff>,
+    /// What may be a mistake.
+    pub warnings: Vec<String>,
     pub disturbs_pods: bool,
     pub kubelet_restart: Option<KubeletRestart>,
     /// A second API server is to serve while the node's own restarts.

@@ -73,9 +73,9 @@ pub async fn remove(keep_configuration: bool) -> Result<Vec<PathBuf>> {
 /// The components that have something of the spec's.
 fn held(record: &Record) -> BTreeSet<Component> {
     let names = record.names.keys().map(|certificate| certificate.component());
-    let has_drop_in = record.kubelet.as_ref().is_some_and(|owned| owned.drop_in.is_some());
+    let has_edits = record.kubelet.as_ref().is_some_and(|owned| owned.drop_in.is_some() || !owned.taken.is_empty());
     let mut held: BTreeSet<_> = record.owned.keys().copied().chain(names).collect();
-    if has_drop_in || Path::new(unit::DROP_IN).exists() {
+    if has_edits || Path::new(unit::DROP_IN).exists() {
         held.insert(Component::Kubelet);
     }
     held

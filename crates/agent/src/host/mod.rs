@@ -2,6 +2,7 @@
 //!
 //! This file has the small helpers for commands, `/proc` and folders. Nothing here knows what an order changes.
 
+pub mod addresses;
 pub mod blame;
 mod bolt;
 pub mod control_plane;
@@ -16,6 +17,7 @@ pub mod preflight;
 pub mod probe;
 pub mod progress;
 pub mod stand_in;
+pub mod waiting;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;

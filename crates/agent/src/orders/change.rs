@@ -13,6 +13,7 @@ use crate::changes;
 use crate::host::control_plane::ControlPlane;
 use crate::host::kubelet::service;
 use crate::host::progress::ProgressNote;
+use crate::host::waiting::Waiting;
 use crate::host::{self, lock_file, membership, stand_in};
 use crate::layout;
 use crate::transaction::{Change, Disk, FailedAttempt, FileKind, Journal, RealDisk, Transaction};
@@ -55,6 +56,7 @@ pub fn unpark() -> Result<()> {
         return Ok(());
     }
     ProgressNote::withdraw();
+    Waiting::withdraw();
     load()?.unpark()
 }
 
@@ -62,6 +64,7 @@ pub fn unpark() -> Result<()> {
 pub async fn run_change() -> Result<()> {
     let _lock = lock()?;
     ProgressNote::withdraw();
+    Waiting::withdraw();
     let mut transaction = load()?;
     let cause = FailedAttempt::new(Outcome::Interrupted, "the host unit was stopped in mid-change");
     // A newer order may be the repair for a node that its old files did not mend.

@@ -6,6 +6,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kubeturn_api::{Difference, Findings, MOST_DIFFERENCES};
+use kubeturn_core::comparison::{self, NodeSettings};
 use kubeturn_core::document::tree::Tree;
 
 use crate::changes::{self, Inputs};
@@ -52,6 +53,15 @@ async fn compare(
         kind.inspect(&inputs, kubelet_config, findings).await?;
     }
     Ok(())
+}
+
+/// What the node has, in a form that can be compared with another node's.
+pub async fn settings(inputs: &Inputs<'_>) -> Result<NodeSettings, FailedAttempt> {
+    let mut settings = NodeSettings::new();
+    for kind in changes::kinds() {
+        kind.list_settings(inputs, &mut settings).await?;
+    }
+    Ok(comparison::generalise(settings, &inputs.order.node, &host::addresses::own().await?))
 }
 
 fn is_upgrading() -> bool {

@@ -51,13 +51,14 @@ async fn plan_revision(kinds: &mut Kinds, inputs: &Inputs<'_>, plan: &mut Plan) 
     Ok(())
 }
 
-/// Tries a plan on throw-away processes.
-pub async fn rehearse(kinds: &Kinds, inputs: &Inputs<'_>, plan: &Plan) -> Result<(), FailedAttempt> {
+/// Tries a plan on throw-away processes. Returns its warnings.
+pub async fn rehearse(kinds: &Kinds, inputs: &Inputs<'_>, plan: &Plan) -> Result<Vec<String>, FailedAttempt> {
     let redactor = changes::redactor(kinds, inputs.control_plane, inputs.order, &plan.files);
+    let mut warnings = plan.warnings.clone();
     for kind in kinds.iter().rev() {
-        kind.rehearse(inputs, plan, &redactor).await?;
+        kind.rehearse(inputs, plan, &redactor, &mut warnings).await?;
     }
-    Ok(())
+    Ok(warnings)
 }
 
 /// Stops a healthy API server while its etcd restarts, or gives it a stand-in while it does so itself.

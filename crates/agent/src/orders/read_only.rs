@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use kubeturn_api::{Outcome, Report};
+use kubeturn_api::{DIFF_LIMIT, Diff, MOST_WARNINGS, Outcome, Report, STORED_DIFF_LIMIT, one_line};
 use kubeturn_core::drift::first_changes;
 
 use super::{inspect, plan};
@@ -47,7 +47,14 @@ async fn answer(with_files: &OrderWithFiles) -> Result<Report, FailedAttempt> {
                 // The certificates and etcd are still worth reporting.
                 Err(failure) => report = failure.report(order.attempt),
             }
-            ControlPlane::find_for(role, order)?
+            let control_plane = ControlPlane::find_for(role, order)?;
+            // Only `kubeturn inspect` compares nodes with each other.
+            if order.is_preview && report.findings.is_some() {
+                let committed = committed()?;
+                report.settings =
+                    inspect::settings(&Inputs::new(with_files, &committed, control_plane.as_ref())).await?;
+            }
+            control_plane
         }
         ReadOnly::Rehearse(role) => {
             let committed = committed()?;
@@ -74,7 +81,9 @@ async fn answer(with_files: &OrderWithFiles) -> Result<Report, FailedAttempt> {
 async fn rehearse(inputs: &Inputs<'_>, report: &mut Report) -> Result<(), FailedAttempt> {
     let mut kinds = changes::kinds();
     let plan = plan::plan(&mut kinds, inputs).await?;
-    plan::rehearse(&kinds, inputs, &plan).await?;
+    let warnings = plan::rehearse(&kinds, inputs, &plan).await?;
+    report.warnings = warnings.iter().take(MOST_WARNINGS).map(|warning| one_line(warning)).collect();
+    report.diffs = Diff::fit(&plan.diffs, if inputs.order.is_preview { DIFF_LIMIT } else { STORED_DIFF_LIMIT });
     report.restarts = plan.restarts();
     report.disturbs_pods = plan.disturbs_pods;
     report.changes = first_changes(plan.differences);

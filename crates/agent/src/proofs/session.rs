@@ -22,6 +22,8 @@ use crate::host::progress::ProgressNote;
 const POLL: Duration = Duration::from_millis(500);
 /// Between a witness that failed and the next.
 const REST: Duration = Duration::from_secs(2);
+/// Most pass within this time, and status should not flicker with each.
+const QUIET: Duration = Duration::from_secs(8);
 /// By then two witnesses have had their turns at a node's last free place.
 const SLOW: Duration = Duration::from_secs(15);
 
@@ -131,9 +133,8 @@ impl<'a> Session<'a> {
             });
         }
         let summons = self.witnesses.values().map(|(summons, _)| *summons).collect();
-        // Most pass in a few seconds, and status should not flicker with each.
         let mut awaited = None;
-        if self.is_slow() {
+        if self.elapsed() > QUIET {
             awaited =
                 Some(format!("waiting for the proof of {}", list(self.trial.open().into_iter().map(Proof::name))));
         }

@@ -17,7 +17,7 @@ use kubeturn_api::{AcceptedRisk, Component, Guard, Order, Outcome};
 use kubeturn_core::guards::Finding;
 use kubeturn_core::manifest::{Manifest, Plan};
 use kubeturn_core::redact::Redactor;
-use kubeturn_core::{fields, items, text};
+use kubeturn_core::{diagnosis, fields, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -75,6 +75,14 @@ struct Participant {
 }
 
 impl Participant {
+    /// The flags that get a new value.
+    fn new_flags(&self) -> Vec<String> {
+        let Some(changed) = &self.changed else { return Vec::new() };
+        let [before, after] =
+            [&self.present, changed].map(|pod| Manifest { component: self.component, pod: pod.clone() });
+        after.flag_names().into_iter().filter(|name| before.values(name) != after.values(name)).collect()
+    }
+
     /// The fields and files that change, for a message.
     fn changes(&self) -> Vec<String> {
         let Some(changed) = &self.changed else { return Vec::new() };
@@ -85,13 +93,14 @@ impl Participant {
     }
 }
 
+/// Returns its warnings.
 pub async fn rehearse(
     node: &ControlPlane,
     order: &Order,
     plans: &[Plan],
     files: &[FileChange],
     redactor: &Redactor,
-) -> Result<(), FailedAttempt> {
+) -> Result<Vec<String>, FailedAttempt> {
     let judge = |component, guard, problem| verdict(component, guard, problem, &order.accept_risks);
     for plan in plans {
         match pod_objection(node, plan).await {
@@ -103,11 +112,12 @@ pub async fn rehearse(
         }
     }
     if plans.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     Box::pin(perform(node, order, plans, files, redactor)).await.unwrap_or_else(|error| {
         let why = format!("cannot be rehearsed: {error:#}");
-        plans.iter().try_for_each(|plan| judge(plan.after.component, Guard::RehearsalInconclusive, why.clone()))
+        plans.iter().try_for_each(|plan| judge(plan.after.component, Guard::RehearsalInconclusive, why.clone()))?;
+        Ok(Vec::new())
     })
 }
 
@@ -123,9 +133,16 @@ pub fn verdict(
         tracing::warn!("waived: {} {}", finding.field, finding.problem);
         return Ok(());
     }
-    let outcome =
-        if guard == Guard::RehearsalFailed { Outcome::RehearsalFailed } else { Outcome::RehearsalInconclusive };
-    Err(FailedAttempt::new(outcome, finding.to_string()))
+    if guard != Guard::RehearsalFailed {
+        return Err(FailedAttempt::new(Outcome::RehearsalInconclusive, finding.to_string()));
+    }
+    // The real component would lack it too, so a waiver is no advice to give.
+    let message = if diagnosis::lacks_a_file(&finding.problem) {
+        format!("{} {}. Put what is missing on the node, or correct the path.", finding.field, finding.problem)
+    } else {
+        finding.to_string()
+    };
+    Err(FailedAttempt::new(Outcome::RehearsalFailed, message))
 }
 
 /// The kubelet stops a pod whose manifest is invalid and ignores a misspelt field. A dry run shows both.
@@ -156,7 +173,7 @@ async fn perform(
     plans: &[Plan],
     files: &[FileChange],
     redactor: &Redactor,
-) -> Result<Result<(), FailedAttempt>> {
+) -> Result<Result<Vec<String>, FailedAttempt>> {
     let cap = memory_cap()?;
     let (mut participants, mut images) = (Vec::new(), Vec::new());
     let has_etcd = node.components.contains(&Component::Etcd);
@@ -181,12 +198,11 @@ async fn perform(
             images.push(image);
         }
     }
-    let interfaces: Value = serde_json::from_str(&host::output(host::command("ip").args(["-json", "address"])).await?)?;
     let scenario = Scenario {
         node: order.node.clone(),
         address: node.endpoint.ip().to_string(),
         port: node.endpoint.port(),
-        addresses: own_addresses(&interfaces),
+        addresses: host::addresses::own().await?,
         has_etcd,
         participants,
         accept_risks: order.accept_risks.clone(),
@@ -195,13 +211,6 @@ async fn perform(
     };
 
     sandbox::run("stage", cap, &scenario).await
-}
-
-/// From `ip -json address`. In IPVS mode kube-proxy adds an interface with the address of every Service.
-fn own_addresses(interfaces: &Value) -> Vec<String> {
-    let own = items(interfaces).iter().filter(|interface| interface["ifname"] != "kube-ipvs0");
-    let addresses = own.flat_map(|interface| items(&interface["addr_info"]));
-    addresses.filter(|address| address["scope"] == "global").map(|address| text(&address["local"]).into()).collect()
 }
 
 async fn kube_system_labels() -> Result<Option<Value>> {
@@ -215,20 +224,4 @@ fn memory_cap() -> Result<u64> {
     let available = host::memory("MemAvailable")?;
     ensure!(available >= LEAST_MEMORY + (200 << 20), "only {} MiB of memory are free", available >> 20);
     Ok((available / 2).clamp(LEAST_MEMORY, MOST_MEMORY))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    #[test]
-    fn the_addresses_of_services_are_not_the_nodes() {
-        let interface = |name, local, scope| json!({"ifname": name, "addr_info": [{"local": local, "scope": scope}]});
-        let all = json!([
-            interface("lo", "127.0.0.1", "host"),
-            interface("eth0", "192.0.2.1", "global"),
-            interface("kube-ipvs0", "10.96.0.1", "global"),
-        ]);
-        assert_eq!(super::own_addresses(&all), ["192.0.2.1"]);
-    }
 }

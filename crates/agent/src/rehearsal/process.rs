@@ -79,8 +79,13 @@ impl Process {
         root::inside(&self.root, Path::new(&self.manifest.expand(&self.manifest.value(flag)?))).ok()
     }
 
+    /// All that it has written.
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
     pub fn last_complaint(&self) -> Option<String> {
-        diagnosis::last_complaint(&String::from_utf8_lossy(&fs::read(&self.log).ok()?))
+        diagnosis::last_complaint(&self.output())
     }
 
     pub async fn exit(&mut self) {
@@ -100,7 +105,7 @@ impl Process {
                 if sandbox::was_killed(status) {
                     bail!("{} was killed, probably by the rehearsal's memory cap", self.manifest.component);
                 }
-                let words = diagnosis::last_error(&String::from_utf8_lossy(&fs::read(&self.log)?));
+                let words = diagnosis::last_error(&self.output());
                 return Ok(Ending::Exited {
                     after: self.started.elapsed(),
                     words: words.unwrap_or_else(|| status.to_string()),

@@ -9,15 +9,23 @@ use serde::{Deserialize, Serialize};
 pub struct FailedAttempt {
     pub outcome: Outcome,
     pub message: String,
+    /// The last lines that the failed component wrote.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub output: Vec<String>,
 }
 
 impl FailedAttempt {
     pub fn new(outcome: Outcome, message: impl Into<String>) -> Self {
-        Self { outcome, message: message.into() }
+        Self { outcome, message: message.into(), output: Vec::new() }
     }
 
     pub fn report(&self, attempt: u64) -> Report {
-        Report::new(attempt, self.outcome, &self.message)
+        self.report_as(attempt, self.outcome, &self.message)
+    }
+
+    /// For what has come of it since.
+    pub(super) fn report_as(&self, attempt: u64, outcome: Outcome, message: &str) -> Report {
+        Report { output: self.output.clone(), ..Report::new(attempt, outcome, message) }
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use kubeturn_api::{Component, Confirmed, NameChanges, ServingCertificate};
 use kubeturn_core::document::tree::Tree;
+use kubeturn_core::kubelet::own_flags::Taken;
 use kubeturn_core::manifest::Owned;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -55,4 +56,7 @@ pub struct KubeletRecord {
     pub drop_in: Option<PathBuf>,
     /// `config.yaml` with nothing of kubeturn's in it.
     pub found: Option<Tree>,
+    /// The flags that it has taken out of the node's own files, by file.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub taken: BTreeMap<String, Taken>,
 }

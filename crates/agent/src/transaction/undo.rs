@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use kubeturn_api::{Component, Outcome, Report};
+use kubeturn_api::{Component, Outcome};
 use kubeturn_core::list;
 
 use super::{Change, Disk, FailedAttempt, FileChange, Journal, Machine, Transaction, Undo, disk};
@@ -37,7 +37,7 @@ impl<D: Disk> Transaction<'_, D> {
         } else {
             format!(". The node is healthy; someone else's edit of {} was left in place.", list(foreign))
         };
-        let report = Report::new(attempt, undo.cause.outcome, &format!("{cause}{sequel}"));
+        let report = undo.cause.report_as(attempt, undo.cause.outcome, &format!("{cause}{sequel}"));
         self.close(machine, change, self.journal.committed.clone(), report).await
     }
 
@@ -45,7 +45,7 @@ impl<D: Disk> Transaction<'_, D> {
     pub fn report_unhealthy(&mut self, why: &str) -> Result<()> {
         let Some(Change { order, undo: Some(undo), .. }) = &self.journal.open else { return Ok(()) };
         let message = format!("{}. After the undo, {why}", undo.cause.message.trim_end_matches('.'));
-        self.report(Report::new(order.attempt, Outcome::RestoreFailed, &message))
+        self.report(undo.cause.report_as(order.attempt, Outcome::RestoreFailed, &message))
     }
 
     /// Closes a change whose files are restored, although the node is not healthy.
@@ -78,7 +78,7 @@ impl<D: Disk> Transaction<'_, D> {
 
     pub(super) fn begin_undo(&mut self, cause: FailedAttempt) {
         let Some(change) = self.journal.open.as_mut().filter(|change| change.undo.is_none()) else { return };
-        let report = Report::new(change.order.attempt, Outcome::Working, &format!("undoing: {}", cause.message));
+        let report = cause.report_as(change.order.attempt, Outcome::Working, &format!("undoing: {}", cause.message));
         change.undo = Some(Undo { cause, began: Timestamp::now() });
         // The files matter more than the reason, so a full disk does not stop this.
         if let Err(error) = self.report(report) {

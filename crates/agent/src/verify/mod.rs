@@ -13,12 +13,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kubeturn_api::{Component, Order, Outcome, Task};
 use kubeturn_core::manifest::Plan;
+use kubeturn_core::order_log;
 use kubeturn_core::redact::Redactor;
 use tokio::time::Instant;
 
 use crate::host::blame::blame;
 use crate::host::control_plane::ControlPlane;
 use crate::host::floating_address::FloatingAddress;
+use crate::host::waiting::Waiting;
 use crate::host::{self, stand_in};
 use crate::transaction::{Change, FailedAttempt, FileChange, FileKind};
 use access::Access;
@@ -30,6 +32,7 @@ const UNCHANGED_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct ControlPlaneVerifier {
     node: ControlPlane,
+    attempt: u64,
     node_timeout: Duration,
     min_ready: Duration,
     /// Set by the first restart, and shared by all that follow.
@@ -40,6 +43,8 @@ pub struct ControlPlaneVerifier {
     pods: BTreeMap<Component, String>,
     /// When each parked component was seen to have ended.
     exits: BTreeMap<Component, Instant>,
+    /// The component at which the last look ended.
+    suspect: Option<Component>,
     access: Access,
     floating_address: Option<FloatingAddress>,
     redactor: Redactor,
@@ -49,12 +54,14 @@ impl ControlPlaneVerifier {
     pub fn new(node: ControlPlane, order: &Order, redactor: Redactor) -> Self {
         Self {
             node,
+            attempt: order.attempt,
             node_timeout: order.node_timeout.unsigned_abs(),
             min_ready: order.min_ready.unsigned_abs(),
             deadline: None,
             restarted: Vec::new(),
             pods: BTreeMap::new(),
             exits: BTreeMap::new(),
+            suspect: None,
             access: Access::default(),
             floating_address: FloatingAddress::new(order),
             redactor,
@@ -110,16 +117,24 @@ impl ControlPlaneVerifier {
                 self.restarted = targets;
                 Ok(())
             }
-            Err(why) => Err(blame(change, |changed| format!("{why}. {changed}")).await),
+            Err(why) => {
+                let mut failure = blame(change, |changed| format!("{why}. {changed}")).await;
+                if let Some(suspect) = targets.iter().find(|target| Some(target.component()) == self.suspect) {
+                    failure.output = order_log::last_lines(&suspect.output(&self.node).await, &self.redactor);
+                }
+                Err(failure)
+            }
         }
     }
 
     /// Returns once every target has been healthy, with the same process, for `hold`.
     async fn watch(&mut self, targets: &mut [Target], deadline: Instant, hold: Duration) -> Result<(), String> {
         let mut steady: Option<(Vec<String>, Instant)> = None;
+        let mut waiting = Waiting::new(self.attempt);
         loop {
             match self.look(targets).await.map_err(|why| self.redactor.redact(&why))? {
                 Ok(containers) => {
+                    waiting.ends();
                     let since = match &steady {
                         Some((same, since)) if *same == containers => *since,
                         _ => Instant::now(),
@@ -132,7 +147,10 @@ impl ControlPlaneVerifier {
                 Err(why) if Instant::now() >= deadline => {
                     return Err(format!("{}, and time ran out", self.redactor.redact(&why)));
                 }
-                Err(_) => steady = None,
+                Err(why) => {
+                    steady = None;
+                    waiting.goes_on(&self.redactor.redact(&why));
+                }
             }
             host::rest(POLL).await;
         }
@@ -146,6 +164,7 @@ impl ControlPlaneVerifier {
         let mut containers = Vec::new();
         for index in 0..targets.len() {
             let component = targets[index].component();
+            self.suspect = Some(component);
             let mut look = targets[index].look(&self.node).await;
             if component == Component::ApiServer && matches!(look, Look::Healthy(_)) {
                 if let Some(address) = &mut self.floating_address

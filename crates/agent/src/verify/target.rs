@@ -78,6 +78,8 @@ pub struct Target {
     revived: Option<Instant>,
     /// How it last exited, which says more than whatever state a crash loop is caught in.
     last_words: Option<String>,
+    /// What it wrote before it last exited. That container may be removed before anyone asks.
+    last_output: Option<String>,
     denied: Streak,
     in_the_way: Streak,
 }
@@ -91,6 +93,7 @@ impl Target {
             excused_until: Timestamp::UNIX_EPOCH,
             revived: None,
             last_words: None,
+            last_output: None,
             denied: Streak::default(),
             in_the_way: Streak::default(),
         })
@@ -142,17 +145,28 @@ impl Target {
         let ours: Vec<_> = all.iter().filter(|container| self.pod.has(container)).collect();
         let crash = ours.iter().find(|container| container.has_exited() && container.created() > self.excused_until);
         if let (Pod::New { .. }, Some(crash)) = (&self.pod, crash) {
+            self.last_output = node.runtime.output(&crash.id).await;
             return Look::Failed(node.runtime.last_words(&crash.id).await);
         }
         match ours.first() {
             Some(newest) if newest.is_running() => self.examine(node, newest).await,
             Some(newest) if newest.has_exited() => {
                 let words = node.runtime.last_words(&newest.id).await;
+                self.last_output = node.runtime.output(&newest.id).await;
                 self.revive(node, &ours).await;
                 Look::Waiting(self.last_words.insert(words).clone())
             }
             Some(_) => self.waiting("is starting"),
             None => self.waiting("has not been started by the kubelet; see journalctl -u kubelet"),
+        }
+    }
+
+    /// What it wrote before it last exited, or else so far.
+    pub async fn output(&self, node: &ControlPlane) -> String {
+        match (&self.last_output, node.running(self.component()).await) {
+            (Some(output), _) => output.clone(),
+            (None, Ok(Some(container))) => node.runtime.output(&container.id).await.unwrap_or_default(),
+            (None, _) => String::new(),
         }
     }
 

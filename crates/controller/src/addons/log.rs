@@ -1,9 +1,13 @@
 //! Reads what a pod's container wrote before it exited.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use kube::{Api, ResourceExt};
 
+/// An API server hangs on a kubelet that a firewall hides, and a reconcile must not.
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// How the kubelet answers, with status 200, for a container that it has removed.
 const REMOVED: &str = "unable to retrieve container logs for ";
 
@@ -12,6 +16,10 @@ const REMOVED: &str = "unable to retrieve container logs for ";
 /// The pod's status lags behind the kubelet, so it cannot say which container's log is whole. A previous one has always
 /// exited. If there is none after the current log was read, that log was the first container's, which has exited.
 pub(super) async fn of_last_exit(api: &Api<Pod>, pod: &Pod) -> Result<String, String> {
+    tokio::time::timeout(TIMEOUT, ask(api, pod)).await.unwrap_or(Err("the kubelet does not answer".into()))
+}
+
+async fn ask(api: &Api<Pod>, pod: &Pod) -> Result<String, String> {
     let current = read(api, pod, false).await;
     let log = match read(api, pod, true).await {
         // The kubelet keeps one dead container. So the next one has exited too, perhaps only just now.

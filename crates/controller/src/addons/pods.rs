@@ -48,12 +48,14 @@ pub(super) async fn list(
     }
 }
 
-/// A pod that ended well counts as waiting until its log can be read, since the log is its verdict.
+/// A pod that ended well counts as waiting until its log or its last message can be read, since that is its verdict.
 async fn with_log(api: &Api<Pod>, pod: &Pod, mut described: view::Pod) -> view::Pod {
     if !matches!(described.state, PodState::Crashed | PodState::Succeeded) || described.words == "OOMKilled" {
         return described;
     }
-    match log::of_last_exit(api, pod).await {
+    let container = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()?.first());
+    let last_message = container.and_then(|container| container.state.as_ref()?.terminated.as_ref()?.message.clone());
+    match log::of_last_exit(api, pod).await.or_else(|error| last_message.ok_or(error)) {
         Ok(log) => described.words = log,
         Err(error) => {
             described.words = format!("its log cannot be read: {error}");

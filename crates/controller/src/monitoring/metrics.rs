@@ -18,9 +18,9 @@ type Labels = Vec<(&'static str, String)>;
 const STEP_BUCKETS: [f64; 11] = [1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0, 320.0, 900.0, 3600.0];
 /// Listed from the start, since `increase` misses the first event of a new series.
 const OUTCOMES: [Reason; 4] = [Reason::Applied, Reason::Refused, Reason::RehearsalFailed, Reason::RolledBack];
-const PHASES: [NodePhase; 8] = {
-    use NodePhase::{Applying, Draining, Drifted, Failed, Pending, Rehearsing, Settling, UpToDate};
-    [UpToDate, Pending, Rehearsing, Draining, Applying, Settling, Failed, Drifted]
+const PHASES: [NodePhase; 9] = {
+    use NodePhase::{Applying, Draining, Drifted, Failed, Pending, Refused, Rehearsing, Settling, UpToDate};
+    [UpToDate, Pending, Rehearsing, Draining, Applying, Settling, Refused, Failed, Drifted]
 };
 
 pub(super) struct Metrics {
@@ -149,8 +149,8 @@ impl Metrics {
     }
 
     fn count_outcomes(&mut self, ledger: &Ledger) {
-        for ending in ledger.history.iter().filter(|ending| self.counted_until.is_some_and(|until| ending.time > until))
-        {
+        let rollouts = ledger.history.iter().filter(|ending| ending.outcome != Reason::Renewed);
+        for ending in rollouts.filter(|ending| self.counted_until.is_some_and(|until| ending.time > until)) {
             self.rollouts.get_or_create(&one("outcome", &ending.outcome)).inc();
         }
         let latest = ledger.history.first().map_or(Timestamp::MIN, |ending| ending.time);

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use kubeturn_api::{Guard, KubeProxySpec};
 use serde_json::Value;
 
-use crate::diagnosis;
 use crate::document::tree::{self, Tree};
 use crate::guards::Finding;
+use crate::{diagnosis, yaml};
 
 const HEADER: [(&str, &str); 2] =
     [("apiVersion", "kubeproxy.config.k8s.io/v1alpha1"), ("kind", "KubeProxyConfiguration")];
@@ -36,12 +36,19 @@ pub fn stale_rules(before: &Tree, after: &Tree) -> Option<Finding> {
 }
 
 /// kube-proxy only logs a field that it does not know. kubeadm stores every field, so `found` has the right names.
-/// Returns the field and what is wrong with it.
-pub fn misspelling(log: &str, spec: &KubeProxySpec, found: &Tree) -> Option<(String, String)> {
+/// `words` are the canary's log, or else the configuration as it has understood it. Returns the field and its fault.
+pub fn misspelling(words: &str, spec: &KubeProxySpec, found: &Tree) -> Option<(String, String)> {
     let dotted = |tree| tree::leaves(tree).into_iter().map(|(path, _)| path.join(".")).collect::<Vec<_>>();
     let named = dotted(&spec.config);
     let is_named = |path: &String| named.iter().any(|leaf| leaf == path || leaf.starts_with(&format!("{path}.")));
-    let path = diagnosis::unknown_fields(log).into_iter().find(is_named)?;
+    let path = match yaml::parse(words) {
+        Ok(Value::Object(understood)) if understood.get("kind").is_some_and(|kind| kind == HEADER[1].1) => {
+            // It leaves out a few fields while they are zero.
+            let mut set = tree::leaves(&spec.config).into_iter().filter(|(_, value)| !tree::same(value, None));
+            set.find(|(path, _)| tree::get(&understood, path).is_none())?.0.join(".")
+        }
+        _ => diagnosis::unknown_fields(words).into_iter().find(is_named)?,
+    };
     let known = dotted(found);
     let meant =
         diagnosis::nearest(&path, known.iter().chain(found.keys()).map(String::as_str).filter(|name| *name != path));

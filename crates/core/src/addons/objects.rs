@@ -10,6 +10,7 @@ use super::view::View;
 use crate::document::tree::Tree;
 use crate::{items, text, yaml};
 
+const TERMINATION_LOG: &str = "/dev/termination-log";
 const CANDIDATE: &str = "kubeturn.dev/candidate";
 /// A readiness gate that nothing opens, so that no Service sends a canary anything.
 pub const NEVER_READY: &str = "kubeturn.dev/never-ready";
@@ -104,9 +105,9 @@ pub fn canary(addon: Addon, view: &View, document: &Tree, attempt: u64, node: Op
     let containers = containers(view, document);
     let mut container = items(&containers).iter().find(|c| c["name"] == addon.name()).cloned().unwrap_or_default();
     if addon == Addon::KubeProxy {
-        // It reads and validates its configuration, and exits.
-        container["args"] =
-            items(&container["args"]).iter().cloned().chain(["--write-config-to=/dev/null".into()]).collect();
+        // It reads and validates its configuration, and exits. The kubelet copies what it writes into the pod's status.
+        let write = json!(format!("--write-config-to={TERMINATION_LOG}"));
+        container["args"] = items(&container["args"]).iter().cloned().chain([write]).collect();
         container["securityContext"] = Value::Null;
     } else {
         // A Corefile without the health plugin would otherwise pass, and have its pods killed a minute later.
@@ -120,6 +121,9 @@ pub fn canary(addon: Addon, view: &View, document: &Tree, attempt: u64, node: Op
             }
         }
     }
+    // So that it can be judged where logs cannot be read.
+    container["terminationMessagePath"] = TERMINATION_LOG.into();
+    container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
     container["ports"] = items(&container["ports"])
         .iter()
         .map(|p| json!({"name": p["name"], "containerPort": p["containerPort"], "protocol": p["protocol"]}))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use kubeturn_api::KubeletSpec;
 use serde_json::{Value, json};
 
-use super::flags::Flag;
+use super::flags::{self, Flag};
 use super::unit;
 use crate::document::published;
 use crate::document::tree::{self, Tree};
@@ -29,6 +29,14 @@ impl Layers {
         self.drop_ins.values().for_each(|drop_in| tree::merge(&mut config, drop_in));
         self.flags.iter().for_each(|flag| flag.apply(&mut config));
         config
+    }
+
+    /// The values of a flag that count. A node's own flag comes twice once the spec has it too.
+    pub fn values(&self, name: &str) -> Vec<&str> {
+        let mut values: Vec<_> = self.flags.iter().filter(|flag| flag.name == name).map(|flag| &*flag.value).collect();
+        values.dedup();
+        let adds_up = CUMULATIVE.contains(&name) || flags::separator(name).is_some();
+        if adds_up { values } else { values.split_off(values.len().saturating_sub(1)) }
     }
 
     /// The fields of `spec` that the kubelet must come to show: all but those that the spec's own flags override.
@@ -74,14 +82,18 @@ impl Layers {
     /// Names the first thing in `spec` that something else on the node would override. `own` is kubeturn's drop-in.
     pub fn shadow(&self, spec: &KubeletSpec, own: &Path) -> Option<String> {
         let (expected, effective) = (self.expected(spec), self.effective());
-        let by_flag = |flag: &Flag| format!("the flag --{}={} in {}", flag.name, flag.value, flag.origin);
+        let by_flag = |Flag { name, value, origin }: &Flag| {
+            format!("the flag --{name}={value} in {origin}. To take that flag away, add {name} to kubelet.removeArgs")
+        };
+        let by_drop_in =
+            |file: &Path| format!("the drop-in {}. Remove it there, or leave this out of the spec", file.display());
         let mut lost = tree::leaves(&expected);
         lost.retain(|(path, value)| !tree::same(value, tree::get(&effective, path)));
         let field = lost.into_iter().find_map(|(path, _)| {
             let flag = self.flags.iter().rfind(|flag| flag.governs(&path)).map(by_flag);
             let later = self.drop_ins.iter().rev().take_while(|(file, _)| *file != own);
             let mut setting = later.filter(|(_, drop_in)| tree::get(drop_in, &path).is_some());
-            let culprit = flag.or_else(|| Some(format!("the drop-in {}", setting.next()?.0.display())))?;
+            let culprit = flag.or_else(|| Some(by_drop_in(setting.next()?.0)))?;
             Some((format!("config.{}", path.join(".")), culprit))
         });
         let flag = || {
@@ -97,7 +109,7 @@ impl Layers {
             })
         };
         let (name, culprit) = field.or_else(flag)?;
-        Some(format!("kubelet.{name} is shadowed by {culprit}. Remove it there, or leave this out of the spec"))
+        Some(format!("kubelet.{name} is shadowed by {culprit}"))
     }
 }
 

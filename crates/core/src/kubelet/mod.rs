@@ -5,8 +5,11 @@ pub mod disturbance;
 pub mod flags;
 pub mod guards;
 pub mod layers;
+pub mod own_flags;
 mod systemd;
 pub mod unit;
+
+use std::collections::BTreeSet;
 
 use kubeturn_api::{Component, KubeletSpec, flag_name, locked};
 use serde_json::{Map, Value};
@@ -27,6 +30,13 @@ pub(crate) fn freeze(mut spec: KubeletSpec) -> Result<KubeletSpec, String> {
     spec.config = tree::tidy(spec.config, HEADER)?;
     if let Some((field, flag)) = locked::KUBELET_FIELDS.iter().find(|(field, _)| spec.config.contains_key(*field)) {
         return Err(format!("config.{field} {}", locked::refusal_of(Component::Kubelet, flag).unwrap_or_default()));
+    }
+    let removed: BTreeSet<_> = spec.remove_args.iter().map(|name| flag_name(name)).collect();
+    spec.remove_args = removed.into_iter().collect();
+    for name in &spec.remove_args {
+        if let Some(why) = locked::refusal_of(Component::Kubelet, name) {
+            return Err(format!("removeArgs: {name} {why}"));
+        }
     }
     for arg in &mut spec.extra_args {
         arg.name = flag_name(&arg.name);

@@ -38,12 +38,16 @@ pub struct Unit {
     variables: BTreeMap<String, Sourced>,
     /// A file that sets the variable after the drop-in would.
     rival: Option<String>,
+    /// The unit's own files as path and text, in systemd's order.
+    files: Vec<(String, String)>,
+    /// Each `EnvironmentFile`, by path.
+    environment: BTreeMap<String, String>,
 }
 
 impl Unit {
     /// `files` are the unit's, as path and text, in the order in which systemd reads them.
     pub fn parse(files: &[(String, String)], read: impl Fn(&str) -> Option<String>) -> Self {
-        let (mut unit, mut environment_files) = (Self::default(), Vec::new());
+        let (mut unit, mut environment_files) = (Self { files: files.to_vec(), ..Self::default() }, Vec::new());
         for (path, text) in files.iter().filter(|(path, _)| path != DROP_IN) {
             for (key, value) in systemd::service_settings(text) {
                 match key.as_str() {
@@ -61,11 +65,40 @@ impl Unit {
             }
         }
         for path in environment_files {
-            for (name, value) in systemd::environment_file(&read(&path).unwrap_or_default()) {
+            let Some(text) = read(&path) else { continue };
+            for (name, value) in systemd::environment_file(&text) {
                 unit.define(&name, &value, &path, true);
             }
+            unit.environment.insert(path, text);
         }
         unit
+    }
+
+    /// Each file that it was read from, by path.
+    pub fn texts(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.files.iter().map(|(path, text)| (path, text)).chain(&self.environment)
+    }
+
+    pub fn text(&self, path: &str) -> Option<&str> {
+        self.texts().find(|(known, _)| *known == path).map(|(_, text)| text.as_str())
+    }
+
+    /// Whether systemd reads the file only when it is reloaded.
+    pub fn is_unit_file(&self, path: &str) -> bool {
+        self.files.iter().any(|(known, _)| known == path)
+    }
+
+    /// The unit as it would be with this text in one of its files.
+    #[must_use]
+    pub fn with_text(&self, path: &str, text: &str) -> Self {
+        let choose = |known: &str, old: &String| if known == path { text.to_owned() } else { old.clone() };
+        let files: Vec<_> = self.files.iter().map(|(known, old)| (known.clone(), choose(known, old))).collect();
+        Self::parse(&files, |known| Some(choose(known, self.environment.get(known)?)))
+    }
+
+    /// The variables that one file sets, with their values.
+    pub(super) fn variables_in<'a>(&'a self, path: &'a str) -> impl Iterator<Item = (&'a String, &'a String)> {
+        self.variables.iter().filter(move |(_, (_, origin))| origin == path).map(|(name, (value, _))| (name, value))
     }
 
     fn define(&mut self, name: &str, value: &str, origin: &str, wins: bool) {

@@ -17,7 +17,7 @@ use kubeturn_api::Component;
 use serde_json::Value;
 
 pub use patch::PatchError;
-pub use plan::{Original, Owned, Plan, Renders, plan};
+pub use plan::{Original, Owned, Plan, Renders, plan, secret_variables, with_patches};
 pub use runtime::{Mount, Probe};
 pub use slot::{Slot, Step};
 pub use variables::EXPANSION_LIMIT;

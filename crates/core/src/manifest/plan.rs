@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use kubeturn_api::ComponentSpec;
+use kubeturn_api::{ComponentSpec, Patch};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -67,7 +67,7 @@ pub fn plan(live: &Manifest, owned: &[Owned], renders: &Renders, spec: &Componen
     let mut unpatched = unowned.clone();
     // The difference also brings what kubeadm derives from a flag, such as a probe's address.
     let mut slots = renders.found.differences(&renders.wanted);
-    slots.extend(named_slots(&unowned, spec));
+    slots.extend(named_slots(&unowned, &renders.wanted, spec));
     let wanted = renders.wanted.index();
     unpatched.set_all(slots.iter().map(|slot| (slot, wanted.get(slot))));
     // kubeadm sorts repeated flags and drops authorization modes that it does not know. The spec has the last word.
@@ -78,11 +78,8 @@ pub fn plan(live: &Manifest, owned: &[Owned], renders: &Renders, spec: &Componen
     slots.extend(unowned.differences(&after));
     keep_spelling(live, &mut unpatched);
     keep_spelling(live, &mut after);
-    let variable = |name: &str| live.container_slot("env", name);
-    let was_secret = |name: &String| owned.iter().any(|own| own.secret && own.slot == variable(name));
-    let earlier = items(&live.container()["env"]).iter().map(|env| text(&env["name"]).to_owned()).filter(was_secret);
-    let secret_variables = variables::secret_names(spec).cloned().chain(earlier).collect();
-    let secret_slots: HashSet<_> = variables::secret_names(spec).map(|name| variable(name)).collect();
+    let secret_variables = secret_variables(live, owned, spec);
+    let secret_slots: HashSet<_> = variables::secret_names(spec).map(|name| live.container_slot("env", name)).collect();
     let (mut seen, found, was) = (HashSet::new(), renders.found.index(), unowned.index());
     let own = |slot: &Slot| {
         let secret = secret_slots.contains(slot);
@@ -97,6 +94,23 @@ pub fn plan(live: &Manifest, owned: &[Owned], renders: &Renders, spec: &Componen
     };
     let owned = slots.iter().filter(|slot| seen.insert(*slot)).map(own).collect();
     Ok(Plan { before: live.clone(), unowned, unpatched, after, owned, secret_variables })
+}
+
+/// Those that come from a Secret, on the node now or in `spec`.
+pub fn secret_variables(live: &Manifest, owned: &[Owned], spec: &ComponentSpec) -> BTreeSet<String> {
+    let was_secret = |name: &String| owned.iter().any(|own| own.secret && own.slot == live.container_slot("env", name));
+    let earlier = items(&live.container()["env"]).iter().map(|env| text(&env["name"]).to_owned()).filter(was_secret);
+    variables::secret_names(spec).cloned().chain(earlier).collect()
+}
+
+/// What kubeadm renders, with the spec's patches on it. One that fits only the live manifest is left out.
+pub fn with_patches(render: &Manifest, live: &Manifest, patches: &[Patch]) -> Manifest {
+    let mut result = render.clone();
+    for one in patches.chunks(1) {
+        result = patch::apply_all(result.clone(), one).unwrap_or(result);
+    }
+    keep_spelling(live, &mut result);
+    result
 }
 
 /// `readOnly: false` or `cpu: 0.5` in a hand edit is no reason to restart for a spec that says the same in other words.
@@ -153,14 +167,17 @@ fn give_back(live: &Manifest, owned: &[Owned], renders: &Renders) -> Manifest {
 }
 
 /// These are enforced even where the renders agree, since the live file may not.
-fn named_slots(live: &Manifest, spec: &ComponentSpec) -> Vec<Slot> {
-    let flags = spec.extra_args.iter().map(|arg| &arg.name).chain(&spec.remove_args).cloned().map(Slot::Flag);
-    let variables = spec.extra_envs.iter().map(|env| live.container_slot("env", &env.name));
-    let volumes = spec.extra_volumes.iter().flat_map(|volume| {
-        // An entry replaces the volume of its name, wherever that was mounted.
-        let earlier = items(&live.container()["volumeMounts"]).iter().filter(|mount| mount["name"] == *volume.name);
-        let paths = earlier.map(|mount| text(&mount["mountPath"])).chain([volume.mount_path.as_str()]);
-        paths.map(|path| live.container_slot("volumeMounts", path)).chain([Manifest::volume_slot(&volume.name)])
-    });
-    flags.chain(variables).chain(volumes).collect()
+fn named_slots(live: &Manifest, wanted: &Manifest, spec: &ComponentSpec) -> Vec<Slot> {
+    let flags = spec.extra_args.iter().map(|arg| &arg.name).chain(&spec.remove_args);
+    let mut slots: Vec<_> = flags.cloned().map(Slot::Flag).collect();
+    let variables = spec.extra_envs.iter().map(|env| &env.name).chain(&spec.remove_envs);
+    slots.extend(variables.map(|name| live.container_slot("env", name)));
+    for name in spec.extra_volumes.iter().map(|volume| &volume.name).chain(&spec.remove_volumes) {
+        // The volume of that name is replaced, wherever it was mounted.
+        let mounts = [live, wanted].into_iter().flat_map(|side| items(&side.container()["volumeMounts"]));
+        let paths = mounts.filter(|mount| mount["name"] == **name).map(|mount| text(&mount["mountPath"]));
+        slots.extend(paths.map(|path| live.container_slot("volumeMounts", path)));
+        slots.push(Manifest::volume_slot(name));
+    }
+    slots
 }

@@ -18,6 +18,10 @@ use crate::surroundings::outage::{FloatingAddress, Topology};
 pub struct Config {
     pub spec: ClusterConfigSpec,
     pub sources: Sources,
+    /// Its UID and generation.
+    pub edition: String,
+    /// The client that last wrote the spec.
+    pub author: String,
     /// The values of the annotations.
     pub retry: Option<String>,
     pub release_claim: Option<String>,

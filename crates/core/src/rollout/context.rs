@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
-use kubeturn_api::{EtcdView, Task};
+use kubeturn_api::{EtcdView, MOST_WARNINGS, Report, Task, one_line};
 
 use super::decision::{Effect, Progress};
 use super::ledger::{
@@ -104,8 +104,20 @@ impl<Owner> Context<'_, Owner> {
     }
 
     /// Adds to the history.
-    pub(super) fn record_ending(&mut self, outcome: Reason) {
-        self.ledger.record_ending(outcome, self.seen.now);
+    pub(super) fn record_ending(&mut self, outcome: Reason, why: &str) {
+        self.ledger.record_ending(outcome, why, self.seen.now);
+    }
+
+    /// Keeps a rehearsal's warnings for the plan, and for status.
+    pub(super) fn take_warnings(&mut self, report: &Report) {
+        let warnings = &mut self.ledger.rollout.warnings;
+        let room = MOST_WARNINGS.saturating_sub(warnings.len());
+        warnings.extend(report.warnings.iter().take(room).map(|warning| one_line(warning)));
+    }
+
+    /// So that an edit of these rules ends the wait for the next try.
+    pub(super) fn note_blocked_drain(&mut self, policy: &Policy) {
+        self.ledger.rollout.blocked_under = Some(policy.drain_rules());
     }
 
     /// Stops the whole rollout. The first failure is the one that status tells of.
@@ -120,8 +132,8 @@ impl<Owner> Context<'_, Owner> {
             Some(_) => {}
             None => {
                 let overrides = self.seen.any_node(node).map(|node| node.matched(&rollout.revision));
-                rollout.failure = Some(Failure { overrides, ..Failure::new(node, reason.clone(), message) });
-                self.record_ending(reason);
+                rollout.failure = Some(Failure { overrides, ..Failure::new(node, reason.clone(), message.clone()) });
+                self.record_ending(reason, &message);
             }
         }
     }
@@ -206,6 +218,10 @@ impl Context<'_, owner::Campaigns> {
 impl Context<'_, owner::Renewal> {
     pub(super) fn own(&mut self) -> &mut Renewal {
         &mut self.ledger.renewal
+    }
+
+    pub(super) fn record_renewal(&mut self, node: &str) {
+        self.ledger.record_renewal(node, self.seen.now);
     }
 
     pub(super) fn inventories(&mut self) -> &mut BTreeMap<String, Inventory> {

@@ -10,6 +10,7 @@ use super::decision::Flow;
 use super::duties::drift::{self, DriftReport};
 use super::ledger::{Ledger, Rehearsed};
 use super::reason::Reason;
+use super::remarks;
 use super::shared::gate::{self, Purpose};
 use super::shared::{maintenance, upgrade, waits};
 use super::snapshot::Snapshot;
@@ -42,8 +43,10 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger) -> Plan {
     if !ledger.rollout.accept_risks.is_empty() {
         notes.push(format!("waived: {}", list(&ledger.rollout.accept_risks)));
     }
+    let mut warnings = remarks::unused_overrides(seen, &ledger.rollout.revision.settings);
+    warnings.extend(ledger.rollout.warnings.iter().cloned());
     for rehearsal in ledger.addons.stages.values().filter_map(|record| record.rehearsal.as_ref()) {
-        notes.extend(rehearsal.notes.iter().cloned());
+        warnings.extend(rehearsal.notes.iter().cloned());
     }
     for (group, note) in campaigns::ALL.iter().filter_map(|campaign| campaign.plan(seen, ledger)) {
         groups.push(group);
@@ -60,7 +63,7 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger) -> Plan {
     notes.extend(drift::silence_note(ledger));
 
     let (outages, obstacles) = (outages(seen, &groups), obstacles(seen, ledger, &pending));
-    Plan { revision: ledger.rollout.revision.id.clone(), groups, outages, obstacles, notes }
+    Plan { revision: ledger.rollout.revision.id.clone(), groups, outages, obstacles, warnings, notes }
 }
 
 pub fn drained_nodes(seen: &Snapshot) -> Vec<String> {
@@ -74,6 +77,7 @@ fn node_plans<'a>(seen: &'a Snapshot, ledger: &Ledger) -> Vec<NodePlan<'a>> {
     let group = |stage: &str, node: &Node, found: &Rehearsed, drains: bool| PlanGroup {
         stage: stage.into(),
         changes: found.changes.clone(),
+        diffs: found.diffs.clone(),
         restarts: found.restarts.iter().map(ToString::to_string).collect(),
         drains: drains && seen.has_room_for_pods_of(&node.name),
         ..PlanGroup::default()
@@ -102,8 +106,8 @@ fn node_plans<'a>(seen: &'a Snapshot, ledger: &Ledger) -> Vec<NodePlan<'a>> {
 /// Counts a node into the group that is `like` its own.
 fn add(groups: &mut Vec<PlanGroup>, like: &PlanGroup, node: &str) {
     let is_like = |known: &PlanGroup| {
-        (&known.stage, &known.changes, &known.restarts, known.drains)
-            == (&like.stage, &like.changes, &like.restarts, like.drains)
+        (&known.stage, &known.changes, &known.diffs, &known.restarts, known.drains)
+            == (&like.stage, &like.changes, &like.diffs, &like.restarts, like.drains)
     };
     let position = groups.iter().position(is_like).unwrap_or(groups.len());
     if position == groups.len() {

@@ -27,6 +27,16 @@ pub struct Policy {
     pub stand_in: bool,
 }
 
+/// The part of a policy that says whether a node is drained, and which pods may go.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainRules {
+    control_plane: DrainMode,
+    workers: DrainMode,
+    force: bool,
+    delete_empty_dir_data: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Budget {
     Nodes(usize),
@@ -108,6 +118,11 @@ impl Policy {
                 .as_ref()
                 .map_or(Ok(defaults.max_unavailable), Budget::read)?,
         })
+    }
+
+    pub(super) fn drain_rules(&self) -> DrainRules {
+        let DrainSpec { force, delete_empty_dir_data, .. } = self.drain;
+        DrainRules { control_plane: self.drain_mode, workers: self.worker_drain, force, delete_empty_dir_data }
     }
 
     /// kube-proxy's first node must last `minReady` within `nodeTimeout`, and after that time one failed probe undoes any

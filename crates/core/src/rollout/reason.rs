@@ -13,7 +13,9 @@ pub enum Reason {
     UpToDate,
     /// In the history: the revision got through every stage.
     Applied,
-    /// The next node or phase is being chosen.
+    /// In the history: certificates were renewed.
+    Renewed,
+    /// The controller is taking up an edit, or choosing the next node or phase.
     Planning,
     /// Nodes or addons try the change without making it.
     Rehearsing,
@@ -155,10 +157,16 @@ impl Reason {
         })
     }
 
+    /// Whether the change was stopped before anything was written.
+    pub(crate) fn wrote_nothing(&self) -> bool {
+        matches!(self, Self::Refused | Self::RehearsalFailed | Self::RehearsalInconclusive | Self::RehearsalDidNotRun)
+    }
+
     pub fn attention(&self) -> Attention {
         match self {
             Self::UpToDate
             | Self::Applied
+            | Self::Renewed
             | Self::Planning
             | Self::Rehearsing
             | Self::CheckingEtcd

@@ -77,7 +77,7 @@ impl Snapshot {
         self.node(name).or_else(|| self.workers.nodes.get(name).map(|node| &**node))
     }
 
-    pub(super) fn all_nodes(&self) -> impl Iterator<Item = &Node> {
+    pub fn all_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().chain(self.workers.nodes.values().map(|node| &**node))
     }
 

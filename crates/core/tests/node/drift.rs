@@ -27,7 +27,10 @@ fn named_edits_are_drift_and_the_others_are_listed_apart() {
     let node = Node::new(Scheduler).apply(&fields);
     let findings = |node: &Node| {
         let plan = node.plan(&fields).unwrap();
-        (told(&drift::in_manifest(&plan)), told(&drift::unowned_in_manifest(&plan, &node.found)))
+        (
+            told(&drift::in_manifest(&plan)),
+            told(&drift::unowned_in_manifest(&plan, &node.found, &section(&fields).patches)),
+        )
     };
     assert_eq!(findings(&node), (vec![], vec![]));
     assert_eq!(findings(&node.clone().edit("- --v=2", "- --v\n    - '2'")), (vec![], vec![]));
@@ -47,7 +50,7 @@ fn named_edits_are_drift_and_the_others_are_listed_apart() {
 fn a_joined_members_bootstrap_flags_are_no_hand_edit() {
     let node = Node::new(Etcd)
         .edit("- --initial-cluster=", "- --initial-cluster-state=existing\n    - --initial-cluster=a=b,");
-    assert_eq!(drift::unowned_in_manifest(&node.plan("").unwrap(), &node.found), []);
+    assert_eq!(drift::unowned_in_manifest(&node.plan("").unwrap(), &node.found, &[]), []);
 }
 
 #[test]

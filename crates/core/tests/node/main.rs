@@ -3,7 +3,9 @@
 
 mod addons;
 mod admission;
+mod adopted;
 mod certificates;
+mod comparison;
 mod diagnosis;
 mod drain;
 mod drift;
@@ -14,8 +16,11 @@ mod formats;
 mod guards;
 mod guards_page;
 mod kubelet;
+mod order_log;
+mod own_flags;
 mod planning;
 mod proofs;
+mod review;
 mod secrets;
 mod stand_in;
 mod surroundings;

@@ -102,7 +102,7 @@ fn a_bad_variable_is_refused_by_name() {
 fn a_credential_in_a_hand_edit_is_named_without_its_value() {
     let edit = "    - --leader-elect=true\n    - --db-password=hunter2\n    env: [{name: HTTPS_PROXY, value: 'http://u:hunter2@p'}]\n";
     let node = Node::new(Component::Scheduler).edit("    - --leader-elect=true\n", edit);
-    let lost = drift::unowned_in_manifest(&node.plan("").unwrap(), &node.found);
+    let lost = drift::unowned_in_manifest(&node.plan("").unwrap(), &node.found, &[]);
     assert_eq!(shown(&lost), ["scheduler.db-password: \"***\" -> unset", "scheduler.env[HTTPS_PROXY]: *** -> unset"]);
 }
 

@@ -33,6 +33,17 @@ pub(super) fn describe(addon: Addon, view: &View, config: &Value, spec: &mut Val
     if !section.is_empty() {
         spec[addon.section()] = section.into();
     }
+    for kind in ["labels", "annotations"] {
+        let keys = view.workload["spec"]["template"]["metadata"][kind].as_object().into_iter().flatten();
+        let is_stock = |key: &str| {
+            ["k8s-app", "kubectl.kubernetes.io/restartedAt"].contains(&key) || key.starts_with("kubeturn.dev/")
+        };
+        let own = list(keys.map(|(key, _)| key).filter(|key| !is_stock(key)));
+        if !own.is_empty() {
+            let why = "a spec has no place for them. They stay until kubeadm upgrade replaces the pod template";
+            notes.add(left_out(&format!("the {kind} of {addon}'s pods ({own})"), why));
+        }
+    }
     let editors = list(writers(view, "/f:spec/f:template/f:spec"));
     if !editors.is_empty() {
         let rest = if addon == Addon::CoreDns { " apart from its resources" } else { "" };

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::entries::{self, Entries};
 use super::grouping::{self, Compared};
 use super::node::Node;
+use super::refusals::{self, Source};
 use super::{Export, Notes, Options, addons, control_plane, freeze, kubelet, kubelet_flags, left_out};
 use crate::stock::{self, Stock};
 use kubeturn_core::addons::Addon;
@@ -65,7 +66,7 @@ pub fn from_cluster(cluster: &Cluster, options: Options) -> Result<Export, Strin
     }
     let size = json!(freeze(&spec, config)?.settings).to_string().len();
     add_overrides(&compared, SIZE_LIMIT.saturating_sub(size), &mut spec, &mut notes);
-    freeze(&spec, config)?;
+    refusals::settle(&mut spec, config, Source::Cluster, &mut notes)?;
     Ok(Export::new(metadata(&cluster.resource), &spec, notes))
 }
 

@@ -133,7 +133,8 @@ impl Comparison<'_> {
             // One that the spec's type cannot hold is left to the patch.
             let fits = serde_json::from_value::<EnvVar>(env.clone()).is_ok_and(|typed| json!(typed) == env);
             if fits && self.live.get(&slot) != self.expected.get(&slot) {
-                let is_asked = self.asked.extra_envs.iter().any(|asked| asked.name == name);
+                let set = self.asked.extra_envs.iter().map(|asked| &asked.name);
+                let is_asked = set.chain(&self.asked.remove_envs).any(|asked| asked == name);
                 self.add(Key::Variable(self.live.component, name.into()), env.clone(), is_asked);
             }
         }
@@ -166,7 +167,8 @@ impl Comparison<'_> {
                 path_type: serde_json::from_value(source["hostPath"]["type"].clone()).ok(),
             };
             if component != Component::Etcd && stock::in_pod(&volume) == (source.clone(), mount.clone()) {
-                let is_asked = self.asked.extra_volumes.iter().any(|asked| asked.name == name);
+                let set = self.asked.extra_volumes.iter().map(|asked| &asked.name);
+                let is_asked = set.chain(&self.asked.remove_volumes).any(|asked| asked == name);
                 self.add(key, json!(volume), is_asked);
             }
         }

@@ -10,11 +10,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::entries::{self, Key};
+use super::forms;
 use super::grouping::{self, HOSTNAME};
 use super::node::CONTROL_PLANE;
-use super::{
-    Export, LOCKED, Notes, Options, addons, freeze, is_zero, kubelet, kubelet_flags, left_out, private, schema,
-};
+use super::refusals::{self, Source};
+use super::{Export, LOCKED, Notes, Options, addons, is_zero, kubelet, kubelet_flags, left_out, private, schema};
+use crate::input::spelling;
+use crate::stock;
 use kubeturn_core::document::tree::{self, Tree};
 use kubeturn_core::kubelet::unit;
 use kubeturn_core::revision::SIZE_LIMIT;
@@ -39,10 +41,13 @@ struct Conversion {
     options: Options,
     /// The bytes of the flags that become fields, where they take far more memory.
     converted: usize,
+    /// Its kubelet flags are known to be for the control plane alone, or for workers alone.
+    is_for_one_role: bool,
 }
 
 pub fn from_file(content: &str, options: Options) -> Result<Export, String> {
-    let mut conversion = Conversion { spec: json!({}), notes: Notes::default(), options, converted: 0 };
+    let mut conversion =
+        Conversion { spec: json!({}), notes: Notes::default(), options, converted: 0, is_for_one_role: false };
     let documents = conversion.known_documents(content)?;
     let cluster = documents.iter().find(|(kind, _)| *kind == "ClusterConfiguration").map(|(_, config)| config.clone());
     let cluster = cluster.unwrap_or_default();
@@ -73,11 +78,12 @@ pub fn from_file(content: &str, options: Options) -> Result<Export, String> {
             notes.add(note);
         }
     }
-    freeze(&spec, &cluster)?;
+    refusals::settle(&mut spec, &cluster, Source::File, &mut notes)?;
     Ok(Export::new(json!({}), &spec, notes))
 }
 
 /// The kubelet flags of an `InitConfiguration` or a `JoinConfiguration`.
+#[derive(PartialEq)]
 struct Registration {
     node: Option<String>,
     is_control_plane: bool,
@@ -121,8 +127,8 @@ fn take_args(document: &mut Value, path: &str) -> Result<Vec<(String, String)>, 
 impl Conversion {
     fn known_documents(&mut self, content: &str) -> Result<Vec<(&'static str, Value)>, String> {
         let (mut known, mut seen) = (Vec::new(), BTreeSet::new());
-        let documents = yaml::parse_all(content).map_err(|error| format!("it is {error}"))?;
-        for (number, mut document) in (1..).zip(documents.into_iter().filter(|document| !document.is_null())) {
+        let mut misfit = None;
+        for (number, mut document) in self.unwrapped(content)? {
             let [kind, version] = ["kind", "apiVersion"].map(|key| text(&take(&mut document, key)).to_owned());
             match KINDS.into_iter().find(|(known, _)| *known == kind) {
                 None if kind.is_empty() => return Err(format!("document {number} has no kind")),
@@ -130,11 +136,13 @@ impl Conversion {
                     .notes
                     .add(left_out(&format!("document {number}"), &format!("a spec has no place for a {kind}"))),
                 Some((kind, versions)) if !versions.contains(&version.as_str()) => {
-                    let advice = if versions == KUBEADM { "; kubeadm config migrate converts older files" } else { "" };
-                    return Err(format!(
-                        "{kind} has apiVersion '{version}' and needs {}{advice}",
-                        versions.join(" or ")
-                    ));
+                    let why = format!("{kind} has apiVersion '{version}' and needs {}", versions.join(" or "));
+                    if versions == KUBEADM {
+                        return Err(format!("{why}; kubeadm config migrate converts older files"));
+                    }
+                    self.notes
+                        .add(left_out(&format!("document {number}"), &format!("{why}, so kubeadm ignores it too")));
+                    misfit = Some(why);
                 }
                 Some((kind, _)) if kind != "JoinConfiguration" && !seen.insert(kind) => {
                     return Err(format!("it has {kind} twice"));
@@ -146,9 +154,30 @@ impl Conversion {
             }
         }
         if known.is_empty() {
-            return Err(format!("it has none of {}", kubeturn_core::list(KINDS.map(|(kind, _)| kind))));
+            let kinds = kubeturn_core::list(KINDS.map(|(kind, _)| kind));
+            return Err(misfit.unwrap_or(format!("it has none of {kinds}")));
         }
         Ok(known)
+    }
+
+    /// Each with the number of the file's document that it is, or came out of.
+    fn unwrapped(&mut self, content: &str) -> Result<Vec<(usize, Value)>, String> {
+        let documents = yaml::parse_all(content).map_err(|error| format!("it is {error}"))?;
+        let documents = documents.into_iter().filter(|document| !document.is_null()).flat_map(forms::unlist);
+        let mut all = Vec::new();
+        for (number, document) in (1..).zip(documents) {
+            let kind = text(&document["kind"]);
+            let Some(inner) = forms::unwrap(&document).map_err(|why| format!("in its {kind}, {why}"))? else {
+                all.push((number, document));
+                continue;
+            };
+            self.is_for_one_role |= inner.documents.iter().any(|inner| inner["nodeRegistration"].is_object());
+            if !inner.left_out.is_empty() {
+                self.notes.add(left_out(&format!("of the {kind}"), &kubeturn_core::list(inner.left_out)));
+            }
+            all.extend(inner.documents.into_iter().map(|document| (number, document)));
+        }
+        Ok(all)
     }
 
     fn add(&mut self, key: &Key, value: &Value) {
@@ -222,7 +251,8 @@ impl Conversion {
     }
 
     fn kubelet(&mut self, document: &Value) {
-        let fields = document.as_object().cloned().unwrap_or_default();
+        let fields = self.well_spelt("kubelet", document);
+        let (defaults, mut blank) = (stock::kubelet::defaults(&Value::Null), Vec::new());
         for (path, value) in tree::leaves(&fields) {
             // kubeadm prints these for fields that nobody set. In a drop-in they would undo a node's own value.
             let is_blank = match path[0].as_str() {
@@ -231,17 +261,60 @@ impl Conversion {
                 field if kubeturn_core::kubelet::flags::is_map(field) => value.is_null(),
                 _ => value.is_null() || value == "" || value == "0s",
             };
-            if !is_blank {
-                self.add(&Key::Field(path), value);
+            if is_blank {
+                blank.push(path.join("."));
+                continue;
+            }
+            // A feature gate is a switch, like `failSwapOn`.
+            let like = if path[0] == "featureGates" { Some(&Value::Bool(true)) } else { tree::get(&defaults, &path) };
+            let key = Key::Field(path);
+            let (Value::String(quoted), Some(like @ (Value::Bool(_) | Value::Number(_)))) = (value, like) else {
+                self.add(&key, value);
+                continue;
+            };
+            let parsed = yaml::parse(quoted).ok();
+            match parsed
+                .filter(|parsed| (parsed.is_boolean(), parsed.is_number()) == (like.is_boolean(), like.is_number()))
+            {
+                Some(parsed) => {
+                    self.notes.add(format!("{key} has lost its quotes, with which the kubelet would not start"));
+                    self.add(&key, &parsed);
+                }
+                None => self.notes.add(left_out(&key.to_string(), "it is text, which the kubelet does not take there")),
             }
         }
+        self.name_the_unset("KubeletConfiguration", blank);
     }
 
     fn kube_proxy(&mut self, document: &Value, cluster: &Value) {
-        let mut settings = addons::kube_proxy_settings(document.as_object().unwrap_or(&Tree::new()), cluster);
+        let fields = self.well_spelt("kubeProxy", document);
+        let mut settings = addons::kube_proxy_settings(&fields, cluster);
+        let unset = tree::leaves(&fields).into_iter().filter(|(path, _)| tree::get(&settings, path).is_none());
+        self.name_the_unset("KubeProxyConfiguration", unset.map(|(path, _)| path.join(".")).collect());
         addons::drop_hostname(&mut settings, &mut self.notes);
         if !settings.is_empty() {
             self.spec["kubeProxy"]["config"] = settings.into();
+        }
+    }
+
+    /// The document's fields without those whose name is a slip, which the component ignores.
+    fn well_spelt(&mut self, section: &str, document: &Value) -> Tree {
+        let mut fields = document.as_object().cloned().unwrap_or_default();
+        fields.retain(|name, value| {
+            let meant = spelling::meant(section, name);
+            if let Some(meant) = meant {
+                let why = format!("it is not a field; did you mean {meant}?");
+                self.notes.add(left_out(&format!("{section}.config.{name}"), &why));
+            }
+            meant.is_none() && !value.is_null()
+        });
+        fields
+    }
+
+    fn name_the_unset(&mut self, kind: &str, fields: Vec<String>) {
+        if !fields.is_empty() {
+            self.notes
+                .add(left_out(&format!("of the {kind}, as they say only the default"), &kubeturn_core::list(fields)));
         }
     }
 
@@ -260,6 +333,7 @@ impl Conversion {
                 name if kubelet_flags::PRIVATE.contains(&name) => "it may hold a secret",
                 _ if key.has_credential(&json!(value)) => private(&key),
                 "node-ip" if node.is_none() => kubelet::ONE_NODE,
+                _ if value.contains("{{") => "it is a template, which each machine fills in",
                 _ if !becomes_field && !unit::is_plain_word(&value) => kubelet::NOT_PLAIN,
                 _ => {
                     entries::write(&mut layer, &key, &json!([value]));
@@ -276,6 +350,8 @@ impl Conversion {
     fn place(&mut self, mut registrations: Vec<Registration>) {
         // Later overrides win.
         registrations.sort_by_key(|registration| registration.node.is_some());
+        // Cluster API repeats the first control-plane node's flags for those that join.
+        registrations.dedup();
         let unnamed: BTreeSet<_> =
             registrations.iter().filter(|r| r.node.is_none()).map(|r| r.layer.to_string()).collect();
         for Registration { node, is_control_plane, mut layer } in registrations {
@@ -286,7 +362,7 @@ impl Conversion {
                     selector.match_labels.insert(HOSTNAME.into(), node.clone());
                     node
                 }
-                None if unnamed.len() == 1 => {
+                None if unnamed.len() == 1 && !self.is_for_one_role => {
                     self.notes
                         .add("kubeadm gives kubeletExtraArgs to one node, and this spec gives them to all".into());
                     self.spec["kubelet"]["extraArgs"] = layer["kubelet"]["extraArgs"].take();

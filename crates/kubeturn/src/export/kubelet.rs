@@ -85,7 +85,9 @@ impl Comparison<'_> {
                 "node-ip" if wanted.is_empty() => Some(ONE_NODE),
                 _ if values.len() > 1 => Some("it is repeated, and naming it would restart the kubelet"),
                 _ if options.kubelet_flags_to_config && kubelet_flags::has_field(name) => {
-                    self.notes.push(format!("{key} is now a field; a node's own flag wins until it is removed there"));
+                    self.notes.push(format!(
+                        "{key} is now a field; before you change that, add {name} to kubelet.removeArgs"
+                    ));
                     self.moved.push(flag);
                     continue;
                 }
@@ -168,6 +170,9 @@ pub(super) fn missing_thresholds(config: &Tree) -> Option<String> {
     let (own, defaults) = (config.get("evictionHard")?, published::default_eviction());
     let missing = list(defaults.as_object()?.keys().filter(|signal| own[signal].is_null()));
     (!missing.is_empty()).then(|| {
-        format!("kubelet.config.evictionHard lacks {missing}; a node that has those keeps them, since maps merge")
+        format!(
+            "kubelet.config.evictionHard does not name {missing}. Nothing needs doing: each node keeps its own threshold \
+             for those, or its lack of one. To turn one off everywhere, set it to 0%"
+        )
     })
 }

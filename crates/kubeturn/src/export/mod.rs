@@ -9,11 +9,13 @@ mod cluster;
 mod control_plane;
 mod entries;
 mod file;
+mod forms;
 mod grouping;
 mod kubelet;
 mod kubelet_flags;
 mod node;
 mod pod;
+mod refusals;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -52,7 +54,7 @@ impl Export {
     /// The notes come first, as comments.
     pub fn to_yaml(&self) -> Result<String, yaml::Error> {
         let comments: Vec<_> = self.notes.iter().map(|note| format!("# {note}\n")).collect();
-        Ok(comments.concat() + &yaml::emit(&self.resource)?)
+        Ok(comments.concat() + &yaml::emit_for_people(&self.resource)?)
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Severity;
 use crate::stock::{self, Stock};
+use kubeturn_core::file_checks::unknown_field;
 use kubeturn_core::guards::{self, Facts, Finding};
 use kubeturn_core::kubelet::flags::Flag;
 use kubeturn_core::kubelet::layers::Layers;
@@ -17,12 +18,19 @@ use kubeturn_core::overrides::Matched;
 /// These compare with what a node has now, which may well differ from kubeadm's defaults.
 const NEED_THE_NODE: [Guard; 3] = [Guard::ServiceAccountTokens, Guard::Encryption, Guard::NextBoot];
 
-type Verdict = (Severity, String);
+pub(crate) struct Verdict {
+    pub severity: Severity,
+    /// The position of the override that it is about.
+    pub layer: Option<usize>,
+    /// `None` for a patch that does not fit.
+    pub finding: Option<Finding>,
+    /// Starts with the field.
+    pub message: String,
+}
 
-/// Each message starts with the field.
-pub(super) fn check(spec: &ClusterConfigSpec, settings: &Settings) -> Vec<Verdict> {
+pub(crate) fn check(spec: &ClusterConfigSpec, settings: &Settings) -> Vec<Verdict> {
     let mut all = layer(&Matched::default().resolve(settings), &spec.accept_risks, &NEED_THE_NODE);
-    let shared: BTreeSet<_> = all.iter().map(|(_, message)| message.clone()).collect();
+    let shared: BTreeSet<_> = all.iter().map(|verdict| verdict.message.clone()).collect();
     for (index, entry) in settings.overrides.iter().enumerate() {
         let matched = Matched::only(index);
         let risks: Vec<_> = spec.accept_risks.iter().cloned().chain(matched.implied_risks(settings)).collect();
@@ -34,30 +42,52 @@ pub(super) fn check(spec: &ClusterConfigSpec, settings: &Settings) -> Vec<Verdic
         if entry.settings.kubelet.is_empty() {
             resolved.kubelet = KubeletSpec::default();
         }
-        let own = layer(&resolved, &risks, &unsure).into_iter().filter(|(_, message)| !shared.contains(message));
-        all.extend(own.map(|(severity, message)| (severity, format!("overrides[{}].{message}", entry.name))));
+        let position = spec.overrides.iter().position(|written| written.name == entry.name);
+        for verdict in layer(&resolved, &risks, &unsure).into_iter().filter(|own| !shared.contains(&own.message)) {
+            let message = format!("overrides[{}].{}", entry.name, verdict.message);
+            all.push(Verdict { layer: position, message, ..verdict });
+        }
     }
+    all.extend(inline_files(spec));
     all
 }
 
 fn layer(settings: &Settings, risks: &[AcceptedRisk], unsure: &[Guard]) -> Vec<Verdict> {
     let (mut findings, mut verdicts) = (kubelet(settings), Vec::new());
+    let about_a_patch = |severity, message| Verdict { severity, layer: None, finding: None, message };
     for (component, section) in &settings.control_plane {
         let named = locked_names(*component, section);
         match static_pod(*component, section) {
             _ if !named.is_empty() => findings.extend(named),
             Ok(found) => findings.extend(found),
-            Err(PatchError::TooLarge(why)) => verdicts.push((Severity::Error, why)),
+            Err(PatchError::TooLarge(why)) => verdicts.push(about_a_patch(Severity::Error, why)),
             Err(PatchError::Misfit(why)) => {
-                verdicts.push((Severity::Warning, format!("{why}, on a pod as kubeadm writes it")));
+                verdicts.push(about_a_patch(Severity::Warning, format!("{why}, on a pod as kubeadm writes it")));
             }
         }
     }
-    let judge = |finding: &Finding| match finding.guard {
-        Some(guard) if unsure.contains(&guard) => (Severity::Warning, finding.to_string()),
-        _ => (Severity::Error, finding.to_string()),
-    };
-    verdicts.extend(findings.iter().filter(|finding| !finding.is_waived(risks)).map(judge));
+    for finding in findings.into_iter().filter(|finding| !finding.is_waived(risks)) {
+        let is_unsure = finding.guard.is_some_and(|guard| unsure.contains(&guard));
+        let severity = if is_unsure { Severity::Warning } else { Severity::Error };
+        verdicts.push(Verdict { severity, layer: None, message: finding.to_string(), finding: Some(finding) });
+    }
+    verdicts
+}
+
+fn inline_files(spec: &ClusterConfigSpec) -> Vec<Verdict> {
+    let overrides = spec.overrides.iter().enumerate();
+    let overrides = overrides.map(|(index, entry)| (Some(index), format!("overrides[{}].", entry.name), entry.layer()));
+    let mut verdicts = Vec::new();
+    for (layer, prefix, sections) in std::iter::once((None, String::new(), spec.clone())).chain(overrides) {
+        for component in Component::ALL {
+            let files = sections.component(component).files;
+            let findings = files.iter().filter_map(|file| unknown_field(component, &file.name, file.content.as_ref()?));
+            for finding in findings.filter(|finding| !finding.is_waived(&spec.accept_risks)) {
+                let message = format!("{prefix}{finding}");
+                verdicts.push(Verdict { severity: Severity::Error, layer, finding: Some(finding), message });
+            }
+        }
+    }
     verdicts
 }
 

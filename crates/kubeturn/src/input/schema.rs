@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use kubeturn_api::locked;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
@@ -167,6 +168,10 @@ impl Walk {
             self.at(key.as_str().into(), |walk| {
                 if let Some(schema) = schema["properties"].get(key).or(schema.get("additionalProperties")) {
                     return walk.value(schema, value);
+                }
+                let kubeadms = locked::KUBEADM_FIELDS.iter().find(|(name, ..)| name == key);
+                if let Some((_, why, instead)) = kubeadms.filter(|_| walk.path.len() == 2) {
+                    return walk.fault(format!("is not a field: {why}"), Fix::Write((*instead).into()));
                 }
                 let nearest = diagnosis::nearest(key, known());
                 meant.extend(nearest);

@@ -32,27 +32,35 @@ const KUBE_PROXY: &str = "bindAddress bindAddressHardFail clientConnection clust
     metricsBindAddress mode nftables nodePortAddresses oomScoreAdj portRange showHiddenMetricsForVersion \
     windowsRunAsService winkernel";
 
+fn known(section: &str) -> impl Iterator<Item = &'static str> {
+    let fields = if section == "kubelet" { KUBELET } else { KUBE_PROXY };
+    fields.split_whitespace().chain(["apiVersion", "kind"])
+}
+
+/// The field that a name in the `config` of `kubelet` or `kubeProxy` is a slip for.
+pub(crate) fn meant(section: &str, written: &str) -> Option<&'static str> {
+    let plain = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+    let simplified = plain(written);
+    let near = known(section).filter_map(|name| Some((diagnosis::distance(&simplified, &plain(name), 2)?, name)));
+    near.min_by_key(|(edits, _)| *edits).map(|(_, name)| name).filter(|name| *name != written)
+}
+
 pub(super) fn check(document: &Document) -> Vec<Problem> {
     let spec = &document.value["spec"];
     let overrides = items(&spec["overrides"]).iter().enumerate();
-    let overrides =
-        overrides.map(|(index, entry)| (vec!["overrides".into(), Step::Index(index)], entry, "kubelet", KUBELET));
-    let shared = [(Vec::new(), spec, "kubelet", KUBELET), (Vec::new(), spec, "kubeProxy", KUBE_PROXY)];
+    let overrides = overrides.map(|(index, entry)| (vec!["overrides".into(), Step::Index(index)], entry, "kubelet"));
+    let shared = [(Vec::new(), spec, "kubelet"), (Vec::new(), spec, "kubeProxy")];
     let mut problems = Vec::new();
-    for (parent, layer, section, known) in shared.into_iter().chain(overrides) {
-        let plain = |name: &str| name.to_lowercase().replace(['-', '_'], "");
-        let known = known.split_whitespace().chain(["apiVersion", "kind"]);
-        let known: Vec<_> = known.map(|name| (name, plain(name))).collect();
+    for (parent, layer, section) in shared.into_iter().chain(overrides) {
+        let known: Vec<_> = known(section).collect();
         let fields = layer[section]["config"].as_object().into_iter().flatten().map(|(key, _)| key);
-        let unknown = fields.filter(|field| known.iter().all(|(name, _)| name != field));
-        for field in unknown.take(PROBLEM_LIMIT + 1 - problems.len()) {
+        let unknown = fields.filter(|field| !known.contains(&field.as_str()));
+        for name in unknown.take(PROBLEM_LIMIT + 1 - problems.len()) {
             let path =
-                [&["spec".into()], &parent[..], &[section.into(), "config".into(), field.as_str().into()]].concat();
-            let written = plain(field);
-            let near = known.iter().filter_map(|(name, plain)| Some((diagnosis::distance(&written, plain, 2)?, name)));
+                [&["spec".into()], &parent[..], &[section.into(), "config".into(), name.as_str().into()]].concat();
             let (place, field) = (document.place(&path), show(&path));
-            problems.push(match near.min_by_key(|(edits, _)| *edits) {
-                Some((_, meant)) => Problem::error(place, format!("{field} is not a field")).fixed_by(format!("write {meant}")),
+            problems.push(match meant(section, name) {
+                Some(meant) => Problem::error(place, format!("{field} is not a field")).fixed_by(format!("write {meant}")),
                 None => Problem::new(Severity::Warning, place, format!("{field} is not a field that kubeturn knows; the rehearsal refuses it unless the cluster's version has it")),
             });
         }

@@ -40,7 +40,7 @@ fn add_plan_job(answers: &mut Value, printed: &Value) {
     answers["/apis/batch/v1/namespaces/kubeturn-system/jobs"] = json!({"metadata": {"uid": "job"}});
     answers[format!("{core}/configmaps")] = json!({"metadata": {}});
     answers[format!("{core}/pods")] = json!({"metadata": {}, "items": [pod]});
-    answers[format!("{core}/pods/plan/log")] = last_line;
+    answers[format!("{core}/configmaps/kubeturn-plan")] = json!({"data": {"answer.json": last_line.to_string()}});
 }
 
 fn run_again(case: &Value, answers: Value) -> Output {

@@ -1,6 +1,6 @@
 //! What going back to a revision changes, and what it keeps.
 
-use kubeturn::history::{WayBack, way_back};
+use kubeturn::history::{Rollback, WayBack, rollback, way_back};
 use kubeturn_core::revision::Revision;
 use kubeturn_core::yaml;
 use serde_json::{Value, json};
@@ -80,4 +80,44 @@ fn a_change_of_encryption_is_named() {
     assert!(notes("secretsEncryption: {enabled: false}").ends_with("decrypts every Secret"));
     assert!(notes("secretsEncryption: {enabled: true, keyVersion: 1}").ends_with("with a new key"));
     assert_eq!(notes("secretsEncryption: {enabled: true, keyVersion: 2}") + &notes(""), "");
+}
+
+fn roll_back(stored: &str, present: &str) -> Rollback {
+    let mut present = value(present);
+    present["metadata"]["generation"] = 7.into();
+    rollback("old", value(stored), &serde_json::from_value(present).unwrap())
+}
+
+#[test]
+fn a_rollback_never_decrypts() {
+    let (on, dns) = ("secretsEncryption: {enabled: true}", "coreDNS: {replicas: 3}");
+    let present = format!("spec: {{{on}}}");
+    let back = roll_back(&format!("secretsEncryption: {{enabled: false}}, {dns}"), &present);
+    assert_eq!(back.patch.unwrap()[1]["value"], value(&format!("{on}, {dns}")));
+    assert_eq!(back.warnings, ["secretsEncryption stays as it is now; to change it, edit the spec"]);
+    assert_eq!(roll_back("secretsEncryption: {enabled: false}", &present).patch, None);
+}
+
+#[test]
+fn after_a_rollback_kubectl_apply_can_remove_what_came_back() {
+    let applied = json!({"spec": {"scheduler": {}, "drift": {"policy": "Correct"}}}).to_string();
+    let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": applied});
+    let present = format!(
+        "metadata: {{annotations: {annotations}}}, spec: {{drift: {{policy: Correct}}, rollout: {{paused: true}}}}"
+    );
+    let patch = roll_back("coreDNS: {replicas: 3}", &present).patch.unwrap();
+    assert_eq!(patch[0], json!({"op": "test", "path": "/metadata/generation", "value": 7}));
+    assert_eq!(patch[2]["value"], value("spec: {coreDNS: {replicas: 3}, drift: {policy: Correct}}").to_string());
+}
+
+#[test]
+fn a_rollback_warns_of_the_tool_that_owns_the_resource() {
+    for (marks, tool) in [
+        ("labels: {kustomize.toolkit.fluxcd.io/name: a}", "Flux"),
+        ("annotations: {argocd.argoproj.io/tracking-id: a}", "Argo CD"),
+        ("managedFields: [{manager: argocd-controller}]", "Argo CD"),
+    ] {
+        let warnings = roll_back("coreDNS: {replicas: 3}", &format!("metadata: {{{marks}}}, spec: {{}}")).warnings;
+        assert!(warnings.len() == 1 && warnings[0].starts_with(tool), "{warnings:?}");
+    }
 }

@@ -16,6 +16,7 @@ mod order;
 mod renewal;
 mod restarts;
 mod silence;
+mod status;
 mod surroundings;
 mod worker_drift;
 mod workers;
@@ -91,6 +92,17 @@ fn assert_says(sim: &Simulation, condition: &str, reason: &str, words: &str) {
     let api = &sim.cluster.api;
     let says = api.is(condition) && api.reason() == reason && api.message().contains(words);
     assert!(says, "{:?}", sim.violation(format!("expected {condition}, {reason} and '{words}'")));
+}
+
+/// Each as its reason and message.
+fn remarks(sim: &Simulation) -> Vec<String> {
+    let remarks = sim.cluster.api.status().into_iter().flat_map(|status| &status.remarks);
+    remarks.map(|remark| format!("{}: {}", remark.reason, remark.message)).collect()
+}
+
+#[track_caller]
+fn assert_remark(sim: &Simulation, words: &str) {
+    assert!(remarks(sim).iter().any(|remark| remark.contains(words)), "no {words:?} in {:?}", remarks(sim));
 }
 
 #[track_caller]

@@ -143,7 +143,7 @@ fn workers_that_are_down_use_the_budget_and_catch_up() -> Outcome {
     assert_eq!((batches(&sim), &published(&sim)["maxPods"]), (vec!["w0".into(), "w1".into()], &json!(150)));
     sim.cluster.act_on("w2", WorkerAction::PowerOn);
     assert_eq!(settle(&mut sim)?, "UpToDate");
-    assert!(sim.cluster.api.message().ends_with("do not run Linux: w3"));
+    crate::assert_remark(&sim, "do not run Linux: w3");
     assert_eq!(having(&sim, 150), ["w0", "w1", "w2"]);
     Ok(())
 }
@@ -169,7 +169,8 @@ fn a_pool_catches_up_after_a_power_cut_and_after_a_worker_was_down() -> Outcome 
     sim.run_until(|cluster| cluster.api.reason() == "Interrupted")?;
     assert!(having(&sim, 120).is_empty());
     sim.settle()?;
-    assert_says(&sim, "Ready", "UpToDate", "do not run Linux: w2");
+    assert_ready(&sim);
+    crate::assert_remark(&sim, "do not run Linux: w2");
     assert_eq!(having(&sim, 120), ["w0", "w1"]);
 
     sim.cluster.act_on("w1", WorkerAction::PowerOff);

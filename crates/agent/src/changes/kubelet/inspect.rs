@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use kubeturn_api::{Difference, KubeletSpec, Order};
+use kubeturn_api::{Difference, KubeletSpec, Order, flag_name};
 use kubeturn_core::document::published;
 use kubeturn_core::document::tree::{self, Tree};
 use kubeturn_core::drift;
@@ -48,7 +48,11 @@ pub(super) async fn lags(setup: &Setup, spec: &KubeletSpec, run: &Run) -> Vec<Di
     let fields = verify::shown(setup).await.map(|shown| {
         drift::in_config("kubelet.config", &layers::showable(&setup.layers.expected(spec), &shown), &shown)
     });
-    flags.chain(fields.unwrap_or_default()).collect()
+    let is_running =
+        |name: &&String| words.iter().any(|word| flag_name(word.split('=').next().unwrap_or(word)) == **name);
+    let removed = spec.remove_args.iter().filter(|name| setup.layers.values(name).is_empty()).filter(is_running);
+    let removed = removed.map(|name| Difference::new(&format!("kubelet.{name}"), drift::UNSET, "on its command line"));
+    flags.chain(removed).chain(fields.unwrap_or_default()).collect()
 }
 
 /// Whether the running kubelet is known to have the values in its files.

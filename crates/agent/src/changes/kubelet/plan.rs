@@ -1,5 +1,6 @@
 //! Works out the kubelet's new files, and whether they may go ahead. Writes nothing.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -7,6 +8,7 @@ use kubeturn_api::{Component, Difference, KubeletSpec, Order, Outcome, Task};
 use kubeturn_core::document::published;
 use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::admission::{self, Load, Staying};
+use kubeturn_core::kubelet::own_flags::{self, Taken};
 use kubeturn_core::kubelet::{self, disturbance, guards, unit};
 use kubeturn_core::{drift, text, yaml};
 use serde_json::Value;
@@ -39,14 +41,15 @@ impl KubeletPlan {
 /// `None` if kubeturn has never had a say in this kubelet and wants none.
 pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPlan>, FailedAttempt> {
     let (spec, earlier) = (&order.settings.kubelet, committed.kubelet.clone().unwrap_or_default());
-    if spec.is_empty() && order.published.is_empty() && earlier.drop_in.is_none() && !Path::new(unit::DROP_IN).exists()
-    {
+    let is_untouched = earlier.drop_in.is_none() && earlier.taken.is_empty() && !Path::new(unit::DROP_IN).exists();
+    if spec.is_empty() && order.published.is_empty() && is_untouched {
         return Ok(None);
     }
     let before = Setup::read().await?;
     let known = if committed.node_uid == order.node_uid { earlier.found.as_ref() } else { None };
-    let (after, own) =
+    let (mut after, own) =
         arrange(&before, spec, published::withdraw(&before.layers.main, &order.published, known), &earlier);
+    let taken = take_own_flags(&mut after, order)?;
     let mut files = changes(&before, &after, &own, &earlier)?;
     let (old, new) = (before.layers.effective(), after.layers.effective());
     if order.task != Task::Undo {
@@ -60,12 +63,15 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPla
     // Files that are right already prove nothing about the process.
     let lags = !inspect::lags(&after, spec, &run).await.is_empty();
     if files.is_empty() && lags {
-        let path = if spec.config.is_empty() { Path::new(unit::DROP_IN) } else { &own };
+        // Writing any of them again restarts it.
+        let candidates = [&own, Path::new(unit::DROP_IN)];
+        let path = candidates.into_iter().find(|path| path.exists()).unwrap_or(&after.main_path);
         files.push(change(path, read_if_there(path)?)?);
     }
     let load = if files.is_empty() { None } else { Some(facts::load(&after, &order.node).await) };
     let has_gpus = matches!(&load, Some(Ok(load)) if admission::lost_gpus(load, Staying::All).is_some());
-    let writes_unit = files.iter().any(|file| file.path == Path::new(unit::DROP_IN));
+    let is_of_unit = |path: &Path| path == Path::new(unit::DROP_IN) || after.unit.is_unit_file(&path.to_string_lossy());
+    let writes_unit = files.iter().any(|file| is_of_unit(&file.path));
     // As after a join or an upgrade, which has put the values into `config.yaml`.
     let has_them = !lags && before.layers.runs_like(&after.layers) && inspect::is_current(&before, &run).await;
     // A new unit needs a reload even so, and only a restart comes with a drain.
@@ -91,6 +97,7 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPla
         owned: KubeletRecord {
             drop_in: if spec.config.is_empty() { None } else { Some(own) },
             found: Some(after.layers.main.clone()),
+            taken,
             ..KubeletRecord::default()
         },
         restart: KubeletRestart {
@@ -138,6 +145,7 @@ fn arrange(before: &Setup, spec: &KubeletSpec, main: Tree, earlier: &KubeletReco
     let nodes_folder = before.unit.value("config-dir");
     let own = Path::new(nodes_folder.as_deref().unwrap_or(KUBELET_DROP_INS)).join(FILE);
     let mut after = Setup { added: Vec::new(), outdated: None, ..before.clone() };
+    after.unit = own_flags::give_back(&before.unit, &earlier.taken);
     after.layers.main = main;
     after.layers.drop_ins.retain(|path, _| *path != own && Some(path) != earlier.drop_in.as_ref());
     // Someone else's drop-in in kubeturn's folder must stay in effect.
@@ -154,6 +162,20 @@ fn arrange(before: &Setup, spec: &KubeletSpec, main: Tree, earlier: &KubeletReco
     (after, own)
 }
 
+/// Takes the flags that are in the spec's way out of the node's own files.
+fn take_own_flags(after: &mut Setup, order: &Order) -> Result<BTreeMap<String, Taken>, FailedAttempt> {
+    match own_flags::take(&after.unit, &order.settings.kubelet, &after.added) {
+        Ok((unit, taken)) => {
+            after.layers.flags = unit.flags(&after.added);
+            after.unit = unit;
+            Ok(taken)
+        }
+        // A flag that someone has added since must not stop an undo.
+        Err(_) if order.task == Task::Undo => Ok(BTreeMap::new()),
+        Err(why) => Err(FailedAttempt::new(Outcome::Refused, why)),
+    }
+}
+
 fn changes(before: &Setup, after: &Setup, own: &Path, earlier: &KubeletRecord) -> Result<Vec<FileChange>> {
     let mut files = Vec::new();
     if after.layers.main != before.layers.main {
@@ -164,6 +186,9 @@ fn changes(before: &Setup, after: &Setup, own: &Path, earlier: &KubeletRecord) -
     files.push(change(own, body.map(|body| format!("# Written by kubeturn, from the ClusterConfig.\n{body}")))?);
     if let Some(moved) = earlier.drop_in.as_ref().filter(|path| *path != own) {
         files.push(change(moved, None)?);
+    }
+    for (path, text) in after.unit.texts().filter(|(path, text)| before.unit.text(path) != Some(text)) {
+        files.push(change(Path::new(path), Some(text.clone()))?);
     }
     let unit_text =
         if after.added.is_empty() { None } else { Some(after.unit.drop_in(&after.added).map_err(|why| anyhow!(why))?) };

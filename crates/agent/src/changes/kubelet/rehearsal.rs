@@ -8,7 +8,8 @@ use anyhow::{Result, bail};
 use kubeturn_api::{Component, Guard, Order, Outcome};
 use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::layers::Layers;
-use kubeturn_core::{diagnosis, fields, kubelet};
+use kubeturn_core::redact::Redactor;
+use kubeturn_core::{diagnosis, fields, kubelet, order_log, warnings};
 use serde_json::{Value, json};
 
 use super::plan::KubeletPlan;
@@ -20,13 +21,18 @@ use crate::transaction::FailedAttempt;
 /// The kubelet names at most 100 unknown fields.
 const CANDIDATES: usize = 60;
 
-pub async fn rehearse(order: &Order, plan: &KubeletPlan) -> Result<(), FailedAttempt> {
+pub async fn rehearse(order: &Order, plan: &KubeletPlan, warnings: &mut Vec<String>) -> Result<(), FailedAttempt> {
     let judge = |guard, why: String| verdict(Component::Kubelet, guard, why, &order.accept_risks);
     let inconclusive = |error| judge(Guard::RehearsalInconclusive, format!("cannot be rehearsed: {error:#}"));
-    let start = async |setup: &Setup, problem: &dyn Fn(String) -> String| match failure(&plan.before, setup).await {
-        Ok(Some(words)) => judge(Guard::RehearsalFailed, problem(words)),
-        Ok(None) => Ok(()),
-        Err(error) => inconclusive(error),
+    // Returns the kubelet's log.
+    let start = async |setup: &Setup, problem: &dyn Fn(String) -> String| match try_out(&plan.before, setup).await {
+        Ok(Tried { failure: Some(words), log }) => {
+            let output = order_log::last_lines(&log, &Redactor::default());
+            judge(Guard::RehearsalFailed, problem(words)).map_err(|failure| FailedAttempt { output, ..failure })?;
+            Ok(log)
+        }
+        Ok(Tried { failure: None, log }) => Ok(log),
+        Err(error) => inconclusive(error).map(|()| String::new()),
     };
     if !plan.files.is_empty() {
         match misspelling(&plan.after, &order.settings.kubelet.config).await {
@@ -34,28 +40,36 @@ pub async fn rehearse(order: &Order, plan: &KubeletPlan) -> Result<(), FailedAtt
             Ok(None) => {}
             Err(error) => inconclusive(error)?,
         }
-        start(&plan.after, &|words| format!("fails in rehearsal: {words}. {}", fields::blame(&plan.restart.fields)))
-            .await?;
+        let blame = fields::blame(&plan.restart.fields);
+        let log = start(&plan.after, &|words| format!("fails in rehearsal: {words}. {blame}")).await?;
+        let mut new_flags: Vec<_> = order.settings.kubelet.extra_args.iter().map(|arg| arg.name.clone()).collect();
+        new_flags.retain(|name| plan.before.layers.values(name) != plan.after.layers.values(name));
+        warnings.extend(warnings::deprecated(Component::Kubelet, &new_flags, &log));
     }
     let Some(shared) = &order.joining_kubelet else { return Ok(()) };
     let layers = Layers { main: shared.clone(), ..Layers::default() };
     let joining = Setup { added: Vec::new(), layers, ..plan.after.clone() };
     let problem = "would not start on a node that joins, which has kubelet.config but no overrides or extraArgs yet";
-    start(&joining, &|words| format!("{problem}: {words}")).await
+    start(&joining, &|words| format!("{problem}: {words}")).await.map(drop)
 }
 
-/// The kubelet's own words, if it fails in a way that it does not fail in now.
-async fn failure(before: &Setup, after: &Setup) -> Result<Option<String>> {
-    let Some(changed) = complaint(&sandbox::run(&trial(after)).await?) else { return Ok(None) };
+struct Tried {
+    /// The kubelet's own words, if it fails in a way that it does not fail in now.
+    failure: Option<String>,
+    log: String,
+}
+
+async fn try_out(before: &Setup, after: &Setup) -> Result<Tried> {
+    let ending = sandbox::run(&trial(after)).await?;
+    let Some(mut changed) = complaint(&ending) else { return Ok(Tried { failure: None, log: ending.log }) };
     if let Some(unknown) = diagnosis::unknown_flag(&changed) {
         let help = sandbox::run(&alone(after, &["--help".into()], BTreeMap::new())).await?.log;
         let meant = diagnosis::nearest_flag(unknown, &help).map(|meant| format!(" (did you mean {meant}?)"));
-        return Ok(Some(changed.clone() + &meant.unwrap_or_default()));
-    }
-    if complaint(&sandbox::run(&trial(before)).await?).as_ref() == Some(&changed) {
+        changed += &meant.unwrap_or_default();
+    } else if complaint(&sandbox::run(&trial(before)).await?).as_ref() == Some(&changed) {
         bail!("its flags and files parse, but then it fails as its present configuration does: {changed}");
     }
-    Ok(Some(changed))
+    Ok(Tried { failure: Some(changed), log: ending.log })
 }
 
 /// Why the kubelet ended, unless it started.

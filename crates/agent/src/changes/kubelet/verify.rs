@@ -9,15 +9,17 @@ use jiff::Timestamp;
 use kubeturn_api::{Component, Order, Outcome, Report, Task};
 use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::{layers, unit};
-use kubeturn_core::{fields, items, text};
+use kubeturn_core::redact::Redactor;
+use kubeturn_core::{fields, items, order_log, text};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::host;
 use crate::host::http::{self, Http};
 use crate::host::kubelet::service::{self, Run};
 use crate::host::kubelet::setup::Setup;
+use crate::host::waiting::Waiting;
 use crate::transaction::{Change, FailedAttempt, FileChange, FileKind, restarted};
+use crate::{host, layout};
 
 const POLL: Duration = Duration::from_millis(500);
 /// The kubelet starts its container manager, which may end it, a moment after it begins to answer.
@@ -26,6 +28,13 @@ const LEAST_HOLD: Duration = Duration::from_secs(5);
 #[derive(Debug, thiserror::Error)]
 #[error("cannot be seen in the API")]
 struct UnseenInApi;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "has asked for a serving certificate, and nobody has approved that; find the request with kubectl get csr, then \
+     run kubectl certificate approve"
+)]
+struct AwaitsCertificate;
 
 /// With what it was still waiting for.
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +49,7 @@ fn is_for_lack_of_api(error: &anyhow::Error) -> bool {
 #[derive(Default)]
 struct Baseline {
     shows_config: bool,
+    has_certificate: bool,
     /// The Node's conditions that were as they should be.
     good_conditions: BTreeSet<String>,
 }
@@ -85,6 +95,13 @@ async fn conditions(setup: &Setup, node: &str) -> Result<Vec<(String, Option<Str
     Ok(items(&node["status"]["conditions"]).iter().filter_map(judge).collect())
 }
 
+/// Nothing in kubeadm's clusters approves a kubelet's request for one.
+fn awaits_certificate(setup: &Setup) -> bool {
+    let folder = setup.unit.value("cert-dir").unwrap_or_else(|| format!("{}/pki", layout::KUBELET));
+    setup.layers.effective().get("serverTLSBootstrap") == Some(&true.into())
+        && !Path::new(&folder).join("kubelet-server-current.pem").exists()
+}
+
 fn has_flags(setup: &Setup, run: &Run) -> bool {
     run.pid.and_then(host::command_line).is_some_and(|words| setup.added.iter().all(|word| words.contains(word)))
 }
@@ -114,7 +131,8 @@ impl KubeletVerifier {
         let conditions = conditions(&setup, &order.node).await.context("the node cannot reach the API")?;
         let good_conditions = conditions.into_iter().filter(|(_, why)| why.is_none()).map(|(kind, _)| kind).collect();
         let shows_config = shown(&setup).await.inspect_err(|error| tracing::warn!("no /configz: {error:#}")).is_ok();
-        Ok(Self { baseline: Baseline { shows_config, good_conditions }, started: None })
+        let has_certificate = !awaits_certificate(&setup);
+        Ok(Self { baseline: Baseline { shows_config, has_certificate, good_conditions }, started: None })
     }
 
     /// The outer error is final. The inner one is what to wait for. Both complete a sentence about the kubelet.
@@ -130,6 +148,7 @@ impl KubeletVerifier {
                 let answer = Http::unverified(&format!("http://{server}"))?.get("/healthz", &[]).await;
                 answer.and_then(|answer| answer.granted()).context("is not healthy")?;
             }
+            ensure!(!self.baseline.has_certificate || !awaits_certificate(setup), AwaitsCertificate);
             let is_off =
                 ["enableServer", "enableDebuggingHandlers"].iter().any(|on| config.get(*on) == Some(&false.into()));
             let shown = if self.baseline.shows_config && !is_off { Some(shown(setup).await) } else { None };
@@ -167,16 +186,20 @@ impl KubeletVerifier {
         let setup = Setup::read().await?;
         let deadline = Instant::now() + order.node_timeout.unsigned_abs();
         let hold = order.min_ready.unsigned_abs().max(LEAST_HOLD);
-        let mut steady = None;
+        let (mut steady, mut waiting) = (None, Waiting::new(order.attempt));
         loop {
             match self.look(&setup, order, run, since).await? {
                 Ok(()) => {
+                    waiting.ends();
                     if steady.get_or_insert_with(Instant::now).elapsed() >= hold {
                         return Ok(());
                     }
                 }
                 Err(why) if Instant::now() >= deadline => bail!(TimedOut(why)),
-                Err(_) => steady = None,
+                Err(why) => {
+                    steady = None;
+                    waiting.goes_on(&format!("kubelet {why:#}"));
+                }
             }
             tokio::time::sleep(POLL).await;
         }
@@ -197,7 +220,14 @@ impl KubeletVerifier {
         let Err(why) = self.watch(&change.order, run, *since).await else { return Ok(()) };
         let is_cut_off = http::is_cut_off(&change.order.peers).await && is_for_lack_of_api(&why);
         let outcome = if is_cut_off { Outcome::Interrupted } else { Outcome::RolledBack };
-        Err(FailedAttempt::new(outcome, format!("kubelet {why:#}. {}", fields::blame(&restart.fields))))
+        let blame = match why.downcast_ref() {
+            Some(TimedOut(awaited)) if awaited.is::<AwaitsCertificate>() => {
+                fields::blame(&["kubelet.config.serverTLSBootstrap".into()])
+            }
+            _ => fields::blame(&restart.fields),
+        };
+        let output = order_log::last_lines(&service::log_of(run).await.unwrap_or_default(), &Redactor::default());
+        Err(FailedAttempt { output, ..FailedAttempt::new(outcome, format!("kubelet {why:#}. {blame}")) })
     }
 
     /// Says what a success does not show.

@@ -19,10 +19,12 @@ pub async fn inspect(node: &ControlPlane, inputs: &Inputs<'_>, findings: &mut Fi
     for planned in plans(node, inputs.with_files, inputs.committed, &BTreeSet::from(Component::ALL)).await? {
         let plan = &planned.plan;
         findings.drift.extend(drift::in_manifest(plan));
-        if inputs.order.settings.control_plane.contains_key(&plan.before.component) {
+        let section = inputs.order.settings.control_plane.get(&plan.before.component);
+        if section.is_some() {
             findings.drift.extend(rival(node, &plan.before).await?);
         }
-        findings.lost_at_upgrade.extend(drift::unowned_in_manifest(plan, &planned.found));
+        let patches = section.map_or(&[][..], |section| &section.patches);
+        findings.lost_at_upgrade.extend(drift::unowned_in_manifest(plan, &planned.found, patches));
     }
     Ok(())
 }

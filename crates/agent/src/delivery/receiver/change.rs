@@ -8,6 +8,7 @@ use kubeturn_api::{Order, Outcome, Report, one_line};
 
 use super::{CHECK_UNIT, POLL, install, say};
 use crate::host::progress::ProgressNote;
+use crate::host::waiting::Waiting;
 use crate::host::{self, preflight};
 use crate::layout;
 use crate::transaction::{Disk, Journal, RealDisk};
@@ -35,7 +36,7 @@ pub async fn follow(order: &Order, json: &[u8], program: std::fs::File) -> Resul
             return Ok(report.clone());
         }
         is_taken |= recorded.is_some();
-        let news = ProgressNote::read(order.attempt).or(recorded.cloned()).map(with_disk_trouble);
+        let news = ProgressNote::read(order.attempt).or(recorded.cloned()).map(with_wait).map(with_disk_trouble);
         if let Some(report) = news.filter(|report| said.as_ref() != Some(report)) {
             say(&report)?;
             said = Some(report);
@@ -59,6 +60,11 @@ pub async fn follow(order: &Order, json: &[u8], program: std::fs::File) -> Resul
         }
         tokio::time::sleep(POLL).await;
     }
+}
+
+fn with_wait(report: Report) -> Report {
+    let Some(why) = Waiting::read(report.attempt).filter(|_| report.outcome == Outcome::Working) else { return report };
+    Report { message: one_line(&format!("{}; waiting, as {why}", report.message.trim_end_matches('.'))), ..report }
 }
 
 /// A journal that cannot be written goes on naming the step at which that began.

@@ -64,7 +64,7 @@ pub async fn last_words(run: &Run) -> String {
     log_of(run).await.and_then(|log| diagnosis::last_error(&log)).unwrap_or_else(|| "see journalctl -u kubelet".into())
 }
 
-async fn log_of(run: &Run) -> Option<String> {
+pub async fn log_of(run: &Run) -> Option<String> {
     let of_run = format!("_SYSTEMD_INVOCATION_ID={}", run.invocation);
     host::output(host::command("journalctl").args(["--output=cat", "--lines=2000", &of_run])).await.ok()
 }

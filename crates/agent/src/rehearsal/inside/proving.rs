@@ -43,7 +43,7 @@ impl Rehearsal<'_> {
         }
     }
 
-    fn process(&self, component: Component) -> Option<&Process> {
+    pub(super) fn process(&self, component: Component) -> Option<&Process> {
         self.running.iter().find(|process| process.component() == component)
     }
 

@@ -109,11 +109,6 @@ pub trait Campaign {
         None
     }
 
-    /// For the message of `Ready`.
-    fn summary(&self, _ledger: &Ledger) -> Option<String> {
-        None
-    }
-
     /// Whether a control-plane node needs `kubeturn node prepare` before it joins.
     fn has_files_for_new_nodes(&self, _ledger: &Ledger) -> bool {
         false

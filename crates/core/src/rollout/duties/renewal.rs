@@ -97,6 +97,7 @@ pub fn take_report(ctx: &mut Duty, claim: &Claim, report: &Report) {
     inventory.rest_until = Some(seen.now + rest.min(LIST_EVERY));
     inventory.trouble = left_out(&report.certificates);
     ctx.own().requested.remove(&claim.node);
+    ctx.record_renewal(&claim.node);
 }
 
 fn left_out(certificates: &[Certificate]) -> Option<String> {

@@ -8,12 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::failure::{Delay, Failure};
+use super::history::Origin;
 use super::jobs::Rehearsed;
 use crate::kubeadm::Entries;
 use crate::overrides::Matched;
 use crate::revision::Revision;
 use crate::rollout::cluster::Config;
-use crate::rollout::policy::Policy;
+use crate::rollout::policy::{DrainRules, Policy};
 
 /// Its fields are stored at the top of the ledger, so this borrows them from there.
 pub struct ControlPlaneRecord<'a> {
@@ -45,6 +46,14 @@ pub struct Rollout {
     pub failed_attempts: u32,
     pub delay: Option<Delay>,
     pub failure: Option<Failure>,
+    #[serde(default, skip_serializing_if = "Origin::is_unknown")]
+    pub origin: Origin,
+    /// The first few that its rehearsals gave.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub warnings: BTreeSet<String>,
+    /// Those of the spec when a drain was last blocked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_under: Option<DrainRules>,
 }
 
 impl Rollout {

@@ -1,4 +1,4 @@
-//! How the ledger remembers what went wrong, and how each rollout ended.
+//! How the ledger remembers what went wrong.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -36,13 +36,4 @@ impl Failure {
     pub(in crate::rollout) fn new(node: &str, reason: Reason, message: String) -> Self {
         Self { node: node.into(), reason, message, undo_failed: None, overrides: None }
     }
-}
-
-/// A line of the history.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Ending {
-    pub revision: String,
-    #[schemars(with = "String")]
-    pub outcome: Reason,
-    pub time: Timestamp,
 }

@@ -37,6 +37,7 @@ pub fn take_up(reconcile: &mut Reconcile) -> Flow {
         Request::Current | Request::Absent => {}
     }
     reconcile.draft.ledger.salt_digests(config);
+    reconcile.draft.ledger.follow_drain_rules(reconcile.draft.policy.drain_rules());
     GO_ON
 }
 

@@ -1,17 +1,18 @@
 //! For `kubeturn plan`: the rehearsals of a rollout and nothing else, on a copy of the ledger that is never stored.
 
-use kubeturn_api::Plan;
+use kubeturn_api::{Order, Plan, Task};
 
 use super::{Reconcile, admission, reports};
-use crate::rollout::campaigns;
+use crate::rollout::campaigns::{self, engine};
+use crate::rollout::cluster::Node;
 use crate::rollout::context::Request;
 use crate::rollout::decision::{Decision, Flow, GO_ON, Progress};
 use crate::rollout::duties::drift;
-use crate::rollout::ledger::Ledger;
+use crate::rollout::ledger::{Ledger, ReadOnlyJob};
 use crate::rollout::plan::plan;
 use crate::rollout::reason::Reason;
 use crate::rollout::retry::WILL_TRY_AGAIN;
-use crate::rollout::shared::first_few;
+use crate::rollout::shared::{first_few, orders};
 use crate::rollout::snapshot::Snapshot;
 use crate::rollout::stages::{addons, control_plane, workers};
 
@@ -50,6 +51,26 @@ pub fn previewed(seen: &Snapshot) -> Plan {
     let mut plan = plan(seen, &seen.ledger);
     plan.notes.extend(drift::sampling_note(seen, &seen.ledger));
     plan
+}
+
+/// For `kubeturn inspect`: has the node compare itself with the applied revision. `None` without `kubeadm-config`.
+pub fn inspection_order(seen: &Snapshot, node: &Node, attempt: u64) -> Option<Order> {
+    let mut reconcile = Reconcile::new(seen, campaigns::ALL);
+    if !node.is_control_plane {
+        return Some(drift::worker_order(&reconcile.context(), node, attempt));
+    }
+    let job = ReadOnlyJob {
+        attempt,
+        task: Task::Inspect,
+        uid: node.uid.clone(),
+        overrides: node.matched(&seen.ledger.applied),
+        since: seen.now,
+        stamp: Some(String::new()),
+        campaign_task: None,
+    };
+    let mut order = orders::for_read_only_job(&reconcile.context::<()>(), &node.name, &job)?;
+    engine::complete_order(&seen.ledger, campaigns::ALL, &mut order);
+    Some(order)
 }
 
 fn rehearse_everything(reconcile: &mut Reconcile) -> Flow {

@@ -1,21 +1,22 @@
 //! `kubeturn plan`.
 
-mod job;
+mod markdown;
 pub mod view;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use kubeturn_api::{ClusterConfig, Plan, names};
-use kubeturn_controller::PreviewLine;
+use kubeturn_controller::{PLAN_KEY, PreviewLine};
 use kubeturn_core::list;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Installation, ask, find_config, no_config, validate};
+use super::{Installation, ask, find_config, job, validate};
 use crate::kubeconfig::KubeconfigArgs;
-use crate::output::{BAD, Exit, GOOD, Output};
+use crate::output::{BAD, Exit, GOOD, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,8 +28,17 @@ pub struct Args {
     detailed_exitcode: bool,
     #[command(flatten)]
     installation: Installation,
-    #[command(flatten)]
-    output: Output,
+    /// The form of the output; markdown suits a pull request
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Form,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Form {
+    #[default]
+    Text,
+    Json,
+    Markdown,
 }
 
 impl Args {
@@ -40,7 +50,8 @@ impl Args {
             given = reading.parsed.take();
             if given.is_none() {
                 let json = json!({"verdict": "Refused", "reason": "InvalidSpec", "problems": reading.problems});
-                return self.output.show(&json, &validate::describe(file, &reading.problems)).map(|()| Exit::Refused);
+                let text = validate::describe(file, &reading.problems);
+                return self.show(&json, &text, &markdown::refusal("InvalidSpec", &text)).map(|()| Exit::Refused);
             } else if !reading.others.is_empty() {
                 eprintln!(
                     "Only the ClusterConfig is planned; references are read from the cluster. Left out: {}",
@@ -52,7 +63,7 @@ impl Args {
         let controller = self.installation.controller(&client).await?;
         let live = find_config(&client).await?;
         let spec =
-            given.or_else(|| live.clone()).ok_or_else(no_config).context("nothing to plan; name a file with -f")?.spec;
+            given.or_else(|| live.clone()).context("the cluster has no ClusterConfig yet; name a file with -f")?.spec;
         let mut candidate = ClusterConfig::new(names::CLUSTER, spec);
         if let Some(why) = objection(&client, &candidate, live.is_some()).await? {
             return self.refused("InvalidSpec", &why);
@@ -61,16 +72,26 @@ impl Args {
             annotations.retain(|name, _| names::OBSERVED.contains(&name.as_str()));
             annotations
         });
-        match job::run(&client, &controller, &candidate).await? {
+        match job::run(&client, &controller, PLAN_KEY, &json!(candidate)).await? {
             PreviewLine::Planned(plan) => self.planned(&plan),
             PreviewLine::Refused { reason, message } => self.refused(&reason, &message),
             PreviewLine::Failed(why) | PreviewLine::Working(why) => bail!("the plan did not finish: {why}"),
+            PreviewLine::Inspected(_) => bail!("the Job answered another question"),
+        }
+    }
+
+    fn show(&self, json: &Value, text: &str, markdown: &str) -> Result<()> {
+        match self.output {
+            Form::Text => print(text),
+            Form::Json => print(&format!("{json:#}\n")),
+            Form::Markdown => print(markdown),
         }
     }
 
     fn refused(&self, reason: &str, message: &str) -> Result<Exit> {
         let json = json!({"verdict": "Refused", "reason": reason, "message": message});
-        self.output.show(&json, &format!("{BAD}{reason}:{BAD:#} {message}\nNothing was changed.\n"))?;
+        let text = format!("{BAD}{reason}:{BAD:#} {message}\nNothing was changed.\n");
+        self.show(&json, &text, &markdown::refusal(reason, message))?;
         Ok(Exit::Refused)
     }
 
@@ -80,7 +101,8 @@ impl Args {
         } else {
             format!("{GOOD}The rehearsal passed.{GOOD:#} Nothing was changed.\n")
         };
-        self.output.show(&json!({"verdict": "Passed", "plan": plan}), &(view::describe(plan) + &verdict))?;
+        let json = json!({"verdict": "Passed", "plan": plan});
+        self.show(&json, &(view::describe(plan) + &verdict), &markdown::describe(plan))?;
         Ok(if self.detailed_exitcode && !plan.groups.is_empty() { Exit::Pending } else { Exit::Success })
     }
 }

@@ -6,17 +6,18 @@ use anstyle::Style;
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use kubeturn_api::{ClusterConfig, ClusterConfigStatus, NodePhase, NodeState, NodeStateStatus, names, one_line};
+use kubeturn_core::rollout::Reason;
 use serde_json::{Value, json};
 
 use crate::commands::plan;
-use crate::output::{BAD, BOLD, Exit, GOOD, NOTE, lines, table};
+use crate::output::{BAD, Exit, GOOD, NOTE, lines, section, table};
 
 /// `kubectl get nodestates` has them all.
 const MOST_ROWS: usize = 30;
 
 #[derive(PartialEq)]
 pub(super) struct View {
-    /// `Ready`, `Reconciling`, `Stalled` or `Drifted`; `Unseen` while status is about an earlier spec or request.
+    /// `Ready`, `Reconciling`, `Stalled` or `Drifted`.
     state: &'static str,
     reason: String,
     message: String,
@@ -39,22 +40,25 @@ impl View {
             .find(|kind| condition(kind).is_some_and(|c| c.status == "True"));
         let (state, reason, message) = match (state, condition("Ready")) {
             (Some(state), Some(ready)) if is_current => (state, ready.reason.clone(), ready.message.clone()),
-            _ => ("Unseen", "Unseen".into(), "the controller has yet to see the latest edit".into()),
+            // Status is about an earlier spec or request.
+            _ => (
+                "Reconciling",
+                Reason::Planning.to_string(),
+                "waiting for the controller to see the latest edit".into(),
+            ),
         };
         let summary = |node: NodeState| {
             let name = node.name_any();
-            let NodeStateStatus { phase, revision, message, .. } = node.status.unwrap_or_default();
-            (
-                name,
-                NodeStateStatus {
-                    phase,
-                    revision,
-                    message: message.as_deref().map(one_line),
-                    ..NodeStateStatus::default()
-                },
-            )
+            let NodeStateStatus { phase, mut revision, message, last_seen, .. } = node.status.unwrap_or_default();
+            // A worker keeps the name of the last revision that changed it, and has all that later ones ask for.
+            if phase == Some(NodePhase::UpToDate) && revision != status.target_revision {
+                revision.clone_from(&status.applied_revision);
+            }
+            let message = message.as_deref().map(one_line);
+            (name, NodeStateStatus { phase, revision, message, last_seen, ..NodeStateStatus::default() })
         };
-        Self { state, reason, message, status, nodes: nodes.into_iter().map(summary).collect() }
+        let nodes = nodes.into_iter().map(summary).collect();
+        Self { state, reason, message, status, nodes }
     }
 
     pub fn exit(&self) -> Exit {
@@ -81,10 +85,18 @@ impl View {
         self.status.nodes.as_ref().map_or("-", |nodes| &nodes.summary)
     }
 
-    pub fn describe(&self, now: Timestamp) -> String {
-        let (status, style) = (&self.status, self.style());
+    fn styled_headline(&self, style: Style) -> String {
         let reason = if self.reason == self.state { String::new() } else { format!(" ({})", self.reason) };
-        let mut head = vec![format!("{style}{}{style:#}{reason}: {}", self.state, self.message)];
+        format!("{style}{}{style:#}{reason}: {}", self.state, self.message)
+    }
+
+    pub fn headline(&self) -> String {
+        self.styled_headline(Style::new())
+    }
+
+    pub fn describe(&self, now: Timestamp) -> String {
+        let status = &self.status;
+        let mut head = vec![self.styled_headline(self.style())];
         if let Some(deadline) = status.current.as_ref().and_then(|step| step.deadline.as_ref()) {
             let left = SignedDuration::from_secs((deadline.0.as_second() - now.as_second()).max(0));
             head.push(format!("Deadline: {}, in {left:#}", deadline.0));
@@ -106,16 +118,20 @@ impl View {
         let warning = status.conditions.iter().filter(|condition| condition.type_ == "CertificateWarning");
         head.extend(warning.map(|warning| format!("{NOTE}Warning:{NOTE:#} {}", warning.message)));
 
-        let differences =
-            [("Drifted", &status.drift), ("Would be lost at the next kubeadm upgrade", &status.lost_at_upgrade)];
-        let differences = differences.into_iter().filter(|(_, all)| !all.is_empty()).map(|(title, all)| {
-            format!("{BOLD}{title}:{BOLD:#}\n{}", lines(all.iter().map(|difference| format!("  {difference}"))))
-        });
-        let parts = [lines(head), self.node_table()].into_iter().chain(differences);
-        parts.chain(status.plan.as_ref().map(plan::view::describe)).collect::<Vec<_>>().join("\n")
+        let sections = [
+            section("Drifted", &status.drift),
+            section("Would be lost at the next kubeadm upgrade", &status.lost_at_upgrade),
+            section("Remarks", status.remarks.iter().map(|remark| format!("{}: {}", remark.reason, remark.message))),
+            status.plan.as_ref().map(plan::view::describe),
+        ];
+        [lines(head), self.node_table(now)]
+            .into_iter()
+            .chain(sections.into_iter().flatten())
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
-    fn node_table(&self) -> String {
+    fn node_table(&self, now: Timestamp) -> String {
         let mut nodes: Vec<_> = self.nodes.iter().collect();
         if nodes.len() > MOST_ROWS {
             nodes.sort_by_key(|(_, node)| {
@@ -124,11 +140,12 @@ impl View {
         }
         let row = |(name, node): &(&String, &NodeStateStatus)| {
             let revision = node.revision.clone().unwrap_or("-".into());
-            [(*name).clone(), phase(node), revision, node.message.clone().unwrap_or_default()]
+            let seen = node.last_seen.as_ref().map_or("-".into(), |time| ago(now.duration_since(time.0)));
+            [(*name).clone(), phase(node), revision, seen, node.message.clone().unwrap_or_default()]
         };
         let more = (nodes.len() > MOST_ROWS)
             .then(|| format!("and {} more; see kubectl get nodestates", nodes.len() - MOST_ROWS));
-        table(["NODE", "PHASE", "REVISION", "MESSAGE"], nodes.iter().take(MOST_ROWS).map(row)) + &lines(more)
+        table(["NODE", "PHASE", "REVISION", "SEEN", "MESSAGE"], nodes.iter().take(MOST_ROWS).map(row)) + &lines(more)
     }
 
     /// The lines for a watch that has shown `before`.
@@ -143,12 +160,22 @@ impl View {
                 && !matches!(node.phase, Some(NodePhase::Pending | NodePhase::Rehearsing))
         });
         let mut news: Vec<_> = moved.map(|(name, node)| line(Style::new(), &phase(node), name)).collect();
-        if before.is_none_or(|before| (&before.reason, &before.message) != (&self.reason, &self.message))
-            && (self.state != "Unseen" || before.is_none())
-        {
+        if before.is_none_or(|before| (&before.reason, &before.message) != (&self.reason, &self.message)) {
             news.push(line(self.style(), if self.state == "Ready" { self.state } else { &self.reason }, &self.message));
         }
+        if self.exit() != Exit::Pending {
+            news.extend(self.status.remarks.iter().map(|remark| line(NOTE, "Remark", &remark.message)));
+        }
         news
+    }
+}
+
+fn ago(time: SignedDuration) -> String {
+    match time.as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds}s ago"),
+        120..7200 => format!("{}m ago", time.as_mins()),
+        7200..172_800 => format!("{}h ago", time.as_hours()),
+        _ => format!("{}d ago", time.as_hours() / 24),
     }
 }
 

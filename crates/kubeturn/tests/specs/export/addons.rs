@@ -56,6 +56,20 @@ fn core_dns() {
 }
 
 #[test]
+fn an_annotation_on_the_pods_is_named() {
+    let annotations = json!({"prometheus.io/scrape": "true", "kubectl.kubernetes.io/restartedAt": "now"});
+    let resources = json!({"limits": {"memory": "170Mi"}, "requests": {"cpu": "100m", "memory": "70Mi"}});
+    let template = json!({
+        "metadata": {"labels": {"k8s-app": "kube-dns"}, "annotations": annotations},
+        "spec": {"containers": [{"name": "coredns", "resources": resources}]},
+    });
+    let (config_map, workload) = (json!({"data": {"Corefile": COREFILE}}), json!({"spec": {"template": template}}));
+    let mut cluster = managed(Vec::new(), "{}");
+    cluster.addons.insert(Addon::CoreDns, View { config_map, workload, ..View::default() });
+    assert_export(&describe(&cluster), "{}", &["the annotations of coredns's pods (prometheus.io/scrape)"]);
+}
+
+#[test]
 fn kube_proxy() {
     let file = "{kind: KubeProxyConfiguration, bindAddress: 0.0.0.0, clusterCIDR: 10.244.0.0/16, mode: ipvs, \
                 configSyncPeriod: 0s, conntrack: {maxPerCore: 0, min: null, tcpBeLiberal: false}}";

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{assert_export, cluster, describe, managed, only, parse, plane, worker};
 
-const API_SERVER: &str = include_str!("../../../../core/tests/fixtures/kube-apiserver.yaml");
-const MANAGER: &str = include_str!("../../../../core/tests/fixtures/kube-controller-manager.yaml");
-const SCHEDULER: &str = include_str!("../../../../core/tests/fixtures/kube-scheduler.yaml");
-const ETCD: &str = include_str!("../../../../core/tests/fixtures/etcd.yaml");
+pub const API_SERVER: &str = include_str!("../../../../core/tests/fixtures/kube-apiserver.yaml");
+pub const MANAGER: &str = include_str!("../../../../core/tests/fixtures/kube-controller-manager.yaml");
+pub const SCHEDULER: &str = include_str!("../../../../core/tests/fixtures/kube-scheduler.yaml");
+pub const ETCD: &str = include_str!("../../../../core/tests/fixtures/etcd.yaml");
 
 /// Each edit replaces text in one manifest.
 type Edit<'a> = (&'a str, &'a str, &'a str);
@@ -26,8 +26,8 @@ fn edited(name: &str, edits: &[Edit]) -> Node {
 }
 
 const LAST_FLAG: &str = "    - --leader-elect=true\n";
-const MOUNTS: &str = "    volumeMounts:\n";
-const VOLUMES: &str = "  volumes:\n";
+pub const MOUNTS: &str = "    volumeMounts:\n";
+pub const VOLUMES: &str = "  volumes:\n";
 
 #[test]
 fn what_each_kubeadm_writes_is_no_hand_edit() {

@@ -45,7 +45,7 @@ fn files_are_converted() {
             "---\n# none\n---\n{kind: Secret}\n---\n{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, \
              maxPods: 9, readOnlyPort: 0, syncFrequency: 0s, cgroupDriver: systemd}".into(),
             "kubelet: {config: {maxPods: 9, readOnlyPort: 0}}".into(),
-            &["no place for a Secret", "cgroupDriver"],
+            &["no place for a Secret", "cgroupDriver", "only the default: syncFrequency"],
         ),
         (flags("Init", "", "v: '2', node-ip: 192.0.2.1"), v("kubelet", 2), &["gives them to all", "node-ip"]),
         (flags("Join", "name: w1,", "v: '2'"), format!("overrides: [{}]", only("w1", &v("kubelet", 2))), &["nodeRegistration.name"]),

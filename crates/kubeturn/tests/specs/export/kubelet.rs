@@ -28,7 +28,7 @@ fn one_kubelet() {
             "evictionHard: {nodefs.available: 10%}",
             "",
             "kubelet: {config: {evictionHard: {nodefs.available: 10%}}}",
-            &["lacks imagefs"],
+            &["does not name imagefs"],
         ),
         (
             "reservedSystemCPUs: '0', systemReserved: {cpu: '1'}",

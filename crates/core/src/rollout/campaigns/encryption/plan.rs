@@ -19,6 +19,7 @@ pub fn describe(seen: &Snapshot, ledger: &Ledger) -> Option<(PlanGroup, String)>
     };
     let nodes: Vec<_> = seen.control_plane().map(|node| node.name.clone()).collect();
     let group = PlanGroup {
+        diffs: Vec::new(),
         stage: "Secrets encryption".into(),
         count: u32::try_from(nodes.len()).unwrap_or(u32::MAX),
         drains: seen.policy().drain_mode == DrainMode::Always && nodes.iter().any(|n| seen.has_room_for_pods_of(n)),

@@ -6,7 +6,6 @@ use kubeturn_api::{Difference, DriftPolicy};
 
 use super::report::DriftReport;
 use super::{Duty, inspection, workers};
-use crate::rollout::cluster::Config;
 use crate::rollout::decision::{Flow, Progress, State};
 use crate::rollout::ledger::{DriftRecord, Place};
 use crate::rollout::reason::Reason;
@@ -155,5 +154,5 @@ fn at_rest(ctx: &Duty, report: &DriftReport, ready: Progress) -> Progress {
     if is_repair_owed && !ledger.applied.is_empty() {
         return Progress::working(Reason::Inspecting, "checking what has to be put back on the nodes");
     }
-    ready.and(workers::silence_note(ledger)).and(report.note()).and(seen.config.as_ref().and_then(Config::pause))
+    ready
 }

@@ -83,13 +83,13 @@ impl DriftReport {
         list_first(MOST_TOLD, self.taken_back.values())
     }
 
-    pub(super) fn note(&self) -> Option<String> {
+    pub(in crate::rollout) fn note(&self) -> Option<String> {
         if self.lost_at_upgrade.is_empty() {
             return None;
         }
         let edits = self.lost_at_upgrade.iter().map(|edit| format!("{} on {}", edit.field, edit.place));
         Some(format!(
-            "not in the spec, and would be lost at the next kubeadm upgrade: {}",
+            "not in the spec, and would be lost at the next kubeadm upgrade: {}. kubeturn export adds them to it",
             list_first(MOST_TOLD, edits)
         ))
     }

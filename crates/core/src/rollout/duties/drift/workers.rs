@@ -91,7 +91,7 @@ fn keep_running(ctx: &mut Duty, inspection: &WorkerInspection) -> bool {
     true
 }
 
-fn order(ctx: &Duty, node: &Node, attempt: u64) -> Order {
+pub fn order(ctx: &Duty, node: &Node, attempt: u64) -> Order {
     let overrides = node.matched(&ctx.ledger().workers.applied);
     let order = orders::for_worker(ctx, node, attempt, Task::Inspect, overrides, &Policy::default());
     Order { compare: Some(ctx.seen.workers.kubelet_config().cloned().unwrap_or_default()), ..order }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{Difference, PlanGroup, Settings};
+use kubeturn_api::{DIFF_LIMIT, Diff, Difference, PlanGroup, Settings};
 use serde_json::{Value, json};
 
 use crate::addons::view::View;
@@ -12,7 +12,7 @@ use crate::document::tree::{self, Path, Tree};
 use crate::guards::Finding;
 use crate::rollout::ledger::{AddonRecord, Ledger};
 use crate::rollout::snapshot::Snapshot;
-use crate::{drift, text};
+use crate::{diffs, drift, text};
 
 /// The way from the addon's live document to the wanted one.
 pub struct Work {
@@ -169,13 +169,15 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger, addon: Addon) -> Option<PlanGroup>
     let Work { before, after, must_restart } = &work;
     let paths = differing(before, after);
     let describe = |path: &Path| match path[0].as_str() {
-        "corefile" => drift::by_line("coreDNS.corefile", text(&after["corefile"]), text(&before["corefile"])),
-        _ => vec![drift::leaf(prefix(addon), path, after, before)],
+        "corefile" => Difference::new("coreDNS.corefile", "new content", "its present content"),
+        _ => drift::leaf(prefix(addon), path, after, before),
     };
+    let [old, new] = [before, after].map(|document| document.get("corefile").map(text).unwrap_or_default());
     let restarts = *must_restart || paths.iter().any(|path| path[0] != "replicas");
     Some(PlanGroup {
         stage: addon.name().into(),
-        changes: drift::first_changes(paths.iter().flat_map(describe).collect()),
+        changes: drift::first_changes(paths.iter().map(describe).collect()),
+        diffs: Diff::fit(diffs::of_text("coreDNS.corefile", old, new).as_slice(), DIFF_LIMIT),
         restarts: if restarts { vec![addon.name().into()] } else { Vec::new() },
         ..PlanGroup::default()
     })

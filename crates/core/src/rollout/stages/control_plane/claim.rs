@@ -49,6 +49,10 @@ pub fn maintain(ctx: &mut Stage) -> Flow {
                 failure::restart_delay(ctx, &claim.node);
             }
             Next::Stay(mut decision) => {
+                if claim.task == Task::Renew && decision.is_working() {
+                    let (node, message) = (format!("{}: ", claim.node), &mut decision.progress.message);
+                    *message = format!("{node}renewing certificates: {}", message.trim_start_matches(&node));
+                }
                 decision.progress.node = Some(claim.node);
                 if let Some(failure) = &ctx.ledger().rollout.failure
                     && claim.task != Task::Renew
@@ -122,7 +126,10 @@ fn may_begin(ctx: &Stage, claim: &Claim, node: &Node) -> bool {
         // A new revision mends the node too, unless it has to wait.
         (Task::Undo, Request::New(_)) => ctx.seen.config.as_ref().is_some_and(Config::may_hold_a_change),
         (Task::Renew | Task::Undo, _) => true,
-        (_, Request::Current) => upgrade::await_end(ctx.seen, ctx.ledger()).is_continue(),
+        (_, Request::Current) => {
+            claim.policy.drain_rules() == ctx.policy.drain_rules()
+                && upgrade::await_end(ctx.seen, ctx.ledger()).is_continue()
+        }
         (_, Request::New(_) | Request::Refused(_) | Request::Unknown(_)) => false,
     }
 }

@@ -21,6 +21,9 @@ pub(super) fn take_bad_news(ctx: &mut Stage, node: &str, report: &Report) {
 
 /// For a cause outside the change. It may recur any number of times.
 pub(super) fn delay(ctx: &mut Stage, node: &str, reason: Reason, why: &str) {
+    if reason == Reason::DrainBlocked {
+        ctx.note_blocked_drain(ctx.policy);
+    }
     let until = ctx.seen.now + retry::NODE.pause(1);
     ctx.own().rollout.delay = Some(Delay { node: node.into(), reason, message: retry::message(node, why), until });
 }

@@ -34,6 +34,7 @@ pub fn take_rehearsal(ctx: &mut Stage, ended: &Ended) {
         Some(report) if report.outcome == Outcome::Succeeded => {
             let rehearsed = Rehearsed::new(&ended.job.uid, ended.job.overrides, report);
             ctx.own().rollout.rehearsed.insert(ended.node.into(), rehearsed);
+            ctx.take_warnings(report);
             if report.etcd.is_some() {
                 ctx.observe_etcd(ended.node, report.etcd.clone());
             }

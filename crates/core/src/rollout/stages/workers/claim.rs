@@ -87,14 +87,16 @@ fn is_wanted(ctx: &Stage, claim: &WorkerClaim) -> bool {
 
 fn step(ctx: &mut Stage, node: &Node, claim: &mut WorkerClaim, is_wanted: bool) -> Next {
     let may_begin = is_wanted && node.is_ready();
+    // It is claimed anew under the edited rules.
+    let may_drain = may_begin && ctx.ledger().workers.policy.drain_rules() == ctx.policy.drain_rules();
     let is_held = || waits::asked_for(ctx.seen, ctx.ledger(), Purpose::of_worker(claim.task)).is_break();
     match claim.step {
         WorkerStep::Trying if claim.task == Task::Rehearse => await_rehearsal(ctx, node, claim, may_begin),
         WorkerStep::Trying | WorkerStep::Applying => await_report(ctx, node, claim),
-        WorkerStep::Queued | WorkerStep::Checking if !may_begin || is_held() => Next::Done,
+        WorkerStep::Queued | WorkerStep::Checking if !may_drain || is_held() => Next::Done,
         WorkerStep::Queued => await_turn(&ctx.ledger().workers),
         WorkerStep::Checking => check(ctx, node, claim),
-        WorkerStep::Draining if !may_begin => Next::Go(WorkerStep::Releasing),
+        WorkerStep::Draining if !may_drain => Next::Go(WorkerStep::Releasing),
         WorkerStep::Draining => drain(ctx, node, claim),
         WorkerStep::Releasing => release(ctx, node, claim),
     }

@@ -16,6 +16,7 @@ const MOST_MESSAGES: usize = 20;
 const MOST_SAMPLES: usize = 10;
 
 pub(super) fn take_rehearsal(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, report: &Report) {
+    ctx.take_warnings(report);
     let record = ctx.own();
     match report.outcome {
         Outcome::Succeeded if record.samples.len() < MOST_SAMPLES => {
@@ -62,6 +63,9 @@ pub(super) fn give_up(ctx: &mut Stage, node: &Node) {
 
 /// The worker is tried again soon. `failures` counts its interruptions in a row.
 pub(super) fn delay(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, reason: Reason, why: &str, failures: u32) {
+    if reason == Reason::DrainBlocked {
+        ctx.note_blocked_drain(&ctx.ledger().workers.policy.clone());
+    }
     let until = ctx.seen.now + retry::NODE.pause(failures);
     hold(ctx, node, claim, reason, why, Some(until)).failed_attempts = failures;
 }
@@ -77,8 +81,8 @@ pub(super) fn fail(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, reason: Re
     } else if record.is_committed() {
         hold(ctx, node, claim, reason, why, None);
     } else {
-        record.failure = Some(Failure::new(&node.name, reason.clone(), message));
-        ctx.record_ending(reason);
+        record.failure = Some(Failure::new(&node.name, reason.clone(), message.clone()));
+        ctx.record_ending(reason, &message);
     }
 }
 

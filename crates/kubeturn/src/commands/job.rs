@@ -1,4 +1,4 @@
-//! Runs a plan in the cluster, as a Job made from the controller's own pod, and follows its log.
+//! Runs a plan or an inspection in the cluster, as a Job made from the controller's own pod, and waits for its answer.
 
 use std::time::{Duration, Instant};
 
@@ -6,10 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::api::{DeleteParams, ListParams, LogParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
-use kubeturn_api::ClusterConfig;
-use kubeturn_controller::{PLAN, PLAN_KEY, PreviewLine};
+use kubeturn_controller::{ANSWER_KEY, PLAN, PreviewLine};
 use kubeturn_core::{items, text};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
@@ -24,8 +23,8 @@ const DEADLINE_SECONDS: u64 = 600;
 /// The controller's arguments that only it takes.
 const NOT_FOR_A_PLAN: [&str; 3] = ["controller", "--metrics-port", "--label-namespace"];
 
-/// Returns the last line of its log.
-pub(super) async fn run(client: &Client, controller: &Deployment, candidate: &ClusterConfig) -> Result<PreviewLine> {
+/// `key` says what kind of question it is. Returns the Job's last word.
+pub(super) async fn run(client: &Client, controller: &Deployment, key: &str, question: &Value) -> Result<PreviewLine> {
     let namespace = controller.namespace().unwrap_or_default();
     let jobs = Api::<Job>::namespaced(client.clone(), &namespace);
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -36,11 +35,14 @@ pub(super) async fn run(client: &Client, controller: &Deployment, candidate: &Cl
     let work = async {
         let uid = uid.insert(start(&jobs, &template(controller)?).await?);
         let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": PLAN, "uid": uid});
-        let spec = json!({"metadata": {"name": PLAN, "ownerReferences": [owner]}, "data": {PLAN_KEY: json!(candidate).to_string()}});
+        let spec = json!({"metadata": {"name": PLAN, "ownerReferences": [owner]}, "data": {key: question.to_string()}});
         let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &namespace);
-        ask("store the spec to plan", config_maps.create(&PostParams::default(), &serde_json::from_value(spec)?))
-            .await?;
-        follow(&Api::namespaced(client.clone(), &namespace), uid).await
+        ask(
+            "make the ConfigMap for the Job",
+            config_maps.create(&PostParams::default(), &serde_json::from_value(spec)?),
+        )
+        .await?;
+        follow(&Api::namespaced(client.clone(), &namespace), &config_maps, uid).await
     };
     let last = tokio::select! {
         last = Box::pin(work) => last,
@@ -66,6 +68,7 @@ fn template(controller: &Deployment) -> Result<Job> {
     for field in ["ports", "livenessProbe", "readinessProbe"] {
         container[field].take();
     }
+    container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
     // A plan is no reason to preempt another pod.
     (pod["containers"], pod["restartPolicy"], pod["priorityClassName"]) =
         (json!([container]), "Never".into(), Value::Null);
@@ -110,10 +113,10 @@ async fn delete(jobs: &Api<Job>, uid: Option<String>) -> Result<()> {
     ask("delete the plan's Job", jobs.delete(PLAN, &params)).await.map(drop)
 }
 
-async fn follow(pods: &Api<Pod>, job: &str) -> Result<PreviewLine> {
+async fn follow(pods: &Api<Pod>, config_maps: &Api<ConfigMap>, job: &str) -> Result<PreviewLine> {
     let (mut said, mut heard) = (String::new(), Instant::now());
     loop {
-        match look(pods, job).await {
+        match look(pods, config_maps, job).await {
             Ok(PreviewLine::Working(news)) => {
                 heard = Instant::now();
                 if news != said {
@@ -129,7 +132,7 @@ async fn follow(pods: &Api<Pod>, job: &str) -> Result<PreviewLine> {
     }
 }
 
-async fn look(pods: &Api<Pod>, job: &str) -> Result<PreviewLine> {
+async fn look(pods: &Api<Pod>, config_maps: &Api<ConfigMap>, job: &str) -> Result<PreviewLine> {
     let its_own = ListParams::default().labels(&format!("batch.kubernetes.io/controller-uid={job}"));
     let listed = ask("find the plan's pod", pods.list(&its_own)).await?;
     let pod = listed.items.first().with_context(|| format!("the Job {PLAN} has no pod; its Events say why"))?;
@@ -140,11 +143,13 @@ async fn look(pods: &Api<Pod>, job: &str) -> Result<PreviewLine> {
             std::iter::once(&status["containerStatuses"][0]["state"]["waiting"]["message"]).chain(conditions);
         bail!("the plan's pod does not start: {}", words.find_map(Value::as_str).unwrap_or("it is pending"));
     }
-    let last_few = LogParams { tail_lines: Some(20), ..LogParams::default() };
-    let log = ask("read the plan's log", pods.logs(&pod.name_any(), &last_few)).await?;
-    match log.lines().rev().find_map(|line| serde_json::from_str(line).ok()) {
+    // After the pod, so that one which has ended is seen with its answer.
+    let mailbox = ask("read the plan's answer", config_maps.get(PLAN)).await?.data.unwrap_or_default();
+    match mailbox.get(ANSWER_KEY).and_then(|answer| serde_json::from_str(answer).ok()) {
         Some(PreviewLine::Working(_)) | None if status["phase"] != "Running" => {
-            Ok(PreviewLine::Failed(format!("its pod ended with: {}", kubeturn_api::one_line(&log))))
+            let words = status["containerStatuses"][0]["state"]["terminated"]["message"].as_str();
+            let words = words.unwrap_or("is the controller of the same version as this command?");
+            Ok(PreviewLine::Failed(format!("its pod ended with no answer: {}", kubeturn_api::one_line(words))))
         }
         line => line.context("the plan's pod says nothing"),
     }
