@@ -127,6 +127,7 @@ rules:
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, create, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeturn-plan], verbs: [patch]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [""], resources: [pods, services], verbs: [list, create, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}

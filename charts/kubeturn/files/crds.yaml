@@ -79,6 +79,7 @@ spec:
                       - RehearsalInconclusive
                       - ServiceAccountTokens
                       - StaleRules
+                      - UnknownField
                       - Unreachable
                       type: string
                   required:
@@ -346,6 +347,20 @@ spec:
                       type: string
                     maxItems: 100
                     type: array
+                  removeEnvs:
+                    description: Variables that someone else set, to take out of the pod.
+                    items:
+                      maxLength: 128
+                      type: string
+                    maxItems: 100
+                    type: array
+                  removeVolumes:
+                    description: "Volumes that someone else added, by name: each goes with its mounts, or returns to kubeadm's default."
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 50
+                    type: array
                 type: object
               certificates:
                 description: When to renew kubeadm's certificates. Editing this never starts a rollout.
@@ -591,6 +606,20 @@ spec:
                       - messageExpression: "self + ' cannot change on a running cluster: nodes keep the pod ranges that they were given. Add an address pool in the network plugin'"
                         rule: "!self.matches('^-*(cluster[-_]cidr|service[-_]cluster[-_]ip[-_]range|node[-_]cidr[-_]mask[-_]size|node[-_]cidr[-_]mask[-_]size[-_]ipv4|node[-_]cidr[-_]mask[-_]size[-_]ipv6)$')"
                     maxItems: 200
+                    type: array
+                  removeEnvs:
+                    description: Variables that someone else set, to take out of the pod.
+                    items:
+                      maxLength: 128
+                      type: string
+                    maxItems: 100
+                    type: array
+                  removeVolumes:
+                    description: "Volumes that someone else added, by name: each goes with its mounts, or returns to kubeadm's default."
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 50
                     type: array
                 type: object
               coreDNS:
@@ -910,6 +939,20 @@ spec:
                           type: string
                         maxItems: 100
                         type: array
+                      removeEnvs:
+                        description: Variables that someone else set, to take out of the pod.
+                        items:
+                          maxLength: 128
+                          type: string
+                        maxItems: 100
+                        type: array
+                      removeVolumes:
+                        description: "Volumes that someone else added, by name: each goes with its mounts, or returns to kubeadm's default."
+                        items:
+                          maxLength: 63
+                          type: string
+                        maxItems: 50
+                        type: array
                       serverCertSANs:
                         description: Names to add to each member's certificate for clients.
                         items:
@@ -935,7 +978,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   extraArgs:
-                    description: Flags, in order. A flag wins over its field in `config`.
+                    description: Flags, in order. A flag wins over its field in `config`, and over the node's own flag of that name.
                     items:
                       properties:
                         name:
@@ -962,6 +1005,25 @@ spec:
                         rule: "!self.name.matches('^-*(kubeconfig|bootstrap[-_]kubeconfig|hostname[-_]override|provider[-_]id)$')"
                       - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would no longer read these settings or run the agent. Set fields in kubelet.config'"
                         rule: "!self.name.matches('^-*(config|config[-_]dir|runonce)$')"
+                    maxItems: 100
+                    type: array
+                  removeArgs:
+                    description: Flags to take out of the node's own files, such as `/etc/default/kubelet`. Entries in `extraArgs` stay.
+                    items:
+                      maxLength: 128
+                      pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                      type: string
+                      x-kubernetes-validations:
+                      - messageExpression: "self + ' cannot change on a running cluster: kubeadm and kubeturn keep the control plane in /etc/kubernetes/manifests. Put other static pods in that folder'"
+                        rule: "!self.matches('^-*(pod[-_]manifest[-_]path|manifest[-_]url)$')"
+                      - messageExpression: "self + ' cannot change on a running cluster: the container runtime must agree, and running pods stay in the cgroups that they have. Replace the node with kubeadm reset and kubeadm join'"
+                        rule: "!self.matches('^-*(cgroup[-_]driver|cgroup[-_]root|cgroups[-_]per[-_]qos)$')"
+                      - messageExpression: "self + ' cannot change on a running cluster: the kubelet would lose its running pods, their volumes or its certificates. Replace the node with kubeadm reset and kubeadm join'"
+                        rule: "!self.matches('^-*(container[-_]runtime[-_]endpoint|image[-_]service[-_]endpoint|root[-_]dir|cert[-_]dir)$')"
+                      - messageExpression: "self + ' cannot change on a running cluster: it is part of the identity by which the cluster knows the node. Replace the node with kubeadm reset and kubeadm join'"
+                        rule: "!self.matches('^-*(kubeconfig|bootstrap[-_]kubeconfig|hostname[-_]override|provider[-_]id)$')"
+                      - messageExpression: "self + ' cannot change on a running cluster: the kubelet would no longer read these settings or run the agent. Set fields in kubelet.config'"
+                        rule: "!self.matches('^-*(config|config[-_]dir|runonce)$')"
                     maxItems: 100
                     type: array
                 type: object
@@ -1212,6 +1274,20 @@ spec:
                             type: string
                           maxItems: 100
                           type: array
+                        removeEnvs:
+                          description: Variables that someone else set, to take out of the pod.
+                          items:
+                            maxLength: 128
+                            type: string
+                          maxItems: 100
+                          type: array
+                        removeVolumes:
+                          description: "Volumes that someone else added, by name: each goes with its mounts, or returns to kubeadm's default."
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 50
+                          type: array
                       type: object
                     controllerManager:
                       description: Changes to kube-controller-manager.
@@ -1437,6 +1513,20 @@ spec:
                             type: string
                           maxItems: 200
                           type: array
+                        removeEnvs:
+                          description: Variables that someone else set, to take out of the pod.
+                          items:
+                            maxLength: 128
+                            type: string
+                          maxItems: 100
+                          type: array
+                        removeVolumes:
+                          description: "Volumes that someone else added, by name: each goes with its mounts, or returns to kubeadm's default."
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 50
+                          type: array
                       type: object
                     etcd:
                       description: Changes to etcd.
@@ -1641,6 +1731,20 @@ spec:
                                 type: string
                               maxItems: 100
                               type: array
+                            removeEnvs:
+                              description: Variables that someone else set, to take out of the pod.
+                              items:
+                                maxLength: 128
+                                type: string
+                              maxItems: 100
+                              type: array
+                            removeVolumes:
+                              description: "Volumes that someone else added, by name: each goes with its mounts, or returns to kubeadm's default."
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 50
+                              type: array
                             serverCertSANs:
                               description: Names to add to each member's certificate for clients.
                               items:
@@ -1658,7 +1762,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         extraArgs:
-                          description: Flags, in order. A flag wins over its field in `config`.
+                          description: Flags, in order. A flag wins over its field in `config`, and over the node's own flag of that name.
                           items:
                             properties:
                               name:
@@ -1685,6 +1789,14 @@ spec:
                               rule: "!(self.name in ['kubeconfig', 'bootstrap-kubeconfig', 'hostname-override', 'provider-id'])"
                             - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would no longer read these settings or run the agent. Set fields in kubelet.config'"
                               rule: "!(self.name in ['config', 'config-dir', 'runonce'])"
+                          maxItems: 100
+                          type: array
+                        removeArgs:
+                          description: Flags to take out of the node's own files, such as `/etc/default/kubelet`. Entries in `extraArgs` stay.
+                          items:
+                            maxLength: 128
+                            pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                            type: string
                           maxItems: 100
                           type: array
                       type: object
@@ -1947,6 +2059,20 @@ spec:
                             pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
                             type: string
                           maxItems: 200
+                          type: array
+                        removeEnvs:
+                          description: Variables that someone else set, to take out of the pod.
+                          items:
+                            maxLength: 128
+                            type: string
+                          maxItems: 100
+                          type: array
+                        removeVolumes:
+                          description: "Volumes that someone else added, by name: each goes with its mounts, or returns to kubeadm's default."
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 50
                           type: array
                       type: object
                   required:
@@ -2340,6 +2466,20 @@ spec:
                       type: string
                     maxItems: 200
                     type: array
+                  removeEnvs:
+                    description: Variables that someone else set, to take out of the pod.
+                    items:
+                      maxLength: 128
+                      type: string
+                    maxItems: 100
+                    type: array
+                  removeVolumes:
+                    description: "Volumes that someone else added, by name: each goes with its mounts, or returns to kubeadm's default."
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 50
+                    type: array
                 type: object
               secretsEncryption:
                 description: Encryption of Secrets in etcd. Leaving this out keeps it as it is.
@@ -2479,14 +2619,25 @@ spec:
                 description: How the last few rollouts ended, newest first.
                 items:
                   properties:
+                    author:
+                      description: The client that wrote the spec, such as `kubectl-edit` or `argocd-controller`.
+                      type: string
+                    changed:
+                      description: The first few settings in which the revision differed from the one applied before it.
+                      items:
+                        type: string
+                      type: array
+                    message:
+                      description: Why the rollout stalled, or which nodes were renewed.
+                      type: string
                     outcome:
-                      description: "`Applied`, or the reason why it stalled."
+                      description: "`Applied`, `Renewed` for a renewal of certificates, or the reason why the rollout stalled."
                       type: string
                     revision:
                       description: The revision that was rolled out.
                       type: string
                     time:
-                      description: When that was known.
+                      description: When the outcome was known.
                       format: date-time
                       type: string
                   required:
@@ -2603,6 +2754,23 @@ spec:
                           format: uint32
                           minimum: 0.0
                           type: integer
+                        diffs:
+                          description: A unified diff for each file, Corefile and set of patches. None has the content of a Secret.
+                          items:
+                            properties:
+                              name:
+                                description: The file, Corefile or patches, as the spec names them.
+                                maxLength: 200
+                                type: string
+                              text:
+                                description: The hunks of a unified diff.
+                                maxLength: 98304
+                                type: string
+                            required:
+                            - name
+                            - text
+                            type: object
+                          type: array
                         drains:
                           description: Its nodes are drained first.
                           type: boolean
@@ -2641,9 +2809,29 @@ spec:
                   revision:
                     description: The revision to approve.
                     type: string
+                  warnings:
+                    description: What may be a mistake, and stops nothing.
+                    items:
+                      type: string
+                    type: array
                 required:
                 - revision
                 type: object
+              remarks:
+                description: What is worth knowing beside the state. None of it keeps the cluster from being Ready.
+                items:
+                  properties:
+                    message:
+                      description: What there is to know, and what to do about it.
+                      type: string
+                    reason:
+                      description: "`Paused`, `Warning` from a rehearsal, `UnusedOverride`, `LostAtUpgrade`, `NotInspected`, `NotLinux`, `Installer` or `PrepareNewNodes`."
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
               secretsEncryption:
                 description: How Secrets are stored, once the spec has had `secretsEncryption`.
                 nullable: true
@@ -2719,6 +2907,10 @@ spec:
     - jsonPath: .status.revision
       name: Revision
       type: string
+    - jsonPath: .status.lastSeen
+      name: Seen
+      priority: 1
+      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -2734,7 +2926,7 @@ spec:
             description: "Empty: a node's configuration comes from the `ClusterConfig`."
             type: object
           status:
-            description: The controller writes the summary and the node's agent writes `report`.
+            description: The node's agent writes `report`, `preview`, `log` and `lastSeen`, and the controller the rest.
             nullable: true
             properties:
               certificates:
@@ -2819,6 +3011,75 @@ spec:
                   - found
                   type: object
                 type: array
+              lastSeen:
+                description: When an agent last looked at the node, by the node's clock.
+                format: date-time
+                nullable: true
+                type: string
+              log:
+                description: What the agent did for its last few orders, oldest first. `kubeturn logs` prints it.
+                items:
+                  description: What the agent did for one order.
+                  properties:
+                    attempt:
+                      description: The order's number.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    output:
+                      description: The last lines that a failed component wrote.
+                      items:
+                        maxLength: 400
+                        type: string
+                      maxItems: 20
+                      type: array
+                    revision:
+                      description: The revision that the order was for.
+                      maxLength: 64
+                      type: string
+                    steps:
+                      description: The first step and the latest ones, oldest first.
+                      items:
+                        properties:
+                          message:
+                            description: What the agent was doing, or the cause of a failure.
+                            maxLength: 2000
+                            type: string
+                          outcome:
+                            description: "`Working`, or how the order ended."
+                            enum:
+                            - Working
+                            - Succeeded
+                            - Refused
+                            - RehearsalFailed
+                            - RehearsalInconclusive
+                            - HostUnfit
+                            - Deferred
+                            - NeedsDrain
+                            - Interrupted
+                            - RolledBack
+                            - RestoreFailed
+                            type: string
+                          time:
+                            description: When the step began, by the node's clock.
+                            format: date-time
+                            type: string
+                        required:
+                        - outcome
+                        - time
+                        type: object
+                      maxItems: 24
+                      type: array
+                    task:
+                      description: What the node was asked to do.
+                      type: string
+                  required:
+                  - attempt
+                  - steps
+                  - task
+                  type: object
+                maxItems: 4
+                type: array
               lostAtUpgrade:
                 description: Edits that the spec does not name, and that would be lost at the next kubeadm upgrade.
                 items:
@@ -2864,13 +3125,14 @@ spec:
                 - Draining
                 - Applying
                 - Settling
+                - Refused
                 - Failed
                 - Drifted
                 - null
                 nullable: true
                 type: string
-              report:
-                description: The agent's answer to its latest order.
+              preview:
+                description: The agent's answer to a `kubeturn plan` or `inspect` that is running.
                 nullable: true
                 properties:
                   attempt:
@@ -2987,6 +3249,24 @@ spec:
                     - nodeUid
                     - revision
                     type: object
+                  diffs:
+                    description: How its files and patched fields would change.
+                    items:
+                      properties:
+                        name:
+                          description: The file, Corefile or patches, as the spec names them.
+                          maxLength: 200
+                          type: string
+                        text:
+                          description: The hunks of a unified diff.
+                          maxLength: 98304
+                          type: string
+                      required:
+                      - name
+                      - text
+                      type: object
+                    maxItems: 40
+                    type: array
                   disturbsPods:
                     description: The change would disturb the pods on the node.
                     type: boolean
@@ -3269,6 +3549,13 @@ spec:
                     - RolledBack
                     - RestoreFailed
                     type: string
+                  output:
+                    description: The last lines that a failed component wrote.
+                    items:
+                      maxLength: 400
+                      type: string
+                    maxItems: 20
+                    type: array
                   restarts:
                     description: The components that restarted, or that would.
                     items:
@@ -3282,6 +3569,12 @@ spec:
                       type: string
                     maxItems: 5
                     type: array
+                  settings:
+                    additionalProperties:
+                      type: string
+                    description: "For `kubeturn inspect`: the value of each setting on the node, without credentials."
+                    maxProperties: 1000
+                    type: object
                   summons:
                     description: The pods that the node needs now to prove its change.
                     items:
@@ -3311,12 +3604,503 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  warnings:
+                    description: What a rehearsal found that may be a mistake, and that stops nothing.
+                    items:
+                      maxLength: 2000
+                      type: string
+                    maxItems: 10
+                    type: array
+                required:
+                - attempt
+                - outcome
+                type: object
+              report:
+                description: The agent's answer to its latest order.
+                nullable: true
+                properties:
+                  attempt:
+                    description: The order that this answers.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  certificates:
+                    description: The node's certificates when the order ended.
+                    items:
+                      description: One certificate on a node.
+                      properties:
+                        authority:
+                          description: The name of the CA that issues it.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                        kind:
+                          description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one. The API server makes an `InMemory` one each time that it starts."
+                          enum:
+                          - Leaf
+                          - Authority
+                          - Kubelet
+                          - SelfSigned
+                          - InMemory
+                          type: string
+                        missingNames:
+                          description: Names that kubeadm requires and that it lacks. They are added when it is next issued.
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 10
+                          type: array
+                        name:
+                          description: As `kubeadm certs check-expiration` names it.
+                          maxLength: 64
+                          type: string
+                        notAfter:
+                          description: When it expires.
+                          format: date-time
+                          type: string
+                        notBefore:
+                          description: When it became valid.
+                          format: date-time
+                          type: string
+                        obstacle:
+                          description: Why kubeturn cannot issue this leaf.
+                          maxLength: 300
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - notAfter
+                      - notBefore
+                      type: object
+                    maxItems: 32
+                    type: array
+                  changes:
+                    description: What a rehearsal found that the order would change.
+                    items:
+                      description: One field that is not as the spec or kubeadm has it.
+                      properties:
+                        expected:
+                          description: What the spec asks for, or what kubeadm would write.
+                          maxLength: 200
+                          type: string
+                        field:
+                          description: In the spec's terms.
+                          maxLength: 200
+                          type: string
+                        found:
+                          description: What is there.
+                          maxLength: 200
+                          type: string
+                        place:
+                          description: The node, or the object in kube-system.
+                          maxLength: 253
+                          type: string
+                        writer:
+                          description: The client that last wrote the object, if that is known.
+                          maxLength: 200
+                          nullable: true
+                          type: string
+                      required:
+                      - expected
+                      - field
+                      - found
+                      type: object
+                    maxItems: 60
+                    type: array
+                  confirmed:
+                    description: What the node ran when the order ended.
+                    nullable: true
+                    properties:
+                      kubelet:
+                        description: A hash of this node's kubelet settings.
+                        maxLength: 64
+                        type: string
+                      machine:
+                        description: The machine that the Node stood for. Another one can join under a Node that was never deleted.
+                        maxLength: 64
+                        type: string
+                      nodeUid:
+                        description: The Node that it was confirmed for.
+                        maxLength: 64
+                        type: string
+                      revision:
+                        description: The revision that brought it.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - kubelet
+                    - nodeUid
+                    - revision
+                    type: object
+                  diffs:
+                    description: How its files and patched fields would change.
+                    items:
+                      properties:
+                        name:
+                          description: The file, Corefile or patches, as the spec names them.
+                          maxLength: 200
+                          type: string
+                        text:
+                          description: The hunks of a unified diff.
+                          maxLength: 98304
+                          type: string
+                      required:
+                      - name
+                      - text
+                      type: object
+                    maxItems: 40
+                    type: array
+                  disturbsPods:
+                    description: The change would disturb the pods on the node.
+                    type: boolean
+                  etcd:
+                    description: etcd as the node saw it; absent if etcd is external or did not answer.
+                    nullable: true
+                    properties:
+                      alarms:
+                        description: Active alarms, such as `NOSPACE`.
+                        items:
+                          maxLength: 32
+                          type: string
+                        maxItems: 15
+                        type: array
+                      members:
+                        description: Every member, learners included.
+                        items:
+                          properties:
+                            address:
+                              description: The host in its first peer URL.
+                              maxLength: 253
+                              type: string
+                            healthy:
+                              description: It votes, answers and knows a leader.
+                              type: boolean
+                            leader:
+                              description: It leads the cluster.
+                              type: boolean
+                            name:
+                              description: kubeadm names a member after its node.
+                              maxLength: 253
+                              type: string
+                          required:
+                          - address
+                          - healthy
+                          - leader
+                          - name
+                          type: object
+                        maxItems: 15
+                        type: array
+                    required:
+                    - members
+                    type: object
+                  findings:
+                    description: From an inspection that compared the node with its revision.
+                    nullable: true
+                    properties:
+                      drift:
+                        description: In what the spec names.
+                        items:
+                          description: One field that is not as the spec or kubeadm has it.
+                          properties:
+                            expected:
+                              description: What the spec asks for, or what kubeadm would write.
+                              maxLength: 200
+                              type: string
+                            field:
+                              description: In the spec's terms.
+                              maxLength: 200
+                              type: string
+                            found:
+                              description: What is there.
+                              maxLength: 200
+                              type: string
+                            place:
+                              description: The node, or the object in kube-system.
+                              maxLength: 253
+                              type: string
+                            writer:
+                              description: The client that last wrote the object, if that is known.
+                              maxLength: 200
+                              nullable: true
+                              type: string
+                          required:
+                          - expected
+                          - field
+                          - found
+                          type: object
+                        maxItems: 20
+                        type: array
+                      isNew:
+                        description: The host has taken no revision since it joined.
+                        type: boolean
+                      isTakenBack:
+                        description: Someone has run `kubeturn node restore --last` there.
+                        type: boolean
+                      isUpgrading:
+                        description: "`kubeadm upgrade` is running there, so nothing was compared."
+                        type: boolean
+                      lastUpgrade:
+                        description: When it last ran, going by the backups that it leaves.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      lostAtUpgrade:
+                        description: In anything else that kubeadm writes.
+                        items:
+                          description: One field that is not as the spec or kubeadm has it.
+                          properties:
+                            expected:
+                              description: What the spec asks for, or what kubeadm would write.
+                              maxLength: 200
+                              type: string
+                            field:
+                              description: In the spec's terms.
+                              maxLength: 200
+                              type: string
+                            found:
+                              description: What is there.
+                              maxLength: 200
+                              type: string
+                            place:
+                              description: The node, or the object in kube-system.
+                              maxLength: 253
+                              type: string
+                            writer:
+                              description: The client that last wrote the object, if that is known.
+                              maxLength: 200
+                              nullable: true
+                              type: string
+                          required:
+                          - expected
+                          - field
+                          - found
+                          type: object
+                        maxItems: 20
+                        type: array
+                    type: object
+                  installer:
+                    description: The installer whose files the node has. It is looked for whenever the certificates are listed.
+                    enum:
+                    - ClusterApi
+                    - Kubespray
+                    - Minikube
+                    - null
+                    nullable: true
+                    type: string
+                  keys:
+                    description: The node's encryption keys, by name or sealed.
+                    nullable: true
+                    properties:
+                      batch:
+                        description: The Secrets that it was asked to rewrite.
+                        nullable: true
+                        properties:
+                          left:
+                            description: How many could not be.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          next:
+                            description: Where to go on. Absent after the last Secret.
+                            maxLength: 512
+                            nullable: true
+                            type: string
+                          obstacle:
+                            description: The first of those, and why.
+                            maxLength: 2000
+                            nullable: true
+                            type: string
+                          retired:
+                            description: Keys that some need, and that the node has although its API server no longer reads with them.
+                            items:
+                              maxLength: 32
+                              type: string
+                            maxItems: 64
+                            type: array
+                          rewritten:
+                            description: How many were rewritten.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - left
+                        - rewritten
+                        type: object
+                      leftover:
+                        description: Why a purge has left etcd's file as it was.
+                        maxLength: 2000
+                        nullable: true
+                        type: string
+                      sealed:
+                        description: The keys that it was asked to make or pass on.
+                        items:
+                          description: A key that only one node can open.
+                          properties:
+                            name:
+                              description: The key's name.
+                              maxLength: 32
+                              type: string
+                            recipient:
+                              description: That node's public key.
+                              maxLength: 64
+                              type: string
+                            text:
+                              description: The ciphertext.
+                              maxLength: 256
+                              type: string
+                          required:
+                          - name
+                          - recipient
+                          - text
+                          type: object
+                        maxItems: 64
+                        type: array
+                      servers:
+                        description: The addresses of the API servers that have announced themselves in etcd.
+                        items:
+                          maxLength: 64
+                          type: string
+                        maxItems: 64
+                        type: array
+                      state:
+                        description: What the node has.
+                        properties:
+                          address:
+                            description: The one that its API server announces.
+                            maxLength: 64
+                            type: string
+                          foreign:
+                            description: Why its encryption configuration is not kubeturn's.
+                            maxLength: 2000
+                            nullable: true
+                            type: string
+                          holds:
+                            description: The keys that it has on disk, retired ones too.
+                            items:
+                              maxLength: 32
+                              type: string
+                            maxItems: 64
+                            type: array
+                          isLoaded:
+                            description: Its API server has read that configuration, or will when it starts.
+                            type: boolean
+                          keyring:
+                            description: As in its encryption configuration.
+                            properties:
+                              reads:
+                                description: All of them. With none, it has no encryption configuration.
+                                items:
+                                  maxLength: 32
+                                  type: string
+                                maxItems: 64
+                                type: array
+                              writes:
+                                description: The one that it writes with, if any.
+                                maxLength: 32
+                                nullable: true
+                                type: string
+                            type: object
+                          publicKey:
+                            description: What keys are sealed to, for this node.
+                            maxLength: 64
+                            type: string
+                        required:
+                        - address
+                        - isLoaded
+                        - keyring
+                        - publicKey
+                        type: object
+                    required:
+                    - state
+                    type: object
+                  message:
+                    description: The step in hand, or the cause of a failure.
+                    maxLength: 2000
+                    type: string
+                  outcome:
+                    description: How the order ended, or `Working`.
+                    enum:
+                    - Working
+                    - Succeeded
+                    - Refused
+                    - RehearsalFailed
+                    - RehearsalInconclusive
+                    - HostUnfit
+                    - Deferred
+                    - NeedsDrain
+                    - Interrupted
+                    - RolledBack
+                    - RestoreFailed
+                    type: string
+                  output:
+                    description: The last lines that a failed component wrote.
+                    items:
+                      maxLength: 400
+                      type: string
+                    maxItems: 20
+                    type: array
+                  restarts:
+                    description: The components that restarted, or that would.
+                    items:
+                      description: A static pod of the control plane, or the kubelet. Each static pod depends only on those before it.
+                      enum:
+                      - etcd
+                      - kube-apiserver
+                      - kube-controller-manager
+                      - kube-scheduler
+                      - kubelet
+                      type: string
+                    maxItems: 5
+                    type: array
+                  settings:
+                    additionalProperties:
+                      type: string
+                    description: "For `kubeturn inspect`: the value of each setting on the node, without credentials."
+                    maxProperties: 1000
+                    type: object
+                  summons:
+                    description: The pods that the node needs now to prove its change.
+                    items:
+                      description: A node's request for a witness, which only the controller may create.
+                      properties:
+                        number:
+                          description: Rises each time that the node wants a new one.
+                          format: uint8
+                          maximum: 255.0
+                          minimum: 0.0
+                          type: integer
+                        witness:
+                          description: The kind of pod.
+                          enum:
+                          - Agent
+                          - Pod
+                          - Scheduled
+                          type: string
+                      required:
+                      - number
+                      - witness
+                      type: object
+                    maxItems: 2
+                    type: array
+                  time:
+                    description: Up to when it speaks for the node, by the node's clock. A kubelet that starts later is inspected.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  warnings:
+                    description: What a rehearsal found that may be a mistake, and that stops nothing.
+                    items:
+                      maxLength: 2000
+                      type: string
+                    maxItems: 10
+                    type: array
                 required:
                 - attempt
                 - outcome
                 type: object
               revision:
-                description: The revision that the node last confirmed.
+                description: The revision that the node last confirmed. A worker keeps it through later ones that change nothing there.
                 nullable: true
                 type: string
             type: object

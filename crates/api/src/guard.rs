@@ -50,6 +50,8 @@ pub struct AcceptedRisk {
 
 impl fmt::Display for AcceptedRisk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{{guard: {}, field: {}}}", self.guard, self.field)
+        // It is printed to be pasted, and YAML takes brackets here only in quotes.
+        let quote = if self.field.contains(['[', ']']) { "\"" } else { "" };
+        write!(f, "{{guard: {}, field: {quote}{}{quote}}}", self.guard, self.field)
     }
 }

@@ -17,7 +17,8 @@ pub struct KubeletSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 100))]
     pub extra_args: Vec<Arg>,
-    /// Flags to take out of the node's own files, such as `/etc/default/kubelet`. Entries in `extraArgs` stay.
+    /// Flags to take out of the node's own files, such as `/etc/default/kubelet`. In an override, also flags
+    /// to drop from the `extraArgs` before it.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 100), inner(length(max = 128), regex(pattern = FLAG_PATTERN)))]
     pub remove_args: Vec<String>,

@@ -94,7 +94,7 @@ pub struct Rollback {
 pub fn rollback(revision: &str, mut stored: Value, present: &ClusterConfig) -> Rollback {
     let (now, mut warnings) = (json!(present.spec), Vec::new());
     if let Some(sections) = stored.as_object_mut()
-        && sections.get("secretsEncryption").is_some_and(|old| *old != now["secretsEncryption"])
+        && sections.get("secretsEncryption") != now.get("secretsEncryption")
     {
         sections.remove("secretsEncryption");
         sections.extend(now.get("secretsEncryption").map(|kept| ("secretsEncryption".into(), kept.clone())));

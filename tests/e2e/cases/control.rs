@@ -99,7 +99,7 @@ fn monitoring_shows_all_that(cluster: &Cluster) {
             "kubeturn_rollouts_total{outcome=\"Applied\"} 2\n",
             "kubeturn_rollouts_total{outcome=\"RehearsalFailed\"} 2\n",
             "kubeturn_step_duration_seconds_count{step=\"Applying\"} 4\n",
-            "kubeturn_nodes{phase=\"Failed\"} 1\n",
+            "kubeturn_nodes{phase=\"Refused\"} 1\n",
             "kubeturn_certificate_expiry_timestamp_seconds{node=\"cp2\",name=\"apiserver\"} ",
         ],
     );

@@ -22,7 +22,7 @@ fn edit_by_hand(cluster: &Cluster) -> &'static str {
         .sh(&format!("sed -f /root/edit.sed {SCHEDULER} >/etc/kubernetes/.edit; mv /etc/kubernetes/.edit {SCHEDULER}"));
 
     let (file, variable) = if Shape::Installer.is_on() {
-        ("/etc/kubernetes/kubelet.env", "KUBELET_CLOUDPROVIDER")
+        ("/etc/kubernetes/kubelet.env", "KUBELET_ADDRESS")
     } else {
         ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS")
     };

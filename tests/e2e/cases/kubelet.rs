@@ -76,7 +76,7 @@ pub fn two_pools_take_their_settings_and_give_them_back(cluster: &Cluster) {
     let large = |fields: Value| only("size", "large", json!({"kubelet": {"config": fields}}));
     let spec = with(shared.clone(), large(json!({"maxPods": 250, "kubeReserved": {"memory": "300Mi"}})));
     let status = cluster.roll(&spec);
-    assert_mentions(&status.message, &["eventRecordQPS for --event-qps"]);
+    assert_mentions(&status.remarks(), &["use kubelet.config.eventRecordQPS instead"]);
     for (node, pods, memory) in [("cp1", 150, "100Mi"), ("w1", 150, "100Mi"), ("w2", 250, "300Mi")] {
         let shown = cluster.kubelet_config(node);
         assert_eq!((&shown["maxPods"], &shown["eventRecordQPS"]), (&json!(pods), &json!(42)), "{node}");

@@ -34,7 +34,18 @@ fn readme_steps() -> String {
     commands.collect::<Vec<_>>().join("\n")
 }
 
+/// Adds the edits of `cluster.yaml` that the README asks for before its second and third plan.
+fn with_edits(steps: &str) -> String {
+    const PLAN: &str = "kubeturn plan -f cluster.yaml";
+    let [a, b, c, d] = steps.split(PLAN).collect::<Vec<_>>()[..] else { panic!("the README has not three plans") };
+    let typo = r"sed -i '0,/^    extraArgs:$/s//&\n    - {name: event-tll, value: 2h}/' cluster.yaml";
+    let correction = "sed -i s/event-tll/event-ttl/ cluster.yaml";
+    format!("{a}{PLAN}{b}{typo}\n{PLAN} || test $? = 3{c}{correction}\n{PLAN}{d}")
+}
+
 pub fn the_readme_works_word_for_word_in_a_fresh_clone(cluster: &Cluster) {
+    // The export then has a list of flags for the README's edit to go in.
+    cluster.node("cp1").add_flag_by_hand("kube-apiserver", "--profiling=false");
     enforce_pod_security(cluster);
     cluster.lab(&["docker", "prepare"]);
     let (folder, root) = (tempfile::tempdir().unwrap(), root().canonicalize().unwrap());
@@ -51,9 +62,9 @@ pub fn the_readme_works_word_for_word_in_a_fresh_clone(cluster: &Cluster) {
 
     // Saves `cargo install` from compiling the dependencies again. The image is built from nothing.
     sh(&format!("cd {root}; cp -a --parents target/release target/*/release {home}"));
-    let transcript = sh(&format!("git clone -q {root} clone; cd clone\n{}", readme_steps()));
+    let transcript = sh(&format!("git clone -q {root} clone; cd clone\n{}", with_edits(&readme_steps())));
     cluster.say(&transcript);
-    assert_mentions(&transcript, &["+ apiServer.event-ttl", "2/2  Ready"]);
+    assert_mentions(&transcript, &["would change nothing", "did you mean event-ttl", "+ apiServer.event-ttl", "2/2  Ready"]);
     assert!(cluster.node("cp1").runs("kube-apiserver", "--event-ttl=2h"));
     assert_mentions(&sh("ln -s kubeturn bin/kubectl-kubeturn; kubectl kubeturn history"), &["Applied"]);
 }

@@ -76,7 +76,7 @@ pub fn an_installers_file_guards_encryption_and_kubeadm_is_found_beside_the_kube
     node.write(unit, &format!("[Service]\nExecStart=\nExecStart=/opt/k8s/kubelet {flags}\n"));
     node.sh("systemctl daemon-reload; systemctl restart kubelet");
     let status = cluster.roll(&with(arg("scheduler", "v", "1"), arg("kubelet", "event-qps", "42")));
-    assert_mentions(&status.message, &["Kubespray rewrites"]);
+    assert_mentions(&status.remarks(), &["Kubespray rewrites"]);
     assert!(node.runs("/opt/k8s/kubelet", "--event-qps=42") && node.runs("kube-scheduler", "--v=1"));
 
     node.sh(&format!("sed -i 's/--config=/--v=1 &/' {unit}; systemctl daemon-reload; systemctl restart kubelet"));

@@ -136,8 +136,10 @@ pub fn verdict(
     if guard != Guard::RehearsalFailed {
         return Err(FailedAttempt::new(Outcome::RehearsalInconclusive, finding.to_string()));
     }
-    // The real component would lack it too, so a waiver is no advice to give.
-    let message = if diagnosis::lacks_a_file(&finding.problem) {
+    // The real component would fail in the same way, so a waiver is no advice to give.
+    let message = if diagnosis::unknown_flag(&finding.problem).is_some() {
+        format!("{} {}.", finding.field, finding.problem)
+    } else if diagnosis::lacks_a_file(&finding.problem) {
         format!("{} {}. Put what is missing on the node, or correct the path.", finding.field, finding.problem)
     } else {
         finding.to_string()

@@ -1,7 +1,7 @@
 //! What a person reads before they approve a change.
 
 use kubeturn_api::Component::{ApiServer, Etcd, Kubelet, Scheduler};
-use kubeturn_api::{Diff, STORED_DIFF_LIMIT};
+use kubeturn_api::{AcceptedRisk, Diff, Guard, STORED_DIFF_LIMIT};
 use kubeturn_core::addons::kube_proxy;
 use kubeturn_core::{diffs, file_checks, warnings};
 
@@ -90,4 +90,12 @@ fn without_a_log_kube_proxys_own_output_shows_a_misspelt_field() {
     };
     assert_eq!(judge("conntrack: {maxPerCor: 1}").unwrap(), "kubeProxy.config.conntrack.maxPerCor");
     assert_eq!(judge("mode: nftables, windowsRunAsService: false"), None);
+}
+
+#[test]
+fn a_printed_waiver_can_be_pasted() {
+    for field in ["scheduler", "apiServer.files[audit.yaml]"] {
+        let risk = AcceptedRisk { guard: Guard::UnknownField, field: field.into() };
+        assert_eq!(kubeturn_core::yaml::parse(&risk.to_string()).unwrap(), serde_json::json!(risk));
+    }
 }

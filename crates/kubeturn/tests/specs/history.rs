@@ -96,6 +96,7 @@ fn a_rollback_never_decrypts() {
     assert_eq!(back.patch.unwrap()[1]["value"], value(&format!("{on}, {dns}")));
     assert_eq!(back.warnings, ["secretsEncryption stays as it is now; to change it, edit the spec"]);
     assert_eq!(roll_back("secretsEncryption: {enabled: false}", &present).patch, None);
+    assert_eq!(roll_back(dns, &present).patch.unwrap()[1]["value"], value(&format!("{on}, {dns}")));
 }
 
 #[test]

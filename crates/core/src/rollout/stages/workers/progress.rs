@@ -15,7 +15,7 @@ use crate::rollout::shared::{first_few, jobs, reads, waits};
 use crate::rollout::snapshot::{Read, Snapshot};
 
 /// After this, status shows what the worker says of itself.
-const SLOW: SignedDuration = SignedDuration::from_secs(40);
+const SLOW: SignedDuration = SignedDuration::from_secs(10);
 
 /// For when some workers are `pending`. It always ends the reconcile.
 pub(super) fn describe(ctx: &Stage, states: &WorkerStates, pending: &[&WorkerState], task: Task) -> Flow {
