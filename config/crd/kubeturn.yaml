@@ -1008,7 +1008,9 @@ spec:
                     maxItems: 100
                     type: array
                   removeArgs:
-                    description: Flags to take out of the node's own files, such as `/etc/default/kubelet`. Entries in `extraArgs` stay.
+                    description: |-
+                      Flags to take out of the node's own files, such as `/etc/default/kubelet`. In an override, also flags
+                      to drop from the `extraArgs` before it.
                     items:
                       maxLength: 128
                       pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
@@ -1792,7 +1794,9 @@ spec:
                           maxItems: 100
                           type: array
                         removeArgs:
-                          description: Flags to take out of the node's own files, such as `/etc/default/kubelet`. Entries in `extraArgs` stay.
+                          description: |-
+                            Flags to take out of the node's own files, such as `/etc/default/kubelet`. In an override, also flags
+                            to drop from the `extraArgs` before it.
                           items:
                             maxLength: 128
                             pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$

@@ -6,7 +6,8 @@ use serde_json::Value;
 pub const HIDDEN: &str = "***";
 
 /// Endings of a name, without its punctuation, whose value is a secret whatever it looks like.
-const SECRET_NAMES: [&str; 7] = ["password", "passwd", "passphrase", "secret", "apikey", "accesskey", "secretkey"];
+const SECRET_NAMES: [&str; 8] =
+    ["password", "passwd", "passphrase", "secret", "apikey", "accesskey", "secretkey", "keydata"];
 /// Last words of a name whose value is a secret, or else the path of a file with one.
 const SECRET_WORDS: [&str; 7] = ["token", "key", "pass", "pwd", "credential", "credentials", "authorization"];
 /// Switches, and the kinds of etcd's `auth-token`.
@@ -42,6 +43,20 @@ pub fn is_in_value(name: &str, value: &Value) -> bool {
         }),
         _ => false,
     }
+}
+
+/// The same for one line of a file: YAML, JSON, a Corefile, or the API server's list of tokens.
+pub fn is_in_line(line: &str) -> bool {
+    let line = line.trim_start_matches([' ', '\t', '-']).trim_end();
+    let first_word = line.split(' ').next().unwrap_or_default();
+    let is_token_row = first_word.contains(',') && !first_word.contains([':', '#']) && line.matches(',').count() > 1;
+    let pairs = line.replace(['"', '\'', '{', '}'], "").replace(": ", "=").replace(':', "=");
+    is_token_row
+        || is_in("", line)
+        || is_in("", &pairs)
+        || line
+            .split_once([' ', '\t'])
+            .is_some_and(|(name, value)| is_named_as_one(name, value.trim_matches([' ', '"'])))
 }
 
 fn is_named_as_one(name: &str, value: &str) -> bool {

@@ -41,7 +41,8 @@ pub fn output_in_container_log(log: &str) -> String {
 
 /// Whether a component's own words say that a file or a program is not there.
 pub fn lacks_a_file(words: &str) -> bool {
-    ["no such file or directory", "does not exist", "executable file not found"].iter().any(|sign| words.contains(sign))
+    let signs = ["no such file or directory", "does not exist", "did not exist", "executable file not found"];
+    signs.iter().any(|sign| words.contains(sign))
 }
 
 /// The lines, with those joined over which klog spreads one value: `err=<`, indented text, then ` >`.

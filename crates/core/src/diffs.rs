@@ -14,9 +14,18 @@ pub fn unified(old: &str, new: &str) -> String {
     TextDiff::from_lines(&old, &new).unified_diff().to_string()
 }
 
-/// `None` if the texts have the same lines.
+/// `None` if the texts have the same lines. It hides credentials, since every agent can read the ledger.
 pub fn of_text(name: &str, old: &str, new: &str) -> Option<Diff> {
-    Some(Diff { name: name.into(), text: unified(old, new) }).filter(|diff| !diff.text.is_empty())
+    // A key's lines look like any others.
+    let has_key = [old, new].iter().any(|text| text.contains("PRIVATE KEY-----"));
+    let show = |line: &str| match line.split_at_checked(1) {
+        Some((sign @ ("+" | "-" | " "), rest)) if has_key || credential::is_in_line(&rest.replace(HIDDEN, "")) => {
+            format!("{sign}{HIDDEN}\n")
+        }
+        _ => format!("{line}\n"),
+    };
+    let text: String = unified(old, new).lines().map(show).collect();
+    (!text.is_empty()).then(|| Diff { name: name.into(), text })
 }
 
 /// What patches change in a pod, or no longer change. It has only those fields, so that like nodes get one diff.

@@ -60,8 +60,10 @@ pub fn store(all: &mut Vec<OrderLog>, log: &OrderLog) {
 pub fn last_lines(output: &str, redactor: &Redactor) -> Vec<String> {
     let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
     let show = |line: &&str| {
+        // A kubelet logs the variables of any container that fails to start.
+        let has_variables = line.contains("EnvVar{") || line.contains("\"env\":");
         // A component may log its flags, in quotes or as JSON.
-        if credential::is_in("", &line.replace("\":\"", "=").replace(['"', '\\'], "")) {
+        if has_variables || credential::is_in("", &line.replace("\":\"", "=").replace(['"', '\\'], "")) {
             return HIDDEN.into();
         }
         printable(&redactor.redact(line)).chars().take(OUTPUT_LINE_LIMIT).collect()

@@ -64,7 +64,10 @@ pub fn the_readme_works_word_for_word_in_a_fresh_clone(cluster: &Cluster) {
     sh(&format!("cd {root}; cp -a --parents target/release target/*/release {home}"));
     let transcript = sh(&format!("git clone -q {root} clone; cd clone\n{}", with_edits(&readme_steps())));
     cluster.say(&transcript);
-    assert_mentions(&transcript, &["would change nothing", "did you mean event-ttl", "+ apiServer.event-ttl", "2/2  Ready"]);
+    assert_mentions(
+        &transcript,
+        &["would change nothing", "did you mean event-ttl", "+ apiServer.event-ttl", "2/2  Ready"],
+    );
     assert!(cluster.node("cp1").runs("kube-apiserver", "--event-ttl=2h"));
     assert_mentions(&sh("ln -s kubeturn bin/kubectl-kubeturn; kubectl kubeturn history"), &["Applied"]);
 }

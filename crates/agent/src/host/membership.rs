@@ -20,6 +20,9 @@ pub fn current(record: Record) -> Record {
 /// The hand edits that it remembers went with the old files. kubeturn's own files are still there to be cleared.
 fn after_reset(mut record: Record) -> Record {
     record.owned.values_mut().flatten().for_each(|owned| owned.original = Original::Default);
+    if let Some(kubelet) = &mut record.kubelet {
+        kubelet.taken.retain(|path, _| !path.starts_with("/var/lib/kubelet/"));
+    }
     Record { owned: record.owned, kubelet: record.kubelet, ..Record::default() }
 }
 

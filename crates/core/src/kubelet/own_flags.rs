@@ -27,23 +27,32 @@ pub struct Taken {
     pub flags: BTreeSet<String>,
 }
 
-/// Returns the unit without the node's own flags that the spec removes or would lose to, and what went, by file.
-/// `added` are kubeturn's words. The error starts with the field.
-pub fn take(unit: &Unit, spec: &KubeletSpec, added: &[String]) -> Result<(Unit, BTreeMap<String, Taken>), String> {
-    let (mut edited, mut taken) = (unit.clone(), BTreeMap::new());
+pub struct Edit {
+    pub unit: Unit,
+    /// By file.
+    pub taken: BTreeMap<String, Taken>,
+    /// About a flag that had to go and is still there. It starts with the field.
+    pub refusal: Option<String>,
+}
+
+/// Takes out the node's own flags that the spec removes or would lose to. `added` are kubeturn's words.
+pub fn take(unit: &Unit, spec: &KubeletSpec, added: &[String]) -> Edit {
+    let mut edit = Edit { unit: unit.clone(), taken: BTreeMap::new(), refusal: None };
     let all = unit.flags(added);
     for flag in all.iter().filter(|flag| flag.origin != DROP_IN && is_in_the_way(&flag.name, spec, &all)) {
         let Flag { name, origin, .. } = flag;
-        edited = without(&edited, origin, name).ok_or_else(|| {
-            format!(
+        let Some(edited) = without(&edit.unit, origin, name) else {
+            edit.refusal = Some(format!(
                 "kubelet.{name} is also set in {origin}, and kubeturn cannot take it out of there. Remove it by hand, \
                  or leave it out of the spec"
-            )
-        })?;
-        let found = unit.text(origin).unwrap_or_default().to_owned();
-        taken.entry(origin.clone()).or_insert(Taken { found, flags: BTreeSet::new() }).flags.insert(name.clone());
+            ));
+            continue;
+        };
+        edit.unit = edited;
+        let none_yet = Taken { found: unit.text(origin).unwrap_or_default().into(), flags: BTreeSet::new() };
+        edit.taken.entry(origin.clone()).or_insert(none_yet).flags.insert(name.clone());
     }
-    Ok((edited, taken))
+    edit
 }
 
 fn is_in_the_way(name: &str, spec: &KubeletSpec, all: &[Flag]) -> bool {
@@ -80,19 +89,24 @@ fn without(unit: &Unit, path: &str, name: &str) -> Option<Unit> {
     }
     let mut wanted = unit.flags(&[]);
     wanted.retain(|flag| flag.name != name || flag.origin != path);
-    let mut text = unit.text(path)?.to_owned();
-    for place in places(&text, name).into_iter().rev() {
-        let is_blank = |range: Range<usize>| text.get(range) == Some(" ");
-        let place = if is_blank(place.end..place.end + 1) {
-            place.start..place.end + 1
-        } else if is_blank(place.start.saturating_sub(1)..place.start) {
-            place.start - 1..place.end
-        } else {
-            place
-        };
-        text.replace_range(place, "");
+    let mut unit = unit.clone();
+    for place in places(unit.text(path)?, name).into_iter().rev() {
+        let edited = unit.with_text(path, &cut(unit.text(path)?, place));
+        // Other commands have flags too. And only a variable can take one back after someone has edited the file.
+        if edited.flags(&[]) != unit.flags(&[]) && edited.variables_in(path).ne(unit.variables_in(path)) {
+            unit = edited;
+        }
     }
-    Some(unit.with_text(path, &text)).filter(|edited| edited.flags(&[]) == wanted)
+    Some(unit).filter(|edited| edited.flags(&[]) == wanted)
+}
+
+/// One blank goes with it.
+fn cut(text: &str, place: Range<usize>) -> String {
+    let (before, after) = (&text[..place.start], &text[place.end..]);
+    match after.strip_prefix(' ') {
+        Some(after) => format!("{before}{after}"),
+        None => format!("{}{after}", before.strip_suffix(' ').unwrap_or(before)),
+    }
 }
 
 /// Adds the flag to the variable that had it in `original`. `None` if the file has it again, or lacks that variable.

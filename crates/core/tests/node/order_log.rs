@@ -60,5 +60,6 @@ fn the_last_lines_hold_no_secret() {
     redactor.add(b"swordfish,admin");
     let end = "cannot parse swordfish\nFLAG: --db-password=\"hunter2\"\n{\"token\":\"hunter2\"}\n\n\x1b[2J\tend\n";
     let lines = last_lines(&("noise\n".repeat(50) + end), &redactor);
+    assert_eq!(last_lines("Env:[]EnvVar{EnvVar{Name:X,Value:sesame}}", &redactor), ["***"]);
     assert_eq!(lines[MOST_OUTPUT_LINES - 4..], ["cannot parse ***", "***", "***", "\u{fffd}[2J\tend"]);
 }

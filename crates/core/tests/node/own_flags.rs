@@ -3,7 +3,7 @@
 use kubeturn_api::KubeletSpec;
 use kubeturn_core::drift;
 use kubeturn_core::kubelet::layers::Layers;
-use kubeturn_core::kubelet::own_flags::{give_back, take};
+use kubeturn_core::kubelet::own_flags::{Edit, give_back, take};
 use kubeturn_core::kubelet::unit::Unit;
 
 use crate::{args, spec};
@@ -35,7 +35,8 @@ fn a_flag_that_is_in_the_way_goes_and_comes_back_byte_for_byte() {
     ] {
         for fields in [args("max-pods=200"), "removeArgs: [max-pods]".into()] {
             let (spec, added) = kubelet(&fields);
-            let (edited, taken) = take(&unit(&file(found)), &spec, &added).unwrap();
+            let Edit { unit: edited, taken, refusal } = take(&unit(&file(found)), &spec, &added);
+            assert_eq!(refusal, None);
             assert_eq!(edited.text(DEFAULTS), Some(&*file(left)), "{found}");
             assert_eq!(give_back(&edited, &taken).text(DEFAULTS), Some(&*file(found)));
         }
@@ -46,7 +47,7 @@ fn a_flag_that_is_in_the_way_goes_and_comes_back_byte_for_byte() {
 fn a_flag_that_the_spec_repeats_or_adds_to_stays_and_shows_as_no_change() {
     let node = unit("KUBELET_EXTRA_ARGS=--max-pods=60 --node-labels=pool=general\n");
     let (spec, added) = kubelet(&args("max-pods=60 node-labels=a=b"));
-    assert!(take(&node, &spec, &added).unwrap().1.is_empty());
+    assert!(take(&node, &spec, &added).taken.is_empty());
 
     let (_, added) = kubelet(&args("max-pods=60 node-labels=pool=general"));
     let [before, after] = [&[][..], &added].map(|added| Layers { flags: node.flags(added), ..Layers::default() });
@@ -56,7 +57,7 @@ fn a_flag_that_the_spec_repeats_or_adds_to_stays_and_shows_as_no_change() {
 #[test]
 fn someone_elses_edit_in_the_meantime_stays() {
     let (spec, added) = kubelet(&args("max-pods=200"));
-    let (_, taken) = take(&unit("KUBELET_EXTRA_ARGS=\"--max-pods=60\"\n"), &spec, &added).unwrap();
+    let taken = take(&unit("KUBELET_EXTRA_ARGS=\"--max-pods=60\"\n"), &spec, &added).taken;
     for (edited, given_back) in [
         ("KUBELET_EXTRA_ARGS=\"--a=1\"\n", "KUBELET_EXTRA_ARGS=\"--max-pods=60 --a=1\"\n"),
         ("KUBELET_EXTRA_ARGS=--max-pods=70\n", "KUBELET_EXTRA_ARGS=--max-pods=70\n"),
@@ -70,10 +71,25 @@ fn someone_elses_edit_in_the_meantime_stays() {
 fn what_cannot_be_cut_out_exactly_is_refused() {
     let refusal = |defaults: &str, fields: &str| {
         let (spec, added) = kubelet(fields);
-        take(&unit(defaults), &spec, &added).unwrap_err()
+        take(&unit(defaults), &spec, &added).refusal.unwrap()
     };
     assert!(
         refusal("", "removeArgs: [v]").starts_with("kubelet.v is also set in /usr/lib/systemd/system/kubelet.service")
     );
     assert!(refusal("KUBELET_EXTRA_ARGS=--a='x y'", "removeArgs: [a]").contains("cannot take it out"));
+}
+
+#[test]
+fn only_the_kubelets_variables_are_edited() {
+    let path = "/etc/systemd/system/kubelet.service";
+    let text = |flags: &str| {
+        format!(
+            "[Service]\nEnvironment=\"KUBELET_EXTRA_ARGS={flags}\" \"OTHER=--v=2\"\nExecStartPre=/bin/mkdir -v /a\n\
+             ExecStart=/usr/bin/kubelet --port=1 $KUBELET_EXTRA_ARGS\n"
+        )
+    };
+    let (spec, added) = kubelet("removeArgs: [port, v]");
+    let edit = take(&Unit::parse(&[(path.into(), text("--v=2"))], |_| None), &spec, &added);
+    assert_eq!(edit.unit.text(path), Some(&*text("")));
+    assert!(edit.refusal.unwrap().starts_with("kubelet.port is also set in"));
 }

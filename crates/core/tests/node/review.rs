@@ -99,3 +99,23 @@ fn a_printed_waiver_can_be_pasted() {
         assert_eq!(kubeturn_core::yaml::parse(&risk.to_string()).unwrap(), serde_json::json!(risk));
     }
 }
+
+#[test]
+fn a_diff_hides_credentials_and_nothing_else() {
+    let shown = |line: &str| diffs::of_text("file", "", line).unwrap().text;
+    for line in [
+        "    token: hunter2",
+        "  - secret: hunter2",
+        "    client-key-data: hunter2",
+        r#"{"users":[{"user":{"token":"hunter2"}}]}"#,
+        "    aws_access_key ID hunter2",
+        "hunter2,me,1,\"a,b\"",
+        "server: https://me:hunter2@example.com",
+        "-----BEGIN PRIVATE KEY-----\nhunter2",
+    ] {
+        assert!(!shown(line).contains("hunter2"), "{line}");
+    }
+    for line in ["  resources: [secrets, pods, nodes]", "client-key: /etc/a.key", "forward . 192.0.2.1", "secret:"] {
+        assert!(shown(line).contains(line), "{line}");
+    }
+}

@@ -1,7 +1,7 @@
 use kubeturn_api::{Approval, ClusterConfigSpec, Component, Difference, DrainMode, Duration, NodePhase, Task, Window};
 use kubeturn_simulator::{Action, Event, Flaw, Simulation, specs};
 
-use crate::{Outcome, applying, assert_ready, assert_says, cordoned, edit, failing_on, restarted};
+use crate::{Outcome, applying, assert_ready, assert_remark, assert_says, cordoned, edit, failing_on, restarted};
 
 fn until_restarts(sim: &mut Simulation, count: usize) -> Outcome {
     sim.run_until(|cluster| cluster.events().filter(|event| matches!(event, Event::Restarting(..))).count() >= count)
@@ -28,7 +28,8 @@ fn a_pause_at_any_moment_leaves_no_node_in_mid_change() -> Outcome {
         if begun < 3 {
             assert_says(&sim, "Reconciling", "Paused", "rollout.paused");
         } else {
-            assert_says(&sim, "Ready", "UpToDate", "paused");
+            assert_ready(&sim);
+            assert_remark(&sim, "paused");
         }
         edit(&mut sim, |spec| spec.rollout.paused = false);
         sim.settle()?;

@@ -5,7 +5,7 @@ use kubeturn_core::rollout::JobState;
 use kubeturn_simulator::{Action, Simulation, Violation, WorkerAction, WorkerFlaw};
 
 use crate::workers::{apply, having, tasks, with_workers};
-use crate::{Outcome, assert_ready, assert_says, jobs, settle};
+use crate::{Outcome, assert_ready, assert_remark, jobs, settle};
 
 const DRIFT: &str = "w1: kubelet.config.maxPods is 90 and should be 150";
 
@@ -70,7 +70,8 @@ fn a_kubelet_that_restarts_again_and_again_gets_few_jobs_and_its_last_start_coun
         }
         assert!((1..=most).contains(&jobs(&sim)), "{node} got {} Jobs in an hour", jobs(&sim));
         if flaw.is_some() {
-            assert_says(&sim, "Ready", "UpToDate", "may have drifted: w1");
+            assert_ready(&sim);
+            assert_remark(&sim, "may have drifted: w1");
         }
         sim.cluster.worker("w1").flaw = None;
         sim.cluster.act_on("w1", WorkerAction::EditMaxPods(90));
@@ -106,7 +107,7 @@ fn a_retry_inspects_every_worker_once_and_puts_back_the_drifted_ones() -> Outcom
     sim.tick()?;
     sim.run_until(|cluster| cluster.api.is("Ready"))?;
     assert_eq!(having(&sim, 150).len(), 30);
-    assert_says(&sim, "Ready", "UpToDate", "may have drifted: w2");
+    assert_remark(&sim, "may have drifted: w2");
     sim.settle()?;
     assert_eq!(inspections(&sim).iter().sum::<u32>(), 29);
     assert_eq!(tasks(&sim).iter().filter(|task| task.writes()).count(), 2);

@@ -47,7 +47,7 @@ fn failed_tries_never_push_the_way_back_out_of_the_history() -> Outcome {
     for more in 1..=12 {
         sim.cluster.apply(specs::bad());
         edit(&mut sim, |spec| drop(spec.kubelet.config.insert("maxPods".into(), (100 + more).into())));
-        sim.settle()?;
+        sim.run_for(300)?;
     }
     assert_eq!((history(&sim).len(), history(&sim).last()), (10, Some(&good)));
     Ok(())

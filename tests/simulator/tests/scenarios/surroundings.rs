@@ -4,7 +4,7 @@ use kubeturn_api::{AcceptedRisk, Guard, Installer, Task};
 use kubeturn_core::surroundings::outage::FloatingAddress;
 use kubeturn_simulator::{Action, specs};
 
-use crate::{Outcome, applying, assert_ready, assert_says, cordoned, edit, restarted, until_it_says};
+use crate::{Outcome, applying, assert_ready, assert_remark, assert_says, cordoned, edit, restarted, until_it_says};
 
 #[test]
 fn a_policy_that_refuses_agents_is_named_before_any_cordon() -> Outcome {
@@ -45,7 +45,8 @@ fn an_installer_guards_turning_encryption_on_and_nothing_after_that() -> Outcome
     sim.settle()?;
     sim.cluster.api.edit_node("cp0", |node| node.installer = Some(Installer::ClusterApi));
     sim.run_for(60)?;
-    assert_says(&sim, "Ready", "UpToDate", "Cluster API replaces the machines");
+    assert_ready(&sim);
+    assert_remark(&sim, "Cluster API replaces the machines");
 
     sim.cluster.apply(specs::encrypted(1));
     sim.settle()?;

@@ -8,7 +8,7 @@ use kubeturn_api::{Component, Difference, KubeletSpec, Order, Outcome, Task};
 use kubeturn_core::document::published;
 use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::admission::{self, Load, Staying};
-use kubeturn_core::kubelet::own_flags::{self, Taken};
+use kubeturn_core::kubelet::own_flags::{self, Edit, Taken};
 use kubeturn_core::kubelet::{self, disturbance, guards, unit};
 use kubeturn_core::{drift, text, yaml};
 use serde_json::Value;
@@ -164,16 +164,14 @@ fn arrange(before: &Setup, spec: &KubeletSpec, main: Tree, earlier: &KubeletReco
 
 /// Takes the flags that are in the spec's way out of the node's own files.
 fn take_own_flags(after: &mut Setup, order: &Order) -> Result<BTreeMap<String, Taken>, FailedAttempt> {
-    match own_flags::take(&after.unit, &order.settings.kubelet, &after.added) {
-        Ok((unit, taken)) => {
-            after.layers.flags = unit.flags(&after.added);
-            after.unit = unit;
-            Ok(taken)
-        }
-        // A flag that someone has added since must not stop an undo.
-        Err(_) if order.task == Task::Undo => Ok(BTreeMap::new()),
-        Err(why) => Err(FailedAttempt::new(Outcome::Refused, why)),
+    let Edit { unit, taken, refusal } = own_flags::take(&after.unit, &order.settings.kubelet, &after.added);
+    // A flag that someone has added since must not stop an undo.
+    if let Some(why) = refusal.filter(|_| order.task != Task::Undo) {
+        return Err(FailedAttempt::new(Outcome::Refused, why));
     }
+    after.layers.flags = unit.flags(&after.added);
+    after.unit = unit;
+    Ok(taken)
 }
 
 fn changes(before: &Setup, after: &Setup, own: &Path, earlier: &KubeletRecord) -> Result<Vec<FileChange>> {

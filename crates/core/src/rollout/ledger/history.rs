@@ -83,6 +83,7 @@ impl Ledger {
             && last.nodes.iter().all(|renewed| renewed != node)
         {
             last.nodes.push(node.into());
+            last.nodes.sort();
             last.time = time;
             return;
         }

@@ -127,7 +127,8 @@ impl Machine {
         }
         let (spec, before) = (&settings.kubelet, self.layers());
         let added: Vec<_> = spec.extra_args.iter().map(|arg| format!("--{}={}", arg.name, arg.value)).collect();
-        let (unit, taken) = own_flags::take(&self.unit(), spec, &added).unwrap();
+        let own_flags::Edit { unit, taken, refusal } = own_flags::take(&self.unit(), spec, &added);
+        assert_eq!(refusal, None);
         let drop_ins = [("own".into(), spec.config.clone())].into();
         let after = Layers { drop_ins, flags: unit.flags(&added), ..before.clone() };
         assert!(taken.is_empty() && before.runs_like(&after));
