@@ -48,12 +48,14 @@ pub use guard::{AcceptedRisk, Guard};
 pub use installer::Installer;
 pub use keys::{Batch, CampaignTask, KeyOrder, KeyReport, KeyState, Keyring, MOST_KEYS, SealedKey};
 pub use kubelet::{Confirmed, KubeletSpec, PublishedField};
-pub use log::{LoggedStep, MOST_ORDER_LOGS, MOST_OUTPUT_LINES, MOST_STEPS, OUTPUT_LINE_LIMIT, OrderLog};
+pub use log::{LoggedStep, MOST_ORDER_LOGS, MOST_STEPS, OrderLog};
 pub use message::{MESSAGE_LIMIT, one_line, printable};
 pub use node_state::{NodePhase, NodeState, NodeStateSpec, NodeStateStatus};
 pub use order::{FrozenOverride, KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
 pub use plan::{DRIFTED, MOST_CHANGES, Plan, PlanGroup, UNREHEARSED};
-pub use report::{EtcdMember, EtcdView, MOST_SETTINGS, MOST_WARNINGS, Outcome, Report};
+pub use report::{
+    EtcdMember, EtcdView, MOST_OUTPUT_LINES, MOST_SETTINGS, MOST_WARNINGS, OUTPUT_LINE_LIMIT, Outcome, Report,
+};
 pub use rollout::{
     Approval, ControlPlaneRollout, Day, DrainMode, DrainSpec, ObjectRef, OnFailure, RolloutSpec, Window, WorkerRollout,
 };

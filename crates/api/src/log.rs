@@ -4,14 +4,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{MESSAGE_LIMIT, Outcome, Task, is_default};
+use crate::{MESSAGE_LIMIT, MOST_OUTPUT_LINES, OUTPUT_LINE_LIMIT, Outcome, Task, is_default};
 
 /// A rehearsal, a change and its undo, and one from before them.
 pub const MOST_ORDER_LOGS: usize = 4;
 pub const MOST_STEPS: usize = 24;
-pub const MOST_OUTPUT_LINES: usize = 20;
-/// In characters.
-pub const OUTPUT_LINE_LIMIT: usize = 400;
 
 /// What the agent did for one order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

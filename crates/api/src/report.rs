@@ -8,9 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Certificate, Component, Confirmed, Diff, Difference, Findings, Installer, KeyReport, MESSAGE_LIMIT, MOST_CHANGES,
-    MOST_DIFFS, MOST_OUTPUT_LINES, OUTPUT_LINE_LIMIT, Summons, is_default, one_line,
+    MOST_DIFFS, Summons, is_default, one_line,
 };
 
+/// Of what a component that failed has written.
+pub const MOST_OUTPUT_LINES: usize = 20;
+/// In characters.
+pub const OUTPUT_LINE_LIMIT: usize = 400;
 pub const MOST_WARNINGS: usize = 10;
 pub const MOST_SETTINGS: usize = 1000;
 

@@ -50,13 +50,11 @@ pub fn is_in_line(line: &str) -> bool {
     let line = line.trim_start_matches([' ', '\t', '-']).trim_end();
     let first_word = line.split(' ').next().unwrap_or_default();
     let is_token_row = first_word.contains(',') && !first_word.contains([':', '#']) && line.matches(',').count() > 1;
-    let pairs = line.replace(['"', '\'', '{', '}'], "").replace(": ", "=").replace(':', "=");
-    is_token_row
-        || is_in("", line)
-        || is_in("", &pairs)
-        || line
-            .split_once([' ', '\t'])
-            .is_some_and(|(name, value)| is_named_as_one(name, value.trim_matches([' ', '"'])))
+    let words: Vec<_> =
+        line.split([':', ' ', '\t', '"', '\'', ',', '{', '}']).filter(|word| !word.is_empty()).collect();
+    // Only a line's first word is a name, unless the line holds a whole mapping.
+    let names = if line.contains('{') { words.len() } else { 1 };
+    is_token_row || is_in("", line) || words.windows(2).take(names).any(|pair| is_named_as_one(pair[0], pair[1]))
 }
 
 fn is_named_as_one(name: &str, value: &str) -> bool {

@@ -134,7 +134,9 @@ pub fn a_plan_needs_no_logs_and_a_wait_is_explained(cluster: &Cluster) {
     let provider = json!({"name": "absent", "matchImages": ["a.test"], "defaultCacheDuration": "1h", "apiVersion": "credentialprovider.kubelet.k8s.io/v1"});
     let providers =
         json!({"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": [provider]});
-    nodes.iter().for_each(|node| node.write(config, &providers.to_string()));
+    for node in &nodes {
+        node.write(config, &providers.to_string());
+    }
     let flags = with(
         arg("kubelet", "image-credential-provider-config", config),
         arg("kubelet", "image-credential-provider-bin-dir", "/opt"),

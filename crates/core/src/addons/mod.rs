@@ -5,6 +5,7 @@
 
 pub mod corefile;
 pub mod dns;
+pub mod dns_cache;
 pub mod kube_proxy;
 pub mod objects;
 pub mod view;

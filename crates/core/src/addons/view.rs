@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::Addon;
 use super::dns::Answers;
+use super::dns_cache::DnsCache;
 use crate::document::tree::Tree;
-use crate::surroundings::dns_cache::DnsCache;
 use crate::{diagnosis, items, text, yaml};
 
 #[derive(Clone, Debug, Default)]

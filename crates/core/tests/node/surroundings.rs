@@ -2,12 +2,12 @@
 
 use kubeturn_api::Component::{ApiServer, Etcd, Scheduler};
 use kubeturn_core::addons::Addon;
+use kubeturn_core::addons::dns_cache::DnsCache;
 use kubeturn_core::addons::objects::canary;
 use kubeturn_core::addons::view::View;
 use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubeadm;
 use kubeturn_core::surroundings::admission::{Backend, Webhook, can_stop_a_rollout};
-use kubeturn_core::surroundings::dns_cache::DnsCache;
 use kubeturn_core::surroundings::outage::{self, FloatingAddress, Topology};
 use serde_json::{Value, json};
 

@@ -15,7 +15,7 @@ fn status(cluster: &Cluster) -> EncryptionStatus {
     cluster.api.status().and_then(|status| status.secrets_encryption.clone()).unwrap_or_default()
 }
 
-fn keyring(sim: &Simulation) -> Keyring {
+pub fn keyring(sim: &Simulation) -> Keyring {
     sim.cluster.hosts[0].keys.keyring.clone()
 }
 

@@ -4,6 +4,7 @@ use kubeturn_api::{AcceptedRisk, Guard, Installer, Task};
 use kubeturn_core::surroundings::outage::FloatingAddress;
 use kubeturn_simulator::{Action, specs};
 
+use crate::encryption::keyring;
 use crate::{Outcome, applying, assert_ready, assert_remark, assert_says, cordoned, edit, restarted, until_it_says};
 
 #[test]
@@ -54,9 +55,11 @@ fn an_installer_guards_turning_encryption_on_and_nothing_after_that() -> Outcome
     let waiver = AcceptedRisk { guard: Guard::Installer, field: "secretsEncryption".into() };
     edit(&mut sim, |spec| spec.accept_risks.push(waiver));
     sim.settle()?;
-    assert_says(&sim, "Ready", "UpToDate", "v1-");
+    assert_ready(&sim);
+    assert!(keyring(&sim).writes.is_some_and(|key| key.starts_with("v1-")));
     sim.cluster.apply(specs::encrypted(2));
     sim.settle()?;
-    assert_says(&sim, "Ready", "UpToDate", "v2-");
+    assert_ready(&sim);
+    assert!(keyring(&sim).writes.is_some_and(|key| key.starts_with("v2-")));
     Ok(())
 }

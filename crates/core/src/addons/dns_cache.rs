@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use kubeturn_api::{CoreDnsSpec, Guard};
 
-use crate::addons::corefile::{self, Item};
-use crate::addons::dns;
+use super::corefile::{self, Item};
+use super::dns;
 use crate::guards::Finding;
 
 /// Of its DaemonSet and its ConfigMap in `kube-system`: upstream's name, and Kubespray's.
