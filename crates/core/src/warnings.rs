@@ -1,6 +1,6 @@
 //! What a rehearsal finds that may be a mistake, and that stops nothing.
 
-use kubeturn_api::{Component, KubeletSpec, one_line};
+use kubeturn_api::{Component, KubeletSpec, Settings, one_line};
 
 use crate::kubelet::flags;
 use crate::kubelet::layers::Layers;
@@ -20,11 +20,27 @@ pub fn deprecated(component: Component, flags: &[String], log: &str) -> Vec<Stri
         }
         let (_, advice) = log.split_once(&format!("Flag --{name} has been deprecated, "))?;
         Some(match flags::field(name).filter(|_| component == Component::Kubelet) {
-            Some(instead) => format!("{field} is deprecated; use kubelet.config.{instead} instead of the flag"),
+            Some(instead) => format!(
+                "{field} is deprecated; use kubelet.config.{instead} instead, and name the flag in kubelet.removeArgs"
+            ),
             None => format!("{field} is deprecated: {}", one_line(advice.lines().next()?)),
         })
     };
     flags.iter().filter_map(warn).collect()
+}
+
+/// Flags that `files` sets and `extraArgs` does too, as when a file takes the place of one on the nodes.
+pub fn set_beside_a_file(component: Component, settings: &Settings) -> Vec<String> {
+    let (Some(spec), Some(files)) = (settings.control_plane.get(&component), settings.files.get(&component)) else {
+        return Vec::new();
+    };
+    let names_a_file = |path: &str| {
+        path.rsplit_once('/').is_some_and(|(folder, name)| folder.contains("/kubeturn") && files.contains_key(name))
+    };
+    let (from_files, others): (Vec<_>, Vec<_>) = spec.extra_args.iter().partition(|arg| names_a_file(&arg.value));
+    let twice = others.iter().filter(|other| from_files.iter().any(|arg| arg.name == other.name));
+    let (section, advice) = (component.section(), "unless you mean both, delete it from extraArgs");
+    twice.map(|arg| format!("{section}.{} is set by both files and extraArgs; {advice}", arg.name)).collect()
 }
 
 /// Deleting an entry from the spec gives it back to the node, which changes nothing if it came from there.

@@ -65,7 +65,7 @@ pub fn a_cluster_is_adopted_changed_and_rolled_back(cluster: &Cluster) {
     assert_mentions(&cluster.roll(&changed).remarks(), &["use kubelet.config.maxPods instead"]);
     assert_eq!(cluster.kubelet_config("w1")["maxPods"], 200);
     assert!(!plane.manifests().contains("/srv") && !plane.manifests().contains("GOGC"));
-    cluster.kubeturn("logs w1").says(0, &["w1: applying revision", "Succeeded verified"]);
+    cluster.kubeturn("logs w1").says(0, &["w1: applying revision", "Succeeded: verified"]);
 
     plane.occupy(9102);
     assert_eq!(cluster.stall(&with(changed, on_port("scheduler", "kube-scheduler", 9102))).reason, "RolledBack");

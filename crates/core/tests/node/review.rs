@@ -3,6 +3,7 @@
 use kubeturn_api::Component::{ApiServer, Etcd, Kubelet, Scheduler};
 use kubeturn_api::{AcceptedRisk, Diff, Guard, STORED_DIFF_LIMIT};
 use kubeturn_core::addons::kube_proxy;
+use kubeturn_core::revision::Revision;
 use kubeturn_core::{diffs, file_checks, warnings};
 
 use crate::kubelet::tree;
@@ -73,7 +74,7 @@ fn a_flag_is_deprecated_if_its_component_says_so() {
     assert_eq!(
         warnings::deprecated(Kubelet, &["max-pods", "pod-infra-container-image", "v"].map(String::from), log),
         [
-            "kubelet.max-pods is deprecated; use kubelet.config.maxPods instead of the flag",
+            "kubelet.max-pods is deprecated; use kubelet.config.maxPods instead, and name the flag in kubelet.removeArgs",
             "kubelet.pod-infra-container-image is deprecated: will be removed in 1.35.",
         ]
     );
@@ -118,4 +119,15 @@ fn a_diff_hides_credentials_and_nothing_else() {
     for line in ["  resources: [secrets, pods, nodes]", "client-key: /etc/a.key", "forward . 192.0.2.1", "secret:"] {
         assert!(shown(line).contains(line), "{line}");
     }
+}
+
+#[test]
+fn a_flag_that_a_file_sets_too_gets_a_warning() {
+    let warned = |flags: &str| {
+        let file = "files: [{name: a.yaml, flag: audit-policy-file, content: x}]";
+        let revision = Revision::freeze(&spec(&format!("apiServer: {{{file}, {}}}", args(flags)))).unwrap();
+        warnings::set_beside_a_file(ApiServer, &revision.settings).concat()
+    };
+    assert!(warned("audit-policy-file=/etc/a.yaml").starts_with("apiServer.audit-policy-file is set by both"));
+    assert_eq!(warned("v=2"), "");
 }

@@ -81,11 +81,11 @@ fn describe(node: &str, log: &OrderLog) -> String {
     for step in &log.steps {
         let outcome = match step.outcome {
             Outcome::Working => String::new(),
-            Outcome::Succeeded => format!("{GOOD}Succeeded{GOOD:#} "),
-            failure => format!("{BAD}{failure:?}{BAD:#} "),
+            Outcome::Succeeded => format!("{GOOD}Succeeded{GOOD:#}: "),
+            failure => format!("{BAD}{failure:?}{BAD:#}: "),
         };
         let line = format!("  {}  {outcome}{}", step.time.0.strftime("%FT%TZ"), one_line(&step.message));
-        all.push(line.trim_end().into());
+        all.push(line.trim_end_matches([' ', ':']).into());
     }
     if !log.output.is_empty() {
         all.push("  The component's last lines:".into());

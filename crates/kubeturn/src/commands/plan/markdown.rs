@@ -20,7 +20,11 @@ pub(super) fn describe(plan: &Plan) -> String {
 
 pub(super) fn refusal(reason: &str, message: &str) -> String {
     let message = anstream::adapter::strip_str(message).to_string();
-    format!("### The change is refused: {}\n\n{}\nNothing was changed.\n", escaped(reason), fenced("text", &message))
+    format!(
+        "### The change would be stopped ({})\n\n{}\nNothing was changed.\n",
+        escaped(reason),
+        fenced("text", &message)
+    )
 }
 
 fn group(group: &PlanGroup) -> Vec<String> {
