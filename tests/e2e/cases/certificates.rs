@@ -71,7 +71,8 @@ pub fn new_names_are_served_and_renewal_restarts_only_what_it_must(cluster: &Clu
     cluster.roll(&json!({}));
     warning(cluster, "cp2: apiserver lacks 10.96.0.1");
     let names: Vec<_> = listed(cluster, "cp1").iter().map(|certificate| certificate["name"].to_string()).collect();
-    assert_eq!(names.len(), 16, "{names:?}");
+    assert_eq!(names.len(), 17, "{names:?}");
+    assert_mentions(&names.concat(), &["apiserver-loopback-client"]);
     let earliest = cluster.wait_ready().whole["earliestExpiry"].clone();
     assert_eq!((&earliest["node"], &earliest["name"]), (&json!("cp2"), &json!("apiserver")));
 
