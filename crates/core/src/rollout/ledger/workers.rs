@@ -46,6 +46,9 @@ pub struct WorkersRecord {
     pub touched: bool,
     /// The revisions that workers were given since the applied one. An undo is for those workers alone.
     pub tried: BTreeSet<String>,
+    /// When the first of those was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tried_since: Option<Timestamp>,
     pub failure: Option<Failure>,
     /// The annotation's value when the last claim was made.
     pub release_claim: Option<String>,

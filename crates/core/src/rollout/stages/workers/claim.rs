@@ -28,6 +28,9 @@ pub(super) fn begin(ctx: &mut Stage, worker: &WorkerState, task: Task) {
     let (seen, policy, attempt) = (ctx.seen, ctx.policy, ctx.next_attempt());
     let record = ctx.own();
     if task == Task::Apply && !record.is_committed() {
+        if record.tried.is_empty() {
+            record.tried_since = Some(seen.now);
+        }
         record.tried.insert(record.target.id.clone());
     }
     record.policy = policy.clone();
