@@ -115,6 +115,21 @@ fn a_canary_that_fails_or_falls_silent_is_the_only_worker_touched() -> Outcome {
 }
 
 #[test]
+fn a_changed_worker_that_registers_again_is_put_back_too() -> Outcome {
+    let mut sim = with_workers(4);
+    sim.cluster.worker("w1").flaw = Some(WorkerFlaw::FailsAt(150));
+    apply(&mut sim, &spec("maxPods: 150", ""));
+    sim.run_until(|cluster| cluster.api.ledger.workers.failure.is_some())?;
+    sim.cluster.act_on("w2", WorkerAction::DeleteNode);
+    sim.run_for(120)?;
+    assert_eq!(having(&sim, 150), ["w2"]);
+    sim.cluster.act_on("w2", WorkerAction::Register);
+    assert_eq!(settle(&mut sim)?, "RolledBack");
+    assert_eq!((having(&sim, 150).len(), sim.cluster.workers["w3"].writes), (0, 0));
+    Ok(())
+}
+
+#[test]
 fn a_later_failure_puts_the_changed_workers_back_unless_told_to_halt() -> Outcome {
     for (on_failure, left) in [("RollBack", vec![]), ("Halt", vec!["w0", "w2"])] {
         let mut sim = with_workers(4);
