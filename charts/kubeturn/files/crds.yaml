@@ -2112,8 +2112,10 @@ spec:
                         type: string
                       standIn:
                         description: |-
-                          A second API server serves on each node while its own restarts, so that even one node has no outage. It needs
-                          nftables, and as much free memory as the server uses.
+                          Whether a second API server serves on a node while its own restarts. Left out, one does wherever clients have no
+                          other server and the node can run it. `true` requires one on every node. `false` also turns off the bypass, which
+                          lends the node's kubelet, scheduler and controller manager another node's server.
+                        nullable: true
                         type: boolean
                     type: object
                   drain:
@@ -3399,6 +3401,21 @@ spec:
                         maxItems: 20
                         type: array
                     type: object
+                  inputs:
+                    description: What the rehearsal of the static pods depends on.
+                    nullable: true
+                    properties:
+                      hash:
+                        description: Of the manifests and of the files that their pods see, without what only names the node.
+                        maxLength: 64
+                        type: string
+                      isRehearsed:
+                        description: If not, the node has left the rehearsal to another with the same hash.
+                        type: boolean
+                    required:
+                    - hash
+                    - isRehearsed
+                    type: object
                   installer:
                     description: The installer whose files the node has. It is looked for whenever the certificates are listed.
                     enum:
@@ -3537,6 +3554,11 @@ spec:
                   message:
                     description: The step in hand, or the cause of a failure.
                     maxLength: 2000
+                    type: string
+                  noStandIn:
+                    description: Why the node cannot run the stand-in that its change should have.
+                    maxLength: 2000
+                    nullable: true
                     type: string
                   outcome:
                     description: How the order ended, or `Working`.
@@ -3883,6 +3905,21 @@ spec:
                         maxItems: 20
                         type: array
                     type: object
+                  inputs:
+                    description: What the rehearsal of the static pods depends on.
+                    nullable: true
+                    properties:
+                      hash:
+                        description: Of the manifests and of the files that their pods see, without what only names the node.
+                        maxLength: 64
+                        type: string
+                      isRehearsed:
+                        description: If not, the node has left the rehearsal to another with the same hash.
+                        type: boolean
+                    required:
+                    - hash
+                    - isRehearsed
+                    type: object
                   installer:
                     description: The installer whose files the node has. It is looked for whenever the certificates are listed.
                     enum:
@@ -4021,6 +4058,11 @@ spec:
                   message:
                     description: The step in hand, or the cause of a failure.
                     maxLength: 2000
+                    type: string
+                  noStandIn:
+                    description: Why the node cannot run the stand-in that its change should have.
+                    maxLength: 2000
+                    nullable: true
                     type: string
                   outcome:
                     description: How the order ended, or `Working`.

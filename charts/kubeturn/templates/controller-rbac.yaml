@@ -34,17 +34,17 @@ metadata:
 `) }}
 ---
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-config" "namespace" "kube-system" "account" "kubeturn-controller" "rules" `
-- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config, kubelet-config], verbs: [get, update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config, kubelet-config], verbs: [get, list, watch, update]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeturn-ledger], verbs: [get, create, patch, update]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [kubeturn-salt], verbs: [get, create, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, watch, create, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [coredns, kube-proxy], verbs: [get, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [coredns, kube-proxy], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [node-local-dns, nodelocaldns], verbs: [get]}
 - {apiGroups: [""], resources: [services], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [plndr-cp-lock], verbs: [get]}
-- {apiGroups: [apps], resources: [deployments], resourceNames: [coredns], verbs: [get, patch]}
-- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kube-proxy], verbs: [get, patch]}
+- {apiGroups: [apps], resources: [deployments], resourceNames: [coredns], verbs: [get, list, watch, patch]}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kube-proxy], verbs: [get, list, watch, patch]}
 `) }}
 ---
 # Events about a cluster-scoped object go to the default namespace.

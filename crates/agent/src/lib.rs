@@ -25,6 +25,7 @@ pub use content::Content;
 pub use delivery::receiver::receive;
 pub use delivery::relay::relay;
 pub use host::enter;
+pub use host::stand_in::call;
 pub use orders::change::{restore_at_boot, run_change, unpark};
 pub use orders::read_only::run_read_only;
 pub use proofs::service_probe::probe_service;

@@ -54,7 +54,8 @@ pub use node_state::{NodePhase, NodeState, NodeStateSpec, NodeStateStatus};
 pub use order::{FrozenOverride, KubeadmConfigs, ORDER_FORMAT, Order, Settings, Task};
 pub use plan::{DRIFTED, MOST_CHANGES, Plan, PlanGroup, UNREHEARSED};
 pub use report::{
-    EtcdMember, EtcdView, MOST_OUTPUT_LINES, MOST_SETTINGS, MOST_WARNINGS, OUTPUT_LINE_LIMIT, Outcome, Report,
+    EtcdMember, EtcdView, MOST_OUTPUT_LINES, MOST_SETTINGS, MOST_WARNINGS, OUTPUT_LINE_LIMIT, Outcome, RehearsalInputs,
+    Report,
 };
 pub use rollout::{
     Approval, ControlPlaneRollout, Day, DrainMode, DrainSpec, ObjectRef, OnFailure, RolloutSpec, Window, WorkerRollout,

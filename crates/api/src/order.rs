@@ -109,6 +109,15 @@ pub struct Order {
     /// A second API server is to serve while the node's own restarts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stand_in: bool,
+    /// The spec does not ask for the stand-in, so the change goes ahead on a node that cannot run one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stand_in_is_optional: bool,
+    /// Without a stand-in, the node's own components may use one of the `peers` while its API server restarts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_bypass: bool,
+    /// Another node is rehearsing the static pods, so this one only has to say what its own inputs are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shares_rehearsal: bool,
     /// The digests of files that the applied revision did not take from a Secret. Only such old content may be shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub public_digests: BTreeSet<String>,

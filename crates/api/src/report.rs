@@ -60,6 +60,13 @@ pub struct Report {
     /// The change would disturb the pods on the node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disturbs_pods: bool,
+    /// What the rehearsal of the static pods depends on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: Option<RehearsalInputs>,
+    /// Why the node cannot run the stand-in that its change should have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = MESSAGE_LIMIT))]
+    pub no_stand_in: Option<String>,
     /// What the node ran when the order ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub confirmed: Option<Confirmed>,
@@ -99,6 +106,8 @@ impl Report {
             output: Vec::new(),
             settings: BTreeMap::new(),
             disturbs_pods: false,
+            inputs: None,
+            no_stand_in: None,
             confirmed: None,
             etcd: None,
             certificates: Vec::new(),
@@ -108,6 +117,16 @@ impl Report {
             summons: Vec::new(),
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RehearsalInputs {
+    /// Of the manifests and of the files that their pods see, without what only names the node.
+    #[schemars(length(max = 64))]
+    pub hash: String,
+    /// If not, the node has left the rehearsal to another with the same hash.
+    pub is_rehearsed: bool,
 }
 
 // The variants have plain comments because a schema cannot describe the values of an enum one by one.

@@ -126,10 +126,11 @@ pub struct ControlPlaneRollout {
     /// that disturbs other pods, which a static pod's does not. `Never` only cordons.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drain: DrainMode,
-    /// A second API server serves on each node while its own restarts, so that even one node has no outage. It needs
-    /// nftables, and as much free memory as the server uses.
+    /// Whether a second API server serves on a node while its own restarts. Left out, one does wherever clients have no
+    /// other server and the node can run it. `true` requires one on every node. `false` also turns off the bypass, which
+    /// lends the node's kubelet, scheduler and controller manager another node's server.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub stand_in: bool,
+    pub stand_in: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

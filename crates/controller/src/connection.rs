@@ -19,7 +19,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 /// An API server waits up to 34 s for admission webhooks, and goes on without one that fails open.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(36);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
-/// More than the time between two reconciles at rest.
+/// More than the time between two reconciles while a probe fails.
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(25);
 
 #[derive(Clone)]

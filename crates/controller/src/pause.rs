@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use kubeturn_core::rollout::{Decision, Effect, Ledger, Snapshot, State};
+use kubeturn_core::rollout::{self, Decision, Effect, Ledger, Snapshot, State};
 
 /// Something is in hand that no watch tells of, such as an eviction or an API server that starts.
 pub(crate) const BUSY: Duration = Duration::from_secs(1);
 const WAITING: Duration = Duration::from_secs(5);
-/// Shows drift in kubeadm's ConfigMaps and the addons, and bounds the harm of a watch that died unnoticed.
-const AT_REST: Duration = Duration::from_secs(15);
 /// Lets the watches catch up with what a reconcile did to workers, or the next would do it again.
 const CATCH_UP: Duration = Duration::from_millis(300);
 /// A reconcile looks at every worker, so they are spaced out as the cluster grows, and each then handles more news.
@@ -49,7 +47,9 @@ fn with_nothing_to_do(state: State, seen: &Snapshot, ledger: &Ledger) -> Duratio
         BUSY
     } else if is_working || ledger.claim.is_some() {
         WAITING
+    } else if state == State::Ready {
+        rollout::rest(seen).unsigned_abs()
     } else {
-        AT_REST
+        rollout::SHORT_REST.unsigned_abs()
     }
 }

@@ -78,6 +78,22 @@ pub fn generalise(settings: NodeSettings, name: &str, addresses: &[String]) -> N
     compared.take(MOST_SETTINGS).map(general).collect()
 }
 
+/// The pod as text that is the same on two nodes if they differ only in their own names and addresses. `main` is the
+/// address that the node advertises.
+pub fn pod_without_node(pod: &Manifest, name: &str, main: &str, addresses: &[String]) -> String {
+    let mut pod = pod.clone();
+    // They record how a member joined, and a rehearsal replaces them.
+    for flag in ["initial-cluster", "initial-cluster-state"] {
+        pod.set_flag(flag, &[]);
+    }
+    // The metadata has the mark of the last restart, and no process reads it.
+    let mut text = replace_whole(&pod.pod["spec"].to_string(), main, "<main address>");
+    for address in addresses {
+        text = replace_whole(&text, address, "<address>");
+    }
+    replace_whole(&text, name, "<node>")
+}
+
 /// Not where it is only part of a longer name or number.
 fn replace_whole(text: &str, old: &str, new: &str) -> String {
     let continues = |c: Option<char>| c.is_some_and(|c| c.is_ascii_alphanumeric() || ".-".contains(c));

@@ -4,6 +4,7 @@
 //! [`guards`] judges them. [`kubeadm`] edits kubeadm's stored configuration.
 
 pub mod addons;
+pub mod bypass;
 pub mod certificates;
 pub mod comparison;
 pub mod credential;
@@ -26,6 +27,7 @@ pub mod order_log;
 pub mod overrides;
 pub mod proofs;
 pub mod redact;
+pub mod reload;
 pub mod revision;
 pub mod rollout;
 pub mod salt;

@@ -3,10 +3,13 @@
 //! It has the flags from before the change, so a bad flag does not affect it.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 
 use serde_json::{Value, json};
 
 use crate::certificates::names::service_address;
+use crate::document::quantity;
+use crate::items;
 use crate::manifest::Manifest;
 
 pub const NAME: &str = "kubeturn-stand-in";
@@ -15,8 +18,12 @@ pub const PORT: u16 = 26443;
 /// Leads to the real server while its own port leads to the stand-in. Nothing listens on it.
 pub const SIDE_DOOR: u16 = 26444;
 pub const TABLE: &str = "inet kubeturn";
+/// Another host calls from these, and no client does. So only its calls test the way to the stand-in's port.
+pub const CALLER_PORTS: RangeInclusive<u16> = 26445..=26449;
+pub const CALLER_TABLE: &str = "inet kubeturn-caller";
 
-pub fn pod(server: &Manifest) -> Value {
+/// `has_room` says whether the node can grant it the real server's CPU request.
+pub fn pod(server: &Manifest, has_room: bool) -> Value {
     let mut copy = server.clone();
     copy.set_flag("secure-port", &[format!("--secure-port={PORT}")]);
     // The `kubernetes` Service must not learn of its port.
@@ -25,12 +32,92 @@ pub fn pod(server: &Manifest) -> Value {
     // These name the real server's port. A sidecar would clash with the real one's too, so none is copied.
     container.retain(|field, _| field != "ports" && !field.ends_with("Probe"));
     // To fit a static pod's requests, the kubelet evicts other pods whatever their budgets.
-    container.entry("resources").or_insert(json!({}))["requests"] = json!({"cpu": "0", "memory": "0"});
+    let mut requests = json!({"cpu": "0", "memory": "0"});
+    if has_room && let Some(cpu) = server.container().pointer("/resources/requests/cpu") {
+        requests["cpu"] = cpu.clone();
+    }
+    container.entry("resources").or_insert(json!({}))["requests"] = requests;
     let mut pod = copy.pod;
     // kubeadm and kubeturn must find only one pod with the API server's labels.
     pod["metadata"] = json!({"name": NAME, "namespace": "kube-system", "labels": {"app.kubernetes.io/name": NAME}});
     pod["spec"]["containers"] = json!([container]);
     pod
+}
+
+/// What the kubelet could admit beside the pods that it has, without evicting one.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Room {
+    pub for_a_pod: bool,
+    pub for_its_cpu: bool,
+}
+
+/// `pods` are those on the `node` that have not ended.
+pub fn room(server: &Manifest, node: &Value, pods: &[Value]) -> Room {
+    let amount = |value: &Value| quantity::of(value).unwrap_or(0.0);
+    let cpu = |part: &Value| amount(&part["resources"]["requests"]["cpu"]);
+    let allocatable = &node["status"]["allocatable"];
+    let (mut free_cpu, mut free_pods) = (amount(&allocatable["cpu"]), amount(&allocatable["pods"]));
+    for spec in pods.iter().map(|pod| &pod["spec"]) {
+        let containers = items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));
+        free_cpu -= containers.map(cpu).sum::<f64>().max(cpu(spec)) + amount(&spec["overhead"]["cpu"]);
+        free_pods -= 1.0;
+    }
+    Room { for_a_pod: free_pods >= 1.0, for_its_cpu: free_cpu >= cpu(server.container()) }
+}
+
+/// An API server that stops takes itself out of the `kubernetes` Service. If it was the only one, kube-proxy would turn
+/// every pod away. So this second EndpointSlice keeps the same address in the Service.
+pub fn endpoint_slice(endpoint: SocketAddr, node: &str, node_uid: &str) -> Value {
+    json!({
+        "metadata": {
+            "name": NAME,
+            "labels": {"kubernetes.io/service-name": "kubernetes", "endpointslice.kubernetes.io/managed-by": "kubeturn.dev"},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid}],
+        },
+        "addressType": if endpoint.is_ipv4() { "IPv4" } else { "IPv6" },
+        "endpoints": [{"addresses": [endpoint.ip()], "conditions": {"ready": true}}],
+        "ports": [{"name": "https", "port": endpoint.port(), "protocol": "TCP"}],
+    })
+}
+
+/// Gives the caller the very path that clients will take, so that each firewall sees what it would see of theirs.
+pub fn caller_rules(endpoint: SocketAddr) -> String {
+    let (port, first, last) = (endpoint.port(), CALLER_PORTS.start(), CALLER_PORTS.end());
+    let rule = format!("fib daddr type local tcp sport {first}-{last} tcp dport {port} dnat to :{PORT}");
+    format!(
+        "table {CALLER_TABLE} {{\n  chain prerouting {{\n    type nat hook prerouting priority -111\n    {rule}\n  }}\n}}\n"
+    )
+}
+
+/// A pod that calls `endpoint` from the node `from`. It takes its image and account from the agent's Job.
+///
+/// On the server's own node it is on the pod network, whose packets pass that host's firewall too.
+pub fn caller(agent_job: &Value, from: &str, endpoint: SocketAddr) -> Value {
+    let agent = &agent_job["spec"]["template"]["spec"];
+    let container = &agent["containers"][0];
+    let labels = json!({"app.kubernetes.io/name": "kubeturn", "app.kubernetes.io/component": "witness"});
+    json!({
+        "metadata": {"generateName": "kubeturn-caller-", "labels": labels},
+        "spec": {
+            "nodeName": from,
+            "hostNetwork": agent["nodeName"] != from,
+            "tolerations": [{"operator": "Exists"}],
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 1,
+            "enableServiceLinks": false,
+            "serviceAccountName": agent["serviceAccountName"],
+            "automountServiceAccountToken": false,
+            "imagePullSecrets": agent["imagePullSecrets"],
+            "securityContext": {"runAsUser": 65532, "runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [{
+                "name": "caller",
+                "image": container["image"],
+                "imagePullPolicy": container["imagePullPolicy"],
+                "args": ["call", endpoint],
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            }],
+        },
+    })
 }
 
 /// A server that binds one address also calls itself there, and those calls cannot be told from its clients'.

@@ -27,7 +27,7 @@ pub fn cluster(
     let workers = WorkerStates::for_revision(seen, ledger, &target.clone().unwrap_or_default().for_workers());
     let total = count(seen.control_plane().count() + workers.all.len());
     let updated = target.as_ref().map_or(0, |target| {
-        let planes = seen.control_plane().filter(|node| ledger.runs(node, target)).count();
+        let planes = seen.control_plane().filter(|node| rollout::is_up_to_date(ledger, node, target)).count();
         count(planes + workers.all.len() - workers.pending().count())
     });
     let history = ledger.history.iter().map(|ending| HistoryEntry {
@@ -185,7 +185,7 @@ pub fn node(node: &Node, ledger: &Ledger, progress: &Progress) -> NodeStateStatu
         Some(ClaimStep::Settling | ClaimStep::Releasing) => NodePhase::Settling,
         None if let Some(failure) = failure => failed(&failure.reason),
         None if ledger.read_only_jobs.get(name).is_some_and(|job| job.task == Task::Rehearse) => NodePhase::Rehearsing,
-        None if ledger.runs(node, &ledger.rollout.revision) => NodePhase::UpToDate,
+        None if rollout::is_up_to_date(ledger, node, &ledger.rollout.revision) => NodePhase::UpToDate,
         None => NodePhase::Pending,
     };
     let message = in_hand.or(failure.map(|failure| failure.message.clone()));

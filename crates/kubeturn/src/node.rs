@@ -84,7 +84,7 @@ impl NodeCommand {
             }
             Self::Run => kubeturn_agent::run_change().await?,
             Self::Boot => kubeturn_agent::restore_at_boot().await?,
-            Self::Unpark => kubeturn_agent::unpark()?,
+            Self::Unpark => kubeturn_agent::unpark().await?,
             Self::ReadOnly { preview } => kubeturn_agent::run_read_only(preview).await?,
             Self::Receive => kubeturn_agent::receive().await?,
             Self::RehearseControlPlane => kubeturn_agent::rehearse_control_plane().await?,

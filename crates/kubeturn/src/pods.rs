@@ -55,6 +55,9 @@ pub enum PodCommand {
         #[arg(long, value_delimiter = ',')]
         api_servers: Option<Vec<String>>,
     },
+    /// What the pod runs that tries a stand-in's port
+    #[command(hide = true)]
+    Call { endpoint: SocketAddr },
     /// What an agent Job runs
     #[command(hide = true)]
     Relay {
@@ -101,7 +104,7 @@ impl PodCommand {
             Self::Controller { controller, .. } | Self::Preview(controller) | Self::Leave { controller, .. } => {
                 controller.log_format
             }
-            Self::Probe { .. } | Self::Witness { .. } | Self::Relay { .. } => Format::Text,
+            Self::Probe { .. } | Self::Witness { .. } | Self::Call { .. } | Self::Relay { .. } => Format::Text,
         }
     }
 
@@ -129,6 +132,7 @@ impl PodCommand {
                 api_servers.retain(|endpoint| !endpoint.is_empty());
                 kubeturn_agent::run_witness(Connection::in_cluster(&api_servers)?.client(), &node, is_agent).await
             }
+            Self::Call { endpoint } => kubeturn_agent::call(endpoint).await,
             Self::Relay { order, files, mut api_servers } => {
                 api_servers.retain(|endpoint| !endpoint.is_empty());
                 kubeturn_agent::relay(Connection::in_cluster(&api_servers)?.client(), &order, &files).await

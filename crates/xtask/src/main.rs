@@ -59,6 +59,9 @@ enum Task {
         /// How often each case runs
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
         runs: u8,
+        /// Leave out the procedure by hand, and so miss each target that is a share of it
+        #[arg(long)]
+        alone: bool,
         /// Only the cases with these names
         cases: Vec<String>,
     },
@@ -103,7 +106,10 @@ fn run(task: Task) -> Result<()> {
         Task::Matrix { row } => matrix::matrix(row.as_deref()),
         Task::Sweep { options } => test::sweep(&options),
         Task::Scale => test::benchmark("scale", &[]),
-        Task::Bench { runs, cases } => test::benchmark("rollout", &[vec![runs.to_string()], cases].concat()),
+        Task::Bench { runs, alone, cases } => {
+            let alone = Vec::from_iter(alone.then(|| "--alone".into()));
+            test::benchmark("rollout", &[vec![runs.to_string()], alone, cases].concat())
+        }
         Task::Demo { keep } => demo::demo(keep),
     }
 }

@@ -1,6 +1,6 @@
 //! The files in `config/examples`, each checked by its real effect.
 
-use kubeturn_e2e::{Cluster, Node, assert_mentions, eventually, until, with};
+use kubeturn_e2e::{Cluster, Issuer, assert_mentions, eventually, until, with};
 use serde_json::{Value, json};
 
 use crate::workload;
@@ -26,29 +26,13 @@ fn merged(cluster: &Cluster, examples: &[&str]) -> Value {
     examples.iter().map(read).fold(json!({}), with)
 }
 
-/// An OpenID Connect provider of two static files. Returns its certificate and a token from it.
-fn start_issuer(node: &Node) -> (String, String) {
-    let token = node.sh(r#"
-        mkdir -p /srv/issuer/.well-known; cd /srv/issuer; url=https://127.0.0.1:8443
-        b64() { basenc --base64url -w0 | tr -d =; }
-        openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out crt -subj /CN=issuer -addext subjectAltName=IP:127.0.0.1 2>/dev/null
-        n=$(openssl rsa -in key -noout -modulus | cut -d= -f2 | basenc --base16 -d | b64)
-        printf '{"keys":[{"kty":"RSA","alg":"RS256","kid":"k","e":"AQAB","n":"%s"}]}' "$n" >keys
-        printf '{"issuer":"%s","jwks_uri":"%s/keys"}' $url $url >.well-known/openid-configuration
-        claims=$(printf '{"iss":"%s","aud":"kubernetes","sub":"tester","groups":["admins"],"exp":%d}' $url $(($(date +%s) + 7200)))
-        signed=$(printf '{"alg":"RS256","kid":"k"}' | b64).$(printf %s "$claims" | b64)
-        printf %s.%s "$signed" "$(printf %s "$signed" | openssl dgst -sha256 -sign key | b64)""#);
-    node.serve("issuer", "env -C /srv/issuer openssl s_server -WWW -accept 127.0.0.1:8443 -cert crt -key key");
-    (node.sh("cat /srv/issuer/crt"), token)
-}
-
 pub fn each_example_has_its_effect(cluster: &Cluster) {
     let node = cluster.node("cp1");
     cluster.install();
     cluster.label(&["cp1"], "size", "large");
-    let (certificate, token) = start_issuer(&node);
-    let issuer = format!("url: https://127.0.0.1:8443\n            certificateAuthority: {}", json!(certificate));
-    let oidc = example!("oidc-authentication").replace("url: https://id.example.com", &issuer);
+    let issuer = Issuer::start(&node);
+    let fields = format!("url: {}\n            certificateAuthority: {}", issuer.url, json!(issuer.certificate));
+    let oidc = example!("oidc-authentication").replace("url: https://id.example.com", &fields);
     let lasting = merged(cluster, &[example!("scheduler-profile"), example!("kubelet-pools"), example!("addons")]);
     // The audit example and the benchmark set the same flags.
     let first = merged(cluster, &[example!("audit-logging"), &oidc]);
@@ -57,7 +41,9 @@ pub fn each_example_has_its_effect(cluster: &Cluster) {
 
     cluster.roll(&with(lasting.clone(), first));
     assert_audited(cluster);
-    assert_logs_in(cluster, &token);
+    // The server fetches the issuer's keys in the background.
+    let user = eventually("the login", || issuer.whoami(cluster, &node).ok());
+    assert_mentions(&user, &["oidc:tester", "oidc:admins"]);
     assert_schedules_by_profile(cluster);
     assert_eq!(cluster.kubelet_config("cp1")["maxPods"], 250);
     let lookup = "nft list table ip kube-proxy; busybox nslookup -type=a registry.corp.example. 10.96.0.10";
@@ -85,14 +71,6 @@ fn assert_audited(cluster: &Cluster) {
     cluster.kubectl(&["create", "configmap", "audited"]);
     let search = "grep -q '\"name\":\"audited\"' /var/log/kubernetes/audit.log";
     until("the audit event", || cluster.node("cp1").try_sh(search).is_ok());
-}
-
-fn assert_logs_in(cluster: &Cluster, token: &str) {
-    let server = ["--kubeconfig=/dev/null", "--server=https://10.77.0.1:6443", "--insecure-skip-tls-verify"];
-    let whoami = [&server[..], &["--token", token, "auth", "whoami"]].concat();
-    // The server fetches the issuer's keys in the background.
-    let user = eventually("the login", || cluster.try_kubectl(&whoami, "").ok());
-    assert_mentions(&user, &["oidc:tester", "oidc:admins"]);
 }
 
 fn assert_schedules_by_profile(cluster: &Cluster) {

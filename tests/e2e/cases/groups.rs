@@ -7,8 +7,8 @@ use kubeturn_e2e::{Layout, Shape};
 use crate::bad_changes::{early, later_node, live, useless};
 use crate::{
     addons, certificates, control, daily_loop, drain, drift, encryption, examples, export, failed_reads, faults, files,
-    hosts, kubelet, leaving, packaging, plan, policies, released, repair, stand_in, static_pods, surroundings, trust,
-    upgrade,
+    hosts, kubelet, leaving, pace, packaging, plan, policies, released, repair, stand_in, static_pods, surroundings,
+    trust, upgrade,
 };
 
 /// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
@@ -46,9 +46,10 @@ pub fn all() -> Vec<Group> {
             Layout { kubeadm: certificates::ECDSA, ..one },
             Test::new(Full, certificates::an_ecdsa_cluster_outlives_its_certificates),
         ),
-        // Each outage lengthens the kubelet's back-off for the scheduler, and this test has five.
         alone("keys", one, Test::new(Core, keys).not_on(Shape::ExternalEtcd)),
         one_a(),
+        pace(),
+        stand_ins(),
         alone("daily", Layout::of(1, 1), Test::new(Core, daily_loop::a_cluster_is_adopted_changed_and_rolled_back)),
         alone("review", Layout::of(1, 1), Test::new(Full, daily_loop::a_plan_needs_no_logs_and_a_wait_is_explained)),
         proofs(),
@@ -59,7 +60,6 @@ pub fn all() -> Vec<Group> {
         hosts(),
         // An empty spec would bring back the flag that broke the scheduler, so this cluster cannot be restored.
         alone("repair", one, Test::new(Full, repair)),
-        alone("stand-in", one, Test::new(Full, stand_in::one_node_has_no_outage_and_nothing_is_left_behind)),
         alone("routing", one, Test::new(Full, routing)),
         alone("keeper", one, Test::new(Full, keeper).only_on(Shape::FloatingAddress)),
         packaging(),
@@ -136,6 +136,30 @@ fn one_a() -> Group {
         tests: vec![
             Test::new(Core, live::an_etcd_that_crashes_is_undone_with_its_data).not_on(Shape::ExternalEtcd),
             Test::new(Core, static_pods::one_node_undoes_a_crash_and_a_power_cut_and_restarts_only_when_it_must),
+        ],
+    }
+}
+
+fn pace() -> Group {
+    Group {
+        name: "pace",
+        layout: Layout::of(2, 0),
+        tests: vec![
+            Test::new(Core, pace::nodes_share_a_rehearsal_and_a_file_is_reloaded),
+            Test::new(Full, pace::a_node_that_differs_rehearses_alone_and_a_failed_reload_is_undone),
+        ],
+    }
+}
+
+fn stand_ins() -> Group {
+    // The keeper of a floating address does not use a stand-in.
+    let by_default = Test::new(Core, stand_in::by_default_no_request_fails_and_a_firewall_is_named_in_the_plan);
+    Group {
+        name: "stand-in",
+        layout: Layout::of(1, 1),
+        tests: vec![
+            by_default.not_on(Shape::FloatingAddress),
+            Test::new(Full, stand_in::one_node_has_no_outage_and_nothing_is_left_behind).spends_cluster(),
         ],
     }
 }

@@ -18,6 +18,7 @@ mod groups;
 mod hosts;
 mod kubelet;
 mod leaving;
+mod pace;
 mod packaging;
 mod plan;
 mod policies;

@@ -68,7 +68,7 @@ pub fn a_plan_shows_everything_and_changes_nothing(cluster: &Cluster) {
             "restarts kubelet; no drain",
             "+++ coreDNS.corefile",
             "192.0.2.10 registry.corp.example",
-            "Outage: the API is down",
+            "No outage is expected.",
             "Would wait: cp1: ",
             "workload-budget",
             "The rehearsal passed.",

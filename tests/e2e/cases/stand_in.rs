@@ -1,6 +1,6 @@
 //! `rollout.controlPlane.standIn`, and faults that strike while a manifest is parked.
 
-use kubeturn_e2e::{Cluster, Node, Writer, arg, assert_mentions, until, with};
+use kubeturn_e2e::{Cluster, Node, PodClient, Writer, arg, assert_mentions, default_stand_in, resource, until, with};
 use serde_json::{Value, json};
 
 use crate::bad_changes::live;
@@ -22,11 +22,38 @@ fn strike_while_parked(node: &Node, command: &str) {
     ));
 }
 
+pub fn by_default_no_request_fails_and_a_firewall_is_named_in_the_plan(cluster: &Cluster) {
+    let node = cluster.node("cp1");
+    let spec = |hours: &str| with(arg("apiServer", "event-ttl", hours), default_stand_in());
+    cluster.install();
+    cluster.wait_healthy();
+    // Other clusters share the cores.
+    cluster.lab(&["favour", "cp1"]);
+
+    let (outside, inside) = (Writer::start(cluster), PodClient::start(cluster, "w1"));
+    cluster.roll(&spec("2h"));
+    let (writes, (failed_calls, _)) = (outside.finish(), inside.finish());
+    assert_eq!((&writes["failed"], failed_calls), (&json!(0), 0), "{writes}");
+    assert!(node.runs("kube-apiserver", "--event-ttl=2h"));
+    assert_nothing_is_left(&node);
+    assert!(!cluster.kubectl(&["get", "endpointslices"]).contains("kubeturn"));
+
+    let chain = "chain input { type filter hook input priority 0; iifname != lo tcp dport 26443 drop; }";
+    node.sh(&format!("nft 'table inet firewall {{ {chain}; }}'"));
+    node.afterwards("nft delete table inet firewall");
+    let plan = cluster.kubeturn_with("plan -f -", &resource(&spec("3h")).to_string());
+    plan.says(0, &["Outage: the API is down for about 10 s", "cannot reach its port 26443"]);
+    cluster.roll(&spec("3h"));
+    assert!(node.runs("kube-apiserver", "--event-ttl=3h"));
+    assert_eq!(node.sh("journalctl -u kubeturn-change").matches("starting a stand-in").count(), 1);
+    assert_nothing_is_left(&node);
+}
+
 pub fn one_node_has_no_outage_and_nothing_is_left_behind(cluster: &Cluster) {
     let node = cluster.node("cp1");
     cluster.install();
     cluster.wait_healthy();
-    // A stand-in gets only the CPU that its node has to spare.
+    // Other clusters share the cores.
     cluster.lab(&["favour", "cp1"]);
 
     node.sh("mv /usr/sbin/nft /usr/sbin/nft.away");
@@ -58,6 +85,7 @@ pub fn one_node_has_no_outage_and_nothing_is_left_behind(cluster: &Cluster) {
     assert_nothing_is_left(&node);
     assert!(node.manifests().contains("--event-ttl=3h"));
     cluster.roll(&spec(3));
+    assert!(!cluster.kubectl(&["get", "endpointslices"]).contains("kubeturn"));
     until("its mirror pod to go", || {
         cluster.pods("kube-system", "app.kubernetes.io/name=kubeturn-stand-in").is_empty()
     });

@@ -35,9 +35,18 @@ pub fn with(mut spec: Value, more: Value) -> Value {
     spec
 }
 
-/// Leaves out the waits that most tests are not about.
-pub(crate) fn hurried(spec: Value) -> Value {
-    with(json!({"rollout": {"minReady": "1s", "controlPlane": {"drain": "WhenNeeded"}}}), spec)
+/// Leaves out the waits that most tests are not about. A stand-in is one of them, and takes a second API server's CPU.
+pub(crate) fn hurried(cluster: &Cluster, spec: Value) -> Value {
+    let mut pace = json!({"rollout": {"minReady": "1s", "controlPlane": {"drain": "WhenNeeded"}}});
+    if cluster.planes().len() == 1 {
+        pace["rollout"]["controlPlane"]["standIn"] = false.into();
+    }
+    with(pace, spec)
+}
+
+/// For a spec that is hurried, but has a stand-in wherever a user's would.
+pub fn default_stand_in() -> Value {
+    json!({"rollout": {"controlPlane": {"standIn": null}}})
 }
 
 #[derive(Debug)]
@@ -102,14 +111,14 @@ impl Cluster {
     pub fn apply(&self, spec: &Value) {
         self.say(&format!("apply {:.300}", spec.to_string()));
         if self.is_hurried.load(Ordering::Relaxed) {
-            self.create(&resource(&hurried(spec.clone())));
+            self.create(&resource(&hurried(self, spec.clone())));
         } else {
             self.create(&resource(spec));
         }
     }
 
-    /// For the rest of this test, a spec is applied as it is. Otherwise a test's spec gets `minReady: 1s` and
-    /// `drain: WhenNeeded` unless it names them.
+    /// For the rest of this test, a spec is applied as it is. Otherwise a test's spec gets `minReady: 1s`,
+    /// `drain: WhenNeeded` and, on one control-plane node, `standIn: false`, unless it names them.
     pub fn use_real_defaults(&self) {
         self.is_hurried.store(false, Ordering::Relaxed);
     }

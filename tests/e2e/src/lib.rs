@@ -6,9 +6,11 @@ mod cli;
 mod cluster;
 mod config;
 pub mod health;
+mod issuer;
 mod lifecycle;
 mod monitor;
 mod node;
+mod pod_client;
 mod proxy;
 mod restore;
 mod shape;
@@ -18,9 +20,11 @@ use std::time::{Duration, Instant};
 
 pub use cli::Ran;
 pub use cluster::{Cluster, Layout, root};
-pub use config::{Status, arg, args, resource, with};
+pub use config::{Status, arg, args, default_stand_in, resource, with};
+pub use issuer::Issuer;
 pub use monitor::{Monitor, Record, Writer};
 pub use node::{COMPONENTS, Node};
+pub use pod_client::PodClient;
 pub use proxy::Proxy;
 pub use shape::{Shape, pki};
 

@@ -64,7 +64,7 @@ impl Cluster {
     }
 
     fn empty_the_spec(&self) {
-        let empty = config::hurried(json!({}));
+        let empty = config::hurried(self, json!({}));
         if self.try_get(config::PATH).is_some() {
             // An apply would keep the fields of other managers.
             let patch = json!([{"op": "replace", "path": "/spec", "value": empty}]).to_string();

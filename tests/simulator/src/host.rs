@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kubeturn_api::{
-    Certificate, CertificateKind, Component, Difference, EtcdView, Findings, Keyring, Order, Outcome, Report, Settings,
-    Task,
+    Certificate, CertificateKind, Component, Difference, EtcdView, Findings, Keyring, Order, Outcome, RehearsalInputs,
+    Report, Settings, Task,
 };
+use kubeturn_core::revision::short_hash;
 use kubeturn_core::rollout::etcd_objection;
 
 use crate::cluster::time;
@@ -53,6 +54,8 @@ pub struct Host {
     pub leaves_end: i64,
     pub ca_ends: i64,
     pub keys: Keys,
+    /// So it cannot run a stand-in.
+    pub lacks_nft: bool,
     pub(crate) is_up: bool,
     pub(crate) boots: u32,
     /// Every revision that it has committed.
@@ -87,6 +90,7 @@ impl Host {
             leaves_end: YEAR,
             ca_ends: 10 * YEAR,
             keys: Keys::default(),
+            lacks_nft: false,
             is_up: true,
             boots: 0,
             committed: Vec::new(),
@@ -155,10 +159,14 @@ impl Host {
                 report(Outcome::Refused, "the flag names another file")
             }
             Some(Flaw::Guarded) if order.accept_risks.is_empty() => report(Outcome::Refused, "apiServer.v is risky."),
-            Some(Flaw::FailsRehearsal) => report(Outcome::RehearsalFailed, "invalid argument for --v"),
+            Some(Flaw::FailsRehearsal) if !order.shares_rehearsal => {
+                report(Outcome::RehearsalFailed, "invalid argument for --v")
+            }
             _ => match self.keys.wanted(order, secrets) {
                 Ok(keyring) => {
-                    Report { restarts: self.restarts(order, &keyring), changes: self.changes(order), ..answer }
+                    let (restarts, changes) = (self.restarts(order, &keyring), self.changes(order));
+                    let no_stand_in = (order.stand_in && self.lacks_nft).then(|| "nft is not installed".into());
+                    Report { restarts, changes, inputs: Some(self.inputs(order)), no_stand_in, ..answer }
                 }
                 Err(why) => report(Outcome::Deferred, &why),
             },
@@ -178,6 +186,13 @@ impl Host {
             }
         }
         None
+    }
+
+    /// A host on which only the rehearsal fails has a file that the others lack.
+    fn inputs(&self, order: &Order) -> RehearsalInputs {
+        let differs = self.flaw_with(&order.settings) == Some(Flaw::FailsRehearsal);
+        let hash = short_hash(format!("{:?} {differs}", order.settings).as_bytes());
+        RehearsalInputs { hash, is_rehearsed: !order.shares_rehearsal }
     }
 
     fn findings(&self, order: &Order) -> Findings {

@@ -25,6 +25,7 @@ impl<'a> Inputs<'a> {
 }
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is another kind's finding")]
 pub struct Plan {
     /// What to write. A `Delivered` file restarts the component that reads it, if it is planned before the manifests.
     pub files: Vec<FileChange>,
@@ -39,7 +40,15 @@ pub struct Plan {
     pub kubelet_restart: Option<KubeletRestart>,
     /// A second API server is to serve while the node's own restarts.
     pub stand_in: bool,
-    /// The static pods that restart with another configuration.
+    /// Why the node cannot run the one that it should have by default.
+    pub no_stand_in: Option<String>,
+    /// The node's own components are to use another node's API server while theirs restarts.
+    pub bypass: bool,
+    /// The API server takes up its new file without a restart.
+    pub reloads: bool,
+    /// For a rehearsal that other nodes could share: a hash of all that the static pods would read.
+    pub inputs_hash: Option<String>,
+    /// The static pods that get another configuration.
     pub pods: Vec<manifest::Plan>,
     /// Those of `files` that the spec itself has, which the guards judge.
     pub spec_files: Vec<FileChange>,

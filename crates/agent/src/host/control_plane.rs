@@ -14,6 +14,7 @@ use kubeturn_core::stand_in::SIDE_DOOR;
 
 use super::cri::{Container, Runtime};
 use super::etcd::Etcd;
+use super::http::{self, Http};
 use super::probe;
 use crate::layout;
 use crate::work::Role;
@@ -33,6 +34,8 @@ pub struct ControlPlane {
     pub pki: PathBuf,
     /// The API server's port leads to a stand-in.
     pub has_stand_in: bool,
+    /// For this host's own processes, it leads to another node.
+    pub has_bypass: bool,
 }
 
 /// A manifest and the text that it was read from.
@@ -68,6 +71,7 @@ impl ControlPlane {
             etcd: if stacked { Etcd::new(&read_manifest(Component::Etcd)?.0, &pki) } else { None },
             pki,
             has_stand_in: false,
+            has_bypass: false,
         })
     }
 
@@ -76,14 +80,22 @@ impl ControlPlane {
     }
 
     pub async fn probe(&self, manifest: &Manifest, container: &Container) -> Result<(), probe::Failed> {
-        let detour = if self.has_stand_in { Some((self.endpoint.port(), SIDE_DOOR)) } else { None };
+        let detour = Some((self.endpoint.port(), self.real_port()));
         probe::run(manifest, &self.endpoint.ip().to_string(), Some((&self.runtime, &container.id)), detour).await
     }
 
     /// Where the real API server answers, as `host:port`.
     pub fn api_server(&self) -> String {
-        SocketAddr::new(self.endpoint.ip(), if self.has_stand_in { SIDE_DOOR } else { self.endpoint.port() })
-            .to_string()
+        SocketAddr::new(self.endpoint.ip(), self.real_port()).to_string()
+    }
+
+    fn real_port(&self) -> u16 {
+        if self.has_stand_in || self.has_bypass { SIDE_DOOR } else { self.endpoint.port() }
+    }
+
+    /// The real API server, as the administrator.
+    pub async fn admin(&self) -> Result<Http> {
+        Http::direct(http::kubeconfig(layout::ADMIN_KUBECONFIG).await?, &self.api_server())
     }
 
     pub async fn healthy(&self) -> Result<BTreeSet<Component>> {

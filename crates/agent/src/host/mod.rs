@@ -5,6 +5,7 @@
 pub mod addresses;
 pub mod blame;
 mod bolt;
+pub mod bypass;
 pub mod control_plane;
 pub mod cri;
 pub mod etcd;
@@ -12,6 +13,7 @@ pub mod floating_address;
 pub mod http;
 pub mod kubelet;
 pub mod membership;
+pub mod nft;
 pub mod other_pods;
 pub mod preflight;
 pub mod probe;

@@ -106,6 +106,9 @@ async fn on_control_plane(node: ControlPlane, order: &Order, kinds: Kinds, plan:
     let old_pods = node.pod_uids().await?;
     let mut machine = NodeMachine::new(kinds, Some(node), order, &plan.files);
     machine.proofs = proofs;
+    if let Some(verifier) = &mut machine.verifier {
+        verifier.wants_bypass = plan.bypass;
+    }
     if let Some(verifier) = &mut machine.verifier
         && let Err(error) = verifier.take_baseline(order, &plan.pods, &plan.files).await
         && is_plain_change
@@ -150,6 +153,7 @@ impl Ready {
             kubelet: plan.kubelet_restart,
             parked: BTreeSet::new(),
             stand_in: plan.stand_in,
+            reloads_since: plan.reloads.then(jiff::Timestamp::now),
             undo: None,
         };
         Self { machine, change, record: plan.record }

@@ -14,7 +14,7 @@ use crate::host::control_plane::ControlPlane;
 use crate::host::kubelet::service;
 use crate::host::progress::ProgressNote;
 use crate::host::waiting::Waiting;
-use crate::host::{self, lock_file, membership, stand_in};
+use crate::host::{self, bypass, lock_file, membership, stand_in};
 use crate::layout;
 use crate::transaction::{Change, Disk, FailedAttempt, FileKind, Journal, RealDisk, Transaction};
 use crate::work::{OrderWithFiles, Role};
@@ -49,15 +49,25 @@ async fn remove_stand_in(journal: &Journal) -> Result<()> {
     if journal.open.as_ref().is_some_and(|change| change.stand_in) { stand_in::remove().await } else { Ok(()) }
 }
 
-/// Runs when the unit has stopped, which it may have done for good. A parked component must not wait for it.
-pub fn unpark() -> Result<()> {
+/// Runs when the unit has stopped, which it may have done for good. A parked component must not wait for it, and the
+/// bypass has gone with it.
+pub async fn unpark() -> Result<()> {
     let lock = lock_file()?;
     if lock.try_lock().is_err() {
         return Ok(());
     }
     ProgressNote::withdraw();
     Waiting::withdraw();
-    load()?.unpark()
+    let unparked = load().and_then(|mut transaction| transaction.unpark());
+    remove_bypass().await;
+    unparked
+}
+
+/// A host whose `nft` does not work has never had one.
+async fn remove_bypass() {
+    if let Err(error) = bypass::remove().await {
+        tracing::warn!("{error:#}");
+    }
 }
 
 /// Undoes whatever was left open, then takes the order in the inbox.
@@ -102,6 +112,7 @@ pub async fn undo(transaction: &mut Transaction<'_, RealDisk>, cause: FailedAtte
     // The files first: finding the node's parts needs manifests that can be read.
     let restored = transaction.restore_files(cause.clone());
     let Some(change) = transaction.journal.open.clone() else { return Ok(()) };
+    remove_bypass().await;
     let control_plane = match Role::of(&change.order) {
         Role::Worker => None,
         Role::ControlPlane => match restored.and_then(|()| ControlPlane::find(&change.order)) {

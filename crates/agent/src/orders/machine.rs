@@ -90,9 +90,9 @@ impl Machine for NodeMachine {
         }
     }
 
-    async fn hand_over_address(&mut self) {
-        if let Some(verifier) = &self.verifier {
-            verifier.hand_over_address().await;
+    async fn divert_clients(&mut self) {
+        if let Some(verifier) = &mut self.verifier {
+            verifier.divert_clients().await;
         }
     }
 
@@ -131,6 +131,11 @@ impl Machine for NodeMachine {
             return self.confirm_with_stand_in(change).await;
         }
         let healthy = stays_healthy(&self.kinds, self.verifier.as_mut(), change);
+        // Until it has reloaded, the server has its old file.
+        if change.reloads_since.is_some() {
+            healthy.await?;
+            return self.proofs.prove(change, &self.redactor).await;
+        }
         tokio::try_join!(healthy, self.proofs.prove(change, &self.redactor)).map(drop)
     }
 

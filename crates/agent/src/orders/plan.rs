@@ -6,7 +6,7 @@ use kubeturn_api::{Component, Order, Outcome, Task};
 
 use crate::changes::{self, Inputs, Kinds, Plan, manifests};
 use crate::host::control_plane::ControlPlane;
-use crate::host::{membership, preflight, stand_in};
+use crate::host::{membership, nft, preflight, stand_in};
 use crate::layout;
 use crate::transaction::FailedAttempt;
 
@@ -61,28 +61,33 @@ pub async fn rehearse(kinds: &Kinds, inputs: &Inputs<'_>, plan: &Plan) -> Result
     Ok(warnings)
 }
 
-/// Stops a healthy API server while its etcd restarts, or gives it a stand-in while it does so itself.
+/// Stops a healthy API server while its etcd restarts, and finds another for its clients.
 async fn spare_clients(node: &ControlPlane, order: &Order, plan: &mut Plan) -> Result<(), FailedAttempt> {
     let restarts = plan.restarts();
-    let needs_pause = restarts.contains(&Component::Etcd) && !restarts.contains(&Component::ApiServer);
-    let needs_stand_in =
-        order.stand_in && restarts.contains(&Component::ApiServer) && !restarts.contains(&Component::Etcd);
-    if !needs_pause && !needs_stand_in {
+    let (restarts_etcd, restarts_server) =
+        (restarts.contains(&Component::Etcd), restarts.contains(&Component::ApiServer));
+    if (!restarts_etcd && !restarts_server) || !node.healthy().await?.contains(&Component::ApiServer) {
         return Ok(());
     }
-    if !node.healthy().await?.contains(&Component::ApiServer) {
-        return Ok(());
-    }
-    if needs_pause {
+    if !restarts_server {
         plan.files.push(manifests::pause(Component::ApiServer)?);
+    }
+    plan.bypass =
+        order.may_bypass && !order.peers.is_empty() && nft::is_installed() && stand_in::suits_server(&plan.pods)?;
+    if !order.stand_in || restarts_etcd {
         return Ok(());
     }
-    match (stand_in::check(node, &plan.pods).await, order.task) {
-        (Ok(()), _) => plan.stand_in = true,
-        (Err(error), Task::Rehearse) => return Err(error.into()),
-        // It passed in the rehearsal, so the memory may be short only for a moment.
-        (Err(error), Task::Apply) => return Err(FailedAttempt::new(Outcome::Deferred, format!("{error:#}"))),
-        (Err(error), _) => tracing::warn!("{error:#}"),
+    let Err(error) = stand_in::check(node, order, &plan.pods).await else {
+        plan.stand_in = true;
+        return Ok(());
+    };
+    let why = format!("rollout.controlPlane.standIn cannot work on this node: {error:#}");
+    match order.task {
+        Task::Rehearse if order.stand_in_is_optional => plan.no_stand_in = Some(format!("{error:#}")),
+        Task::Rehearse => return Err(FailedAttempt::new(Outcome::HostUnfit, why)),
+        // It passed in the rehearsal, so the memory may be short only for a moment. The next rehearsal will tell.
+        Task::Apply => return Err(FailedAttempt::new(Outcome::Deferred, why)),
+        _ => tracing::warn!("{why}"),
     }
     Ok(())
 }

@@ -4,14 +4,15 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use kubeturn_api::{DIFF_LIMIT, Diff, MOST_WARNINGS, Outcome, Report, STORED_DIFF_LIMIT, one_line};
+use kubeturn_api::{DIFF_LIMIT, Diff, MOST_WARNINGS, Outcome, RehearsalInputs, Report, STORED_DIFF_LIMIT, one_line};
 use kubeturn_core::drift::first_changes;
 
 use super::{inspect, plan};
-use crate::changes::{self, Inputs};
+use crate::changes::{self, Inputs, Plan};
 use crate::host::control_plane::ControlPlane;
 use crate::host::membership;
 use crate::layout::{self, ReadOnlyUnit};
+use crate::proofs::live::LiveProofs;
 use crate::transaction::{Disk, FailedAttempt, Journal, RealDisk, Record};
 use crate::work::{OrderWithFiles, ReadOnly, Work};
 
@@ -81,12 +82,24 @@ async fn answer(with_files: &OrderWithFiles) -> Result<Report, FailedAttempt> {
 async fn rehearse(inputs: &Inputs<'_>, report: &mut Report) -> Result<(), FailedAttempt> {
     let mut kinds = changes::kinds();
     let plan = plan::plan(&mut kinds, inputs).await?;
-    let warnings = plan::rehearse(&kinds, inputs, &plan).await?;
+    let (warnings, ()) = tokio::try_join!(plan::rehearse(&kinds, inputs, &plan), try_live_proofs(inputs, &plan))?;
     report.warnings = warnings.iter().take(MOST_WARNINGS).map(|warning| one_line(warning)).collect();
     report.diffs = Diff::fit(&plan.diffs, if inputs.order.is_preview { DIFF_LIMIT } else { STORED_DIFF_LIMIT });
     report.restarts = plan.restarts();
     report.disturbs_pods = plan.disturbs_pods;
     report.changes = first_changes(plan.differences);
+    report.inputs = plan.inputs_hash.map(|hash| RehearsalInputs { hash, is_rehearsed: !inputs.order.shares_rehearsal });
+    report.no_stand_in = plan.no_stand_in.as_deref().map(one_line);
+    Ok(())
+}
+
+/// Only saves time later, so it never fails.
+async fn try_live_proofs(inputs: &Inputs<'_>, plan: &Plan) -> Result<(), FailedAttempt> {
+    if let Some(node) = inputs.control_plane.filter(|_| !inputs.order.is_preview)
+        && let Err(error) = LiveProofs::learn_early(inputs.order, &plan.files, node.endpoint.to_string()).await
+    {
+        tracing::warn!("{error:#}");
+    }
     Ok(())
 }
 

@@ -9,6 +9,7 @@ use kubeturn_core::proofs::Proof;
 use kubeturn_core::proofs::trial::{Limits, time_to_prove};
 use kubeturn_core::redact::Redactor;
 
+use super::baseline;
 use super::session::{Scope, Session};
 use super::viewer::Viewer;
 use crate::host;
@@ -21,6 +22,10 @@ use crate::work::Role;
 const BEFORE: Limits = Limits { patience: Duration::from_secs(15), deadline: Duration::from_secs(30) };
 /// Pods with readiness probes, such as CoreDNS, need about 20 s to serve again after their kubelet has restarted.
 const PATIENCE_AFTER: Duration = Duration::from_secs(45);
+
+/// No longer than a rehearsal takes anyway.
+const EARLY: Duration = Duration::from_secs(7);
+const TRYING_BEFORE: &str = "trying what works before the change";
 
 /// What a change must prove. The default is nothing.
 #[derive(Default)]
@@ -41,36 +46,44 @@ impl LiveProofs {
         server: Option<String>,
         is_repair: bool,
     ) -> Result<Self, FailedAttempt> {
-        let changed = files.iter().filter(|file| file.kind != FileKind::Dormant).map(|file| file.component);
-        let changed: BTreeSet<_> = changed.collect();
+        let changed = changed_components(files);
         if order.task != Task::Apply || changed.is_empty() {
             return Ok(Self::default());
         }
-        let applies = |proof: &Proof| match proof {
-            Proof::Scheduling => changed.iter().any(|c| *c <= Component::ApiServer || *c == Component::Scheduler),
-            Proof::Dns | Proof::ApiAccess => !Proof::Pods.is_waived(&order.accept_risks),
-            Proof::Exec => server.is_some(),
-            Proof::Confirmation => false,
-            _ => true,
-        };
-        let proofs = Proof::ON_THE_NODE.into_iter().filter(applies).filter(|p| !p.is_waived(&order.accept_risks));
-        let room_for_pods = setup::room_for_pods().await?;
-        let mut scope = Scope { proofs: proofs.collect(), server, room_for_pods, ..Scope::default() };
-        if changed.contains(&Component::ApiServer) {
-            scope.neighbours = Viewer::new(order, scope.server.as_deref()).await?.neighbours(&order.node).await;
-        }
+        let mut scope = scope_of(order, &changed, server).await?;
         // A controller manager can be healthy and still be why no Job gets a pod.
         let may_be_a_repair = is_repair || changed.contains(&Component::ControllerManager);
-        let dropped = Self::try_before(&mut scope, order, may_be_a_repair).await?;
+        let mut dropped = Vec::new();
+        if !baseline::take(order, &scope.proofs) {
+            dropped = Self::try_before(&mut scope, order, may_be_a_repair).await?;
+        }
         scope.proofs.retain(|proof| !dropped.contains(proof));
         scope.proofs.insert(Proof::Confirmation);
         Ok(Self { scope, dropped })
     }
 
+    /// Tries the proofs beside a control-plane node's rehearsal. If they all pass soon, [`Self::learn`] needs no witness.
+    pub async fn learn_early(order: &Order, files: &[FileChange], server: String) -> anyhow::Result<()> {
+        let changed = changed_components(files);
+        if changed.is_empty() {
+            return Ok(());
+        }
+        let mut scope = scope_of(order, &changed, Some(server)).await?;
+        let proofs = scope.proofs.clone();
+        let mut session = Session::open(&mut scope, order, TRYING_BEFORE).await?;
+        while !session.trial.open().is_empty() {
+            if session.elapsed() > EARLY {
+                return Ok(());
+            }
+            session.look().await?;
+        }
+        baseline::remember(order, &proofs)
+    }
+
     /// Returns the proofs that are not required.
     async fn try_before(scope: &mut Scope, order: &Order, may_be_a_repair: bool) -> Result<Vec<Proof>, FailedAttempt> {
         let needs_a_pod = scope.proofs.contains(&Proof::Pods);
-        let mut session = Session::open(scope, order, "trying what works before the change").await?;
+        let mut session = Session::open(scope, order, TRYING_BEFORE).await?;
         let limits = || Limits { patience: stretched(BEFORE.patience), deadline: stretched(BEFORE.deadline) };
         while !session.trial.is_over(session.elapsed(), limits()) {
             session.look().await?;
@@ -130,6 +143,27 @@ impl LiveProofs {
             report.message = format!("{}, without the proofs that did not pass before: {dropped}", report.message);
         }
     }
+}
+
+fn changed_components(files: &[FileChange]) -> BTreeSet<Component> {
+    files.iter().filter(|file| file.kind != FileKind::Dormant).map(|file| file.component).collect()
+}
+
+async fn scope_of(order: &Order, changed: &BTreeSet<Component>, server: Option<String>) -> anyhow::Result<Scope> {
+    let applies = |proof: &Proof| match proof {
+        Proof::Scheduling => changed.iter().any(|c| *c <= Component::ApiServer || *c == Component::Scheduler),
+        Proof::Dns | Proof::ApiAccess => !Proof::Pods.is_waived(&order.accept_risks),
+        Proof::Exec => server.is_some(),
+        Proof::Confirmation => false,
+        _ => true,
+    };
+    let proofs = Proof::ON_THE_NODE.into_iter().filter(applies).filter(|p| !p.is_waived(&order.accept_risks));
+    let room_for_pods = setup::room_for_pods().await?;
+    let mut scope = Scope { proofs: proofs.collect(), server, room_for_pods, ..Scope::default() };
+    if changed.contains(&Component::ApiServer) {
+        scope.neighbours = Viewer::new(order, scope.server.as_deref()).await?.neighbours(&order.node).await;
+    }
+    Ok(scope)
 }
 
 /// A slow answer from a starved node is no failure of the change.

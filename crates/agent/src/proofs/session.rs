@@ -19,7 +19,7 @@ use super::viewer::Viewer;
 use crate::host::kubelet::{service, setup};
 use crate::host::progress::ProgressNote;
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_millis(250);
 /// Between a witness that failed and the next.
 const REST: Duration = Duration::from_secs(2);
 /// Most pass within this time, and status should not flicker with each.
@@ -60,7 +60,7 @@ impl<'a> Session<'a> {
         Ok(Self {
             attempt: order.attempt,
             viewer: Viewer::new(order, scope.server.as_deref()).await?,
-            note: ProgressNote::new(order.attempt, step),
+            note: ProgressNote::new(order, step),
             trial: Trial::new(scope.proofs.iter().copied()),
             started: Instant::now(),
             has_less_room: setup::room_for_pods().await? < scope.room_for_pods,

@@ -35,7 +35,21 @@ pub fn for_sandbox(scenario: &Scenario, participant: &Participant, pod: &Value) 
         // It is ready only once it has heard from an API server.
         container.remove("readinessProbe");
     }
+    if participant.component == Component::ControllerManager {
+        lift_rate_limit(&mut manifest);
+    }
     manifest
+}
+
+/// At its default rate, the controller manager takes 5 s to make the accounts that a real cluster has already. A rate
+/// that someone has set is rehearsed as it is.
+fn lift_rate_limit(manager: &mut Manifest) {
+    const FLAGS: [&str; 2] = ["kube-api-qps", "kube-api-burst"];
+    if FLAGS.iter().all(|flag| manager.value(flag).is_none()) {
+        for flag in FLAGS {
+            set(manager, flag, "500");
+        }
+    }
 }
 
 /// Lets the proofs into an API server that will run in `root`, beside any tokens of its own.

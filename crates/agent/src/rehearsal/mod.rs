@@ -25,6 +25,7 @@ use crate::host::control_plane::{ControlPlane, read_manifest};
 use crate::host::http::{self, Http};
 use crate::transaction::{FailedAttempt, FileChange, FileKind};
 use crate::{host, layout};
+pub use process::run_as;
 
 /// An empty control plane needs about 500 MiB.
 const LEAST_MEMORY: u64 = 600 << 20;
@@ -93,14 +94,8 @@ impl Participant {
     }
 }
 
-/// Returns its warnings.
-pub async fn rehearse(
-    node: &ControlPlane,
-    order: &Order,
-    plans: &[Plan],
-    files: &[FileChange],
-    redactor: &Redactor,
-) -> Result<Vec<String>, FailedAttempt> {
+/// Has the real API server validate each pod.
+pub async fn check_pods(node: &ControlPlane, order: &Order, plans: &[Plan]) -> Result<(), FailedAttempt> {
     let judge = |component, guard, problem| verdict(component, guard, problem, &order.accept_risks);
     for plan in plans {
         match pod_objection(node, plan).await {
@@ -111,6 +106,18 @@ pub async fn rehearse(
             }
         }
     }
+    Ok(())
+}
+
+/// Returns its warnings.
+pub async fn rehearse(
+    node: &ControlPlane,
+    order: &Order,
+    plans: &[Plan],
+    files: &[FileChange],
+    redactor: &Redactor,
+) -> Result<Vec<String>, FailedAttempt> {
+    let judge = |component, guard, problem| verdict(component, guard, problem, &order.accept_risks);
     if plans.is_empty() {
         return Ok(Vec::new());
     }

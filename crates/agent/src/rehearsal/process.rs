@@ -16,7 +16,7 @@ use super::{root, sandbox};
 use crate::host::http::{self, Http};
 use crate::host::{self, probe};
 
-const POLL: Duration = Duration::from_millis(200);
+const POLL: Duration = Duration::from_millis(100);
 /// An empty API server takes 5 s on an idle node, and over a minute on a starved one.
 pub const START_TIMEOUT: Duration = Duration::from_mins(2);
 const CONTROLLERS_TIMEOUT: Duration = Duration::from_secs(20);
@@ -39,12 +39,14 @@ pub struct Process {
     started: Instant,
 }
 
+/// `field` is `runAsUser` or `runAsGroup`.
+pub fn run_as(manifest: &Manifest, field: &str) -> u64 {
+    let contexts = [&manifest.container()["securityContext"], &manifest.pod["spec"]["securityContext"]];
+    contexts.into_iter().find_map(|context| context[field].as_u64()).unwrap_or(0)
+}
+
 /// The component's command line and environment, in `root` and as the pod's user.
 pub fn command(root: &Path, manifest: &Manifest) -> Command {
-    let id = |field: &str| {
-        let contexts = [&manifest.container()["securityContext"], &manifest.pod["spec"]["securityContext"]];
-        contexts.into_iter().find_map(|context| context[field].as_u64()).unwrap_or(0).to_string()
-    };
     // The real control plane runs on the same cores.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     let mut command = host::command(HOST_BINARY);
@@ -53,7 +55,7 @@ pub fn command(root: &Path, manifest: &Manifest) -> Command {
         .envs(manifest.environment())
         .args(["node", "enter"])
         .arg(root)
-        .args([id("runAsUser"), id("runAsGroup")])
+        .args(["runAsUser", "runAsGroup"].map(|field| run_as(manifest, field).to_string()))
         .arg("--");
     command
 }

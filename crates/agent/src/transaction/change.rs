@@ -32,6 +32,9 @@ pub struct Change {
     /// A second API server may be running, and clients may be sent to it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stand_in: bool,
+    /// The API server is to take up a file without a restart. A reload before this time was an earlier change's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reloads_since: Option<Timestamp>,
     /// Set when the undo begins.
     pub undo: Option<Undo>,
 }

@@ -21,8 +21,8 @@ pub trait Machine {
     }
     /// Called before manifests are parked.
     async fn note_pods(&mut self) {}
-    /// Called before the API server's is. If clients reach the API through an address on this node, it moves to another.
-    async fn hand_over_address(&mut self) {}
+    /// Called before the API server's is. Its clients go to another node's, as far as they can.
+    async fn divert_clients(&mut self) {}
     /// Waits, for a limited time, until a parked component's process has ended.
     async fn await_exit(&mut self, _: Component) {}
     /// The same until the kubelet would start another pod of its name.

@@ -103,8 +103,9 @@ impl<'a, D: Disk> Transaction<'a, D> {
         }
         if change.stand_in {
             self.report(working("starting a stand-in for kube-apiserver"))?;
+            let is_optional = change.order.task != Task::Apply || change.order.stand_in_is_optional;
             match machine.raise_stand_in().await {
-                Err(failure) if change.order.task != Task::Apply => tracing::warn!("{}", failure.message),
+                Err(failure) if is_optional => tracing::warn!("{}", failure.message),
                 raised => raised?,
             }
         }
@@ -170,7 +171,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
             machine.note_pods().await;
         }
         if manifests.iter().any(|file| file.component == Component::ApiServer) {
-            machine.hand_over_address().await;
+            machine.divert_clients().await;
         }
         for file in manifests {
             if self.holds(&file.path, file.old.as_ref())? || self.holds(&file.path, file.new.as_ref())? {

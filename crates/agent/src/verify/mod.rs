@@ -4,6 +4,7 @@
 //! not healthy. So a crash is blamed on a component only if what it needs was healthy when it started.
 
 mod access;
+mod clients;
 mod departure;
 mod target;
 
@@ -15,13 +16,14 @@ use kubeturn_api::{Component, Order, Outcome, Task};
 use kubeturn_core::manifest::Plan;
 use kubeturn_core::order_log;
 use kubeturn_core::redact::Redactor;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
+use crate::host;
 use crate::host::blame::blame;
+use crate::host::bypass::Bypass;
 use crate::host::control_plane::ControlPlane;
 use crate::host::floating_address::FloatingAddress;
 use crate::host::waiting::Waiting;
-use crate::host::{self, stand_in};
 use crate::transaction::{Change, FailedAttempt, FileChange, FileKind};
 use access::Access;
 use target::{Look, Pod, Target};
@@ -32,7 +34,7 @@ const UNCHANGED_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct ControlPlaneVerifier {
     node: ControlPlane,
-    attempt: u64,
+    order: Order,
     node_timeout: Duration,
     min_ready: Duration,
     /// Set by the first restart, and shared by all that follow.
@@ -47,6 +49,9 @@ pub struct ControlPlaneVerifier {
     suspect: Option<Component>,
     access: Access,
     floating_address: Option<FloatingAddress>,
+    /// The plan has found that the node can have a bypass.
+    pub wants_bypass: bool,
+    bypass: Option<Bypass>,
     redactor: Redactor,
 }
 
@@ -54,7 +59,7 @@ impl ControlPlaneVerifier {
     pub fn new(node: ControlPlane, order: &Order, redactor: Redactor) -> Self {
         Self {
             node,
-            attempt: order.attempt,
+            order: order.clone(),
             node_timeout: order.node_timeout.unsigned_abs(),
             min_ready: order.min_ready.unsigned_abs(),
             deadline: None,
@@ -64,6 +69,8 @@ impl ControlPlaneVerifier {
             suspect: None,
             access: Access::default(),
             floating_address: FloatingAddress::new(order),
+            wants_bypass: false,
+            bypass: None,
             redactor,
         }
     }
@@ -130,7 +137,7 @@ impl ControlPlaneVerifier {
     /// Returns once every target has been healthy, with the same process, for `hold`.
     async fn watch(&mut self, targets: &mut [Target], deadline: Instant, hold: Duration) -> Result<(), String> {
         let mut steady: Option<(Vec<String>, Instant)> = None;
-        let mut waiting = Waiting::new(self.attempt);
+        let mut waiting = Waiting::new(self.order.attempt);
         loop {
             match self.look(targets).await.map_err(|why| self.redactor.redact(&why))? {
                 Ok(containers) => {
@@ -143,6 +150,8 @@ impl ControlPlaneVerifier {
                     if since.elapsed() >= hold {
                         return Ok(());
                     }
+                    // The last look comes as the time is up, and no later.
+                    let _ = timeout_at(since + hold, host::rest(POLL)).await;
                 }
                 Err(why) if Instant::now() >= deadline => {
                     return Err(format!("{}, and time ran out", self.redactor.redact(&why)));
@@ -150,9 +159,9 @@ impl ControlPlaneVerifier {
                 Err(why) => {
                     steady = None;
                     waiting.goes_on(&self.redactor.redact(&why));
+                    host::rest(POLL).await;
                 }
             }
-            host::rest(POLL).await;
         }
     }
 
@@ -172,7 +181,11 @@ impl ControlPlaneVerifier {
                 {
                     tracing::warn!("{error:#}");
                 }
-                look = self.access.check().await.unwrap_or(look);
+                self.access.endpoint = self.node.api_server();
+                match self.access.check().await {
+                    Some(trouble) => look = trouble,
+                    None => self.close_bypass().await,
+                }
             }
             match look {
                 Look::Healthy(container) => containers.push(container),
@@ -186,34 +199,6 @@ impl ControlPlaneVerifier {
             }
         }
         Ok(Ok(containers))
-    }
-
-    pub async fn raise_stand_in(&mut self) -> Result<(), FailedAttempt> {
-        let raised = stand_in::raise(&self.node, self.node_timeout).await;
-        raised.map_err(|error| {
-            let why = self.redactor.redact(&format!("{error:#}"));
-            FailedAttempt::new(
-                Outcome::HostUnfit,
-                format!("the stand-in for rollout.controlPlane.standIn does not serve: {why}"),
-            )
-        })?;
-        self.node.has_stand_in = true;
-        self.access.endpoint = self.node.api_server();
-        Ok(())
-    }
-
-    pub async fn lower_stand_in(&mut self) -> anyhow::Result<()> {
-        self.node.has_stand_in = false;
-        stand_in::lower(&self.node).await
-    }
-
-    pub async fn hand_over_address(&self) {
-        if !self.node.has_stand_in
-            && let Some(address) = &self.floating_address
-            && let Err(error) = address.hand_over(&self.node).await
-        {
-            tracing::warn!("{error:#}");
-        }
     }
 
     pub async fn note_pods(&mut self) {

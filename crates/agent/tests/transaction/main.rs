@@ -44,6 +44,7 @@ fn change(manifests: &Path) -> Change {
     let removed = FileChange { new: None, ..delivered("removed") };
     Change {
         files: vec![file(Component::Etcd), added, file(Component::Scheduler), removed],
+        reloads_since: None,
         undo: None,
         ..pinned().open.unwrap()
     }

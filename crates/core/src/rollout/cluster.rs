@@ -138,12 +138,12 @@ pub fn topology<'a>(
     nodes: &'a [Node],
     kubeadm: &Value,
     floating_address: Option<&'a FloatingAddress>,
-    has_stand_in: bool,
+    stand_in: Option<bool>,
 ) -> Topology<'a> {
     let control_plane = || nodes.iter().filter(|node| node.is_control_plane);
     let is_endpoint = |node: &&Node| node.endpoint.as_ref().is_some_and(|own| kubeadm["controlPlaneEndpoint"] == **own);
     let only_server = control_plane().find(is_endpoint).map(|node| node.name.as_str());
-    Topology { control_plane_nodes: control_plane().count(), floating_address, only_server, has_stand_in }
+    Topology { control_plane_nodes: control_plane().count(), floating_address, only_server, stand_in }
 }
 
 pub(super) fn is_on_node(member: &EtcdMember, node: &str, addresses: &[String]) -> bool {

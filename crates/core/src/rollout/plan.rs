@@ -62,7 +62,7 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger) -> Plan {
     }
     notes.extend(drift::silence_note(ledger));
 
-    let (outages, obstacles) = (outages(seen, &groups), obstacles(seen, ledger, &pending));
+    let (outages, obstacles) = (outages(seen, ledger, &groups), obstacles(seen, ledger, &pending));
     Plan { revision: ledger.rollout.revision.id.clone(), groups, outages, obstacles, warnings, notes }
 }
 
@@ -139,10 +139,11 @@ fn drifted_groups(seen: &Snapshot, ledger: &Ledger, changing: &[NodePlan]) -> (V
     (groups, unshown)
 }
 
-fn outages(seen: &Snapshot, groups: &[PlanGroup]) -> Vec<String> {
+fn outages(seen: &Snapshot, ledger: &Ledger, groups: &[PlanGroup]) -> Vec<String> {
     let mut restarts = BTreeSet::from(Component::ALL);
     restarts.retain(|component| groups.iter().any(|group| group.restarts.contains(&component.to_string())));
-    let mut outages = Vec::from_iter(outage::expected(&seen.topology(), &restarts));
+    let no_stand_in = ledger.rollout.rehearsed.values().find_map(|found| found.no_stand_in.as_deref());
+    let mut outages = Vec::from_iter(outage::expected(&seen.topology(&seen.policy()), &restarts, no_stand_in));
     if groups.iter().flat_map(|group| &group.changes).any(|change| change.field == "kubeProxy.config.mode") {
         outages.push("each node is without Service rules for a moment when kube-proxy changes mode".into());
     }

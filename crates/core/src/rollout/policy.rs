@@ -24,7 +24,8 @@ pub struct Policy {
     pub max_unavailable: Budget,
     /// Someone will read the plan.
     pub wants_plan: bool,
-    pub stand_in: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stand_in: Option<bool>,
 }
 
 /// The part of a policy that says whether a node is drained, and which pods may go.
@@ -79,7 +80,7 @@ impl Default for Policy {
             worker_drain: DrainMode::WhenNeeded,
             max_unavailable: Budget::Percent(10),
             wants_plan: false,
-            stand_in: false,
+            stand_in: None,
         }
     }
 }

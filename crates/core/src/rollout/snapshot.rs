@@ -131,9 +131,9 @@ impl Snapshot {
         installer::find(&self.kubeadm.as_ref().ok()?.config, on_nodes)
     }
 
-    pub(super) fn topology(&self) -> Topology<'_> {
+    pub(super) fn topology(&self, policy: &Policy) -> Topology<'_> {
         let config = self.kubeadm.as_ref().map_or(&Value::Null, |stored| &stored.config);
-        topology(&self.nodes, config, self.floating_address.as_ref(), self.policy().stand_in)
+        topology(&self.nodes, config, self.floating_address.as_ref(), policy.stand_in)
     }
 
     /// The components that a control-plane node should run and that are not known to be healthy.

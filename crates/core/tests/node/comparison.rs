@@ -42,3 +42,17 @@ fn only_real_differences_show() {
     });
     assert_eq!(json!(found.unlike), expected);
 }
+
+#[test]
+fn two_nodes_pods_are_alike_unless_one_names_the_others_address() {
+    let pod = |name: &str, address: &str, flags: &str| {
+        let text = format!(
+            "spec: {{containers: [{{name: etcd, command: [etcd, --name={name}, '--listen-peer-urls=https://{address}:2380', {flags}]}}]}}"
+        );
+        let pod = Manifest::parse(Component::Etcd, &text).unwrap();
+        kubeturn_core::comparison::pod_without_node(&pod, name, address, &[address.into()])
+    };
+    assert_eq!(pod("cp1", "10.0.0.1", "--initial-cluster=a"), pod("cp2", "10.0.0.12", "--initial-cluster=b"));
+    let shared = "'--listen-metrics-urls=http://10.0.0.1:2381'";
+    assert_ne!(pod("cp1", "10.0.0.1", shared), pod("cp2", "10.0.0.12", shared));
+}

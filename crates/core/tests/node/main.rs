@@ -20,6 +20,7 @@ mod order_log;
 mod own_flags;
 mod planning;
 mod proofs;
+mod reload;
 mod review;
 mod secrets;
 mod stand_in;

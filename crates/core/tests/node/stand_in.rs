@@ -1,13 +1,14 @@
 use kubeturn_api::Component;
 use kubeturn_core::manifest::Manifest;
-use kubeturn_core::stand_in;
+use kubeturn_core::{bypass, stand_in};
+use serde_json::{Value, json};
 
 use crate::fixture;
 
 #[test]
 fn it_differs_from_the_real_server_only_where_the_two_would_clash() {
     let real = Manifest::parse(Component::ApiServer, fixture(Component::ApiServer)).unwrap();
-    let copy = Manifest::new(Component::ApiServer, stand_in::pod(&real)).unwrap();
+    let copy = Manifest::new(Component::ApiServer, stand_in::pod(&real, false)).unwrap();
     let differing: Vec<_> =
         copy.flag_names().into_iter().filter(|flag| copy.values(flag) != real.values(flag)).collect();
     assert_eq!(differing, ["endpoint-reconciler-type", "secure-port"]);
@@ -27,4 +28,44 @@ fn the_service_is_redirected_in_the_nodes_own_family() {
     assert!(rules("[fd00::5]:443").contains("ip6 daddr fd00:1::1 tcp dport 443 dnat ip6 to [fd00::5]:26443"));
     assert!(rules("[fd00::5]:443").contains("tcp dport 26444 dnat to :443\n"));
     assert!(!rules("192.0.2.5:6443").contains("fd00"));
+}
+
+#[test]
+fn it_asks_for_cpu_only_where_that_evicts_no_pod() {
+    let real = Manifest::parse(Component::ApiServer, fixture(Component::ApiServer)).unwrap();
+    let node = json!({"status": {"allocatable": {"cpu": "2", "pods": "3"}}});
+    let pod = |cpu: &&str| json!({"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}, {}]}});
+    let room = |requests: &[&str]| {
+        let room = stand_in::room(&real, &node, &requests.iter().map(pod).collect::<Vec<_>>());
+        (room.for_a_pod, room.for_its_cpu)
+    };
+    assert_eq!(
+        [room(&["1", "700m"]), room(&["1", "800m"]), room(&["0"; 3])],
+        [(true, true), (true, false), (false, true)]
+    );
+    let requests = &stand_in::pod(&real, true)["spec"]["containers"][0]["resources"]["requests"];
+    assert_eq!(*requests, json!({"cpu": "250m", "memory": "0"}));
+}
+
+#[test]
+fn the_caller_comes_from_outside_the_hosts_network() {
+    let job = json!({"spec": {"template": {"spec": {"nodeName": "cp1", "containers": [{"image": "it:1"}]}}}});
+    let caller = |from| stand_in::caller(&job, from, "[fd00::5]:6443".parse().unwrap())["spec"].take();
+    assert_eq!(
+        [&caller("w1")["hostNetwork"], &caller("cp1")["hostNetwork"]],
+        [&Value::Bool(true), &Value::Bool(false)]
+    );
+    assert_eq!(caller("w1")["containers"][0]["args"], json!(["call", "[fd00::5]:6443"]));
+}
+
+#[test]
+fn the_bypass_finds_the_open_socket_behind_a_connection() {
+    let table = "\
+  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode
+   0: 0B004D0A:9C40 0B004D0A:192B 06 00000000:00000000 03:00000A2B 00000000     0        0 0 3 0
+   1: 0B004D0A:9C40 0B004D0A:094B 01 00000000:00000000 02:00000A2B 00000000     0        0 41 2 0
+   2: 0B004D0A:9C40 0B004D0A:192B 01 00000000:00000000 02:00000A2B 00000000     0        0 42 2 0";
+    assert_eq!([40000, 40001].map(|port| bypass::socket_inode(table, port, 6443)), [Some("42"), None]);
+    let rules = bypass::rules("[fd00::5]:6443".parse().unwrap(), "[::1]:40000".parse().unwrap());
+    assert!(rules.contains("ip6 daddr fd00::5 tcp dport 6443 meta skuid 0 dnat ip6 to [::1]:40000"));
 }

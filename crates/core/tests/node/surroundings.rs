@@ -84,8 +84,8 @@ fn an_outage_follows_from_how_clients_reach_the_servers() {
         (2, Some(&floating), None, Etcd, "cannot spare a member"),
         (1, Some(&floating), None, ApiServer, "its only server"),
     ] {
-        let topology = Topology { control_plane_nodes: nodes, floating_address, only_server, has_stand_in: false };
-        let said = outage::expected(&topology, &[restarts].into()).unwrap_or_default();
+        let topology = Topology { control_plane_nodes: nodes, floating_address, only_server, stand_in: Some(false) };
+        let said = outage::expected(&topology, &[restarts].into(), None).unwrap_or_default();
         assert!(said.contains(words) && said.is_empty() == words.is_empty(), "{nodes} {restarts}: {said}");
     }
 }

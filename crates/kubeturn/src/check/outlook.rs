@@ -112,7 +112,13 @@ pub fn outages(cluster: &Cluster) -> Vec<String> {
     }
     let mut outages: Vec<(Vec<&str>, String)> = Vec::new();
     for component in components {
-        let Some(outage) = outage::expected(&topology, &[component].into()) else { continue };
+        let outage = match outage::expected(&topology, &[component].into(), None) {
+            Some(outage) => outage,
+            None if topology.rests_on_stand_in() => {
+                "none if the node can run a stand-in, which kubeturn plan checks".into()
+            }
+            None => continue,
+        };
         match outages.last_mut() {
             Some((sections, same)) if *same == outage => sections.push(component.section()),
             _ => outages.push((vec![component.section()], outage)),

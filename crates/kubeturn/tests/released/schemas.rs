@@ -37,6 +37,7 @@ fn narrowings(old: &Value, new: &Value, path: &str) -> Vec<String> {
             }
             "description" | "title" => true,
             _ if is_limit && new.is_null() => true,
+            "nullable" => *new == true,
             "required" => has_all(old, new),
             "enum" => !old.is_null() && has_all(new, old),
             "x-kubernetes-validations" => {

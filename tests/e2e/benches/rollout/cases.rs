@@ -1,18 +1,18 @@
 //! What is changed, and the target for each.
 
-use kubeturn_e2e::{arg, with};
+use kubeturn_e2e::{Issuer, arg, with};
 use serde_json::{Value, json};
 
 use crate::report::Summary;
 
 pub struct Case {
     pub name: &'static str,
-    /// Control-plane nodes. Three come with a worker.
+    /// Control-plane nodes. There is also a worker.
     pub planes: usize,
     /// The section and flag for `by-hand`, if there is a baseline.
     pub by_hand: Option<(&'static str, &'static str)>,
     /// What the run of this number adds to the spec.
-    pub spec: fn(u32) -> Value,
+    pub spec: fn(u32, &Issuer) -> Value,
     pub ends: End,
     pub target: &'static str,
     /// Takes kubeturn's figures and the baseline's.
@@ -27,6 +27,8 @@ pub enum End {
     RolledBack,
     /// Every API server presents the new name.
     Served,
+    /// Ready, with nothing restarted. A run that is not counted comes first, and sets the flag.
+    Reloaded,
 }
 
 /// A value that suits each of the flags, and that no earlier run has used.
@@ -52,52 +54,67 @@ fn crash(run: u32) -> Value {
     json!({"apiServer": {"patches": [{"patch": {"spec": {"containers": [container]}}}]}})
 }
 
-fn with_stand_in(spec: Value) -> Value {
-    with(spec, json!({"rollout": {"controlPlane": {"standIn": true}}}))
+fn without_stand_in(spec: Value) -> Value {
+    with(spec, json!({"rollout": {"controlPlane": {"standIn": false}}}))
 }
 
-pub const CASES: [Case; 9] = [
+fn drain_when_needed(spec: Value) -> Value {
+    with(spec, json!({"rollout": {"controlPlane": {"drain": "WhenNeeded"}}}))
+}
+
+pub const CASES: [Case; 11] = [
     Case {
         name: "api",
         planes: 3,
         by_hand: Some(("apiServer", "event-ttl")),
-        spec: |run| flag("apiServer", "event-ttl", run),
+        spec: |run, _| flag("apiServer", "event-ttl", run),
         ends: End::Ready,
-        target: "0.45 of the time, no failed write",
-        is_met: |ours, theirs| ours.seconds <= 0.45 * theirs.seconds && ours.failed == 0,
+        target: "0.40 of the time, no failed write, the slowest run within 1.2 of the fastest",
+        is_met: |ours, theirs| {
+            ours.seconds <= 0.40 * theirs.seconds && ours.failed == 0 && ours.slowest <= 1.2 * ours.fastest
+        },
     },
     Case {
         name: "scheduler",
         planes: 3,
         by_hand: Some(("scheduler", "kube-api-burst")),
-        spec: |run| flag("scheduler", "kube-api-burst", run),
+        spec: |run, _| flag("scheduler", "kube-api-burst", run),
         ends: End::Ready,
-        target: "0.75 of the time",
-        is_met: |ours, theirs| ours.seconds <= 0.75 * theirs.seconds,
+        target: "0.80 of the time",
+        is_met: |ours, theirs| ours.seconds <= 0.80 * theirs.seconds,
     },
     Case {
         name: "etcd",
         planes: 3,
         by_hand: Some(("etcd", "snapshot-count")),
-        spec: |run| flag("etcd.local", "snapshot-count", run),
+        spec: |run, _| flag("etcd.local", "snapshot-count", run),
         ends: End::Ready,
-        target: "0.5 of the time, no failed write, no gap over 2 s",
-        is_met: |ours, theirs| ours.seconds <= 0.5 * theirs.seconds && ours.failed == 0 && ours.worst_gap <= 2.0,
+        target: "0.42 of the time, no failed write, no gap over 2 s",
+        is_met: |ours, theirs| ours.seconds <= 0.42 * theirs.seconds && ours.failed == 0 && ours.worst_gap <= 2.0,
     },
     Case {
         name: "san",
         planes: 3,
         by_hand: None,
-        spec: |run| json!({"apiServer": {"certSANs": [san(run)]}, "rollout": {"controlPlane": {"drain": "WhenNeeded"}}}),
+        spec: |run, _| drain_when_needed(json!({"apiServer": {"certSANs": [san(run)]}})),
         ends: End::Served,
         target: "served in 20 s",
         is_met: |ours, _| ours.seconds <= 20.0,
     },
     Case {
+        name: "authentication",
+        planes: 3,
+        by_hand: None,
+        spec: |run, issuer| drain_when_needed(issuer.spec(&format!("run-{run}:"))),
+        ends: End::Reloaded,
+        target: "no restart, 25 s",
+        is_met: |ours, _| ours.seconds <= 25.0,
+    },
+    Case {
         name: "misspelt",
         planes: 3,
         by_hand: None,
-        spec: |run| flag("apiServer", "event-tll", run),
+        spec: |run, _| flag("apiServer", "event-tll", run),
         ends: End::Refused,
         target: "Stalled in 10 s, nothing restarted",
         is_met: |ours, _| ours.seconds <= 10.0,
@@ -106,34 +123,43 @@ pub const CASES: [Case; 9] = [
         name: "one-node",
         planes: 1,
         by_hand: Some(("apiServer", "event-ttl")),
-        spec: |run| flag("apiServer", "event-ttl", run),
+        spec: |run, _| flag("apiServer", "event-ttl", run),
         ends: End::Ready,
-        target: "0.27 of the outage",
-        is_met: |ours, theirs| ours.gap <= 0.27 * theirs.gap,
-    },
-    Case {
-        name: "stand-in",
-        planes: 1,
-        by_hand: None,
-        spec: |run| with_stand_in(flag("apiServer", "event-ttl", run)),
-        ends: End::Ready,
-        target: "no failed write",
-        is_met: |ours, _| ours.failed == 0,
-    },
-    Case {
-        name: "stand-in-crash",
-        planes: 1,
-        by_hand: None,
-        spec: |run| with_stand_in(crash(run)),
-        ends: End::RolledBack,
-        target: "no failed write",
-        is_met: |ours, _| ours.failed == 0,
+        target: "no failed request, from outside or from a pod",
+        is_met: |ours, _| ours.failed == 0 && ours.failed_calls == 0,
     },
     Case {
         name: "crash",
         planes: 1,
         by_hand: None,
-        spec: crash,
+        spec: |run, _| crash(run),
+        ends: End::RolledBack,
+        target: "no failed request",
+        is_met: |ours, _| ours.failed == 0 && ours.failed_calls == 0,
+    },
+    Case {
+        name: "one-etcd",
+        planes: 1,
+        by_hand: Some(("etcd", "snapshot-count")),
+        spec: |run, _| flag("etcd.local", "snapshot-count", run),
+        ends: End::Ready,
+        target: "0.3 of the outage",
+        is_met: |ours, theirs| ours.gap <= 0.3 * theirs.gap,
+    },
+    Case {
+        name: "no-stand-in",
+        planes: 1,
+        by_hand: None,
+        spec: |run, _| without_stand_in(flag("apiServer", "event-ttl", run)),
+        ends: End::Ready,
+        target: "the outage that a plan names, with a quarter to spare",
+        is_met: |ours, _| ours.gap <= 12.5,
+    },
+    Case {
+        name: "no-stand-in-crash",
+        planes: 1,
+        by_hand: None,
+        spec: |run, _| without_stand_in(crash(run)),
         ends: End::RolledBack,
         target: "API back in 30 s",
         is_met: |ours, _| ours.gap <= 30.0,

@@ -10,6 +10,8 @@ pub struct Run {
     pub seconds: f64,
     /// The probe's summary.
     pub writes: Value,
+    /// How many of a pod's calls failed, and how many there were.
+    pub calls: Option<(usize, usize)>,
     /// Seconds in each step, over all nodes.
     pub steps: BTreeMap<String, f64>,
 }
@@ -17,12 +19,16 @@ pub struct Run {
 #[derive(Default)]
 pub struct Summary {
     pub seconds: f64,
+    pub fastest: f64,
+    pub slowest: f64,
     /// The median of each run's longest, and the longest of all.
     pub gap: f64,
     pub worst_gap: f64,
     /// In all runs together.
     pub failed: u64,
     writes: u64,
+    pub failed_calls: usize,
+    calls: usize,
     steps: Vec<String>,
 }
 
@@ -43,6 +49,10 @@ impl Summary {
         steps.sort_by(|a, b| b.1.total_cmp(&a.1));
         Self {
             seconds: median(runs.iter().map(|run| run.seconds)),
+            fastest: runs.iter().map(|run| run.seconds).fold(f64::INFINITY, f64::min),
+            slowest: runs.iter().map(|run| run.seconds).fold(0.0, f64::max),
+            failed_calls: runs.iter().filter_map(|run| run.calls).map(|(failed, _)| failed).sum(),
+            calls: runs.iter().filter_map(|run| run.calls).map(|(_, all)| all).sum(),
             gap: median(gaps()),
             worst_gap: gaps().fold(0.0, f64::max),
             failed: total("failed"),
@@ -55,9 +65,10 @@ impl Summary {
         if self.writes == 0 {
             return " | | ".into();
         }
+        let Self { seconds, fastest, slowest, gap, worst_gap, failed, writes, failed_calls, calls, .. } = self;
+        let from_a_pod = if *calls == 0 { String::new() } else { format!("; from a pod {failed_calls} of {calls}") };
         format!(
-            "{:.1} s | {} of {} | {:.1} s ({:.1})",
-            self.seconds, self.failed, self.writes, self.gap, self.worst_gap
+            "{seconds:.1} s ({fastest:.1} to {slowest:.1}) | {failed} of {writes}{from_a_pod} | {gap:.1} s ({worst_gap:.1})"
         )
     }
 }
@@ -70,7 +81,7 @@ pub fn print(results: &[(&Case, Summary, Summary)]) {
     println!("|---|---|---|---|---|---|---|---|---|---|");
     for (case, ours, theirs) in results {
         let ratio = match case.planes {
-            _ if case.by_hand.is_none() => String::new(),
+            _ if theirs.writes == 0 => String::new(),
             1 => format!("{:.2}", ours.gap / theirs.gap),
             _ => format!("{:.2}", ours.seconds / theirs.seconds),
         };

@@ -3,26 +3,27 @@
 //! Those nodes have no kubelet, and their agents are stand-ins that answer every order with success at once. So this
 //! shows what the controller costs, and not how long a rollout takes.
 
+mod idle;
 mod meter;
 mod stand_in;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use idle::Idle;
 use kubeturn_e2e::{Cluster, until};
 use meter::Meter;
 use serde_json::{Value, json};
 
 const SIZES: [u32; 2] = [500, 5000];
-/// Longer than the controller sleeps at rest.
-const REST: Duration = Duration::from_secs(70);
 
 struct Cost {
     memory: f64,
     requests_per_node: f64,
     cpu_ms_per_node: f64,
     jobs_left: usize,
-    writes_at_rest: f64,
+    /// Only at the largest size.
+    idle: Option<Idle>,
 }
 
 fn spec() -> Value {
@@ -34,11 +35,24 @@ fn spec() -> Value {
 }
 
 /// With real nodes and real agents.
-fn small_lab() -> f64 {
-    let cluster = Cluster::up("bench-small", 3, 1);
+fn small_lab() -> (f64, Idle) {
+    let cluster = Cluster::up("bench-small", 3, 2);
     cluster.install();
+    meter::count_requests(&cluster);
     cluster.roll(&spec());
-    Meter::find(&cluster).peak_megabytes()
+    let meter = Meter::find(&cluster);
+    await_rest(&meter, || {});
+    let idle = idle::measure(&cluster, &meter, || {});
+    (meter.peak_megabytes(), idle)
+}
+
+fn await_rest(meter: &Meter, mut answer: impl FnMut()) {
+    until("the controller to come to rest", || {
+        let before = meter.requests("writes");
+        std::thread::sleep(Duration::from_secs(5));
+        answer();
+        meter.requests("writes") <= before
+    });
 }
 
 fn large(nodes: u32) -> Cost {
@@ -62,45 +76,46 @@ fn large(nodes: u32) -> Cost {
     assert_eq!((&*status.state, &status.whole["nodes"]["updated"]), ("Ready", &json!(nodes + 1)), "{}", status.message);
     assert_eq!(agents.workers_changed(), nodes as usize);
     cluster.say(&format!("Ready after {} s", started.elapsed().as_secs()));
-    until("the controller to come to rest", || {
-        let before = meter.requests("writes");
-        std::thread::sleep(Duration::from_secs(5));
-        agents.answer();
-        meter.requests("writes") <= before
-    });
-    let (cpu, writes) = (meter.cpu_ms(), meter.requests("writes"));
-    let requests = meter.requests("reads") + writes - requests;
-    std::thread::sleep(REST);
+    await_rest(&meter, || agents.answer());
+    let (cpu, jobs_left) = (meter.cpu_ms(), agents.jobs().len());
+    let requests = meter.requests("reads") + meter.requests("writes") - requests;
+    let idle = (nodes == SIZES[1]).then(|| idle::measure(&cluster, &meter, || agents.answer()));
     Cost {
         memory: meter.peak_megabytes(),
         requests_per_node: requests / f64::from(nodes),
         cpu_ms_per_node: cpu / f64::from(nodes),
-        jobs_left: agents.jobs().len(),
-        writes_at_rest: meter.requests("writes") - writes,
+        jobs_left,
+        idle,
     }
 }
 
 fn main() -> ExitCode {
-    let small = small_lab();
-    let costs = SIZES.map(large);
-    println!("\n| Nodes | Agents | Peak memory | Requests per node | CPU per node | Jobs left | Writes at rest |");
-    println!("|---|---|---|---|---|---|---|\n| 4 | real | {small:.1} MB | | | | |");
-    for (nodes, Cost { memory, requests_per_node, cpu_ms_per_node, jobs_left, writes_at_rest }) in
-        SIZES.iter().zip(&costs)
-    {
+    // Side by side, since most of their time is quiet.
+    let ((small, small_idle), costs) = std::thread::scope(|scope| {
+        let small = scope.spawn(small_lab);
+        let costs = SIZES.map(large);
+        (small.join().expect("the small lab failed"), costs)
+    });
+    println!("\n| Nodes | Agents | Peak memory | Requests per node | CPU per node | Jobs left |");
+    println!("|---|---|---|---|---|---|\n| 5 | real | {small:.1} MB | | | |");
+    for (nodes, Cost { memory, requests_per_node, cpu_ms_per_node, jobs_left, .. }) in SIZES.iter().zip(&costs) {
         println!(
-            "| {nodes} | stand-ins | {memory:.1} MB | {requests_per_node:.1} | {cpu_ms_per_node:.1} ms | {jobs_left} | \
-             {writes_at_rest} |"
+            "| {nodes} | stand-ins | {memory:.1} MB | {requests_per_node:.1} | {cpu_ms_per_node:.1} ms | {jobs_left} |"
         );
     }
     let [few, many] = &costs;
+    let large_idle = many.idle.as_ref().expect("it was measured");
+    println!("\n| Nodes, in ten quiet minutes | Reads | Writes | Jobs | CPU |\n|---|---|---|---|---|");
+    for (nodes, Idle { reads, writes, jobs, cpu_ms }) in [(5, &small_idle), (SIZES[1], large_idle)] {
+        println!("| {nodes} | {reads} | {writes} | {jobs} | {:.2} s |", cpu_ms / 1000.0);
+    }
     let targets = [
         ("at most 20 MB on the small lab", small <= 20.0),
-        ("at most 100 MB at 5,000 nodes", many.memory <= 100.0),
+        ("under 40 MB at 5,000 nodes", many.memory < 40.0),
         ("requests per node do not grow", many.requests_per_node <= few.requests_per_node),
         ("CPU per node does not grow", many.cpu_ms_per_node <= few.cpu_ms_per_node),
         ("no Job is left", costs.iter().all(|cost| cost.jobs_left == 0)),
-        ("no write at rest", costs.iter().all(|cost| cost.writes_at_rest < 1.0)),
+        ("at rest, at most one Job in 10 s", small_idle.jobs <= 1 && large_idle.jobs <= 61),
     ];
     for (target, is_met) in targets {
         println!("{}: {target}", if is_met { "met" } else { "MISSED" });

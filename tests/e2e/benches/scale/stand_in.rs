@@ -74,6 +74,12 @@ impl Agents {
                 report["confirmed"] =
                     json!({"nodeUid": order["nodeUid"], "revision": order["revision"], "kubelet": order["worker"]});
             }
+            if order["task"] == "Inspect" && !order["worker"].is_null() {
+                let state =
+                    self.api.json(&format!("/apis/kubeturn.dev/v1alpha1/nodestates/{node}")).expect("no NodeState");
+                report["confirmed"] = state["status"]["report"]["confirmed"].clone();
+                report["findings"] = json!({});
+            }
             let state = format!("/apis/kubeturn.dev/v1alpha1/nodestates/{node}/status");
             self.api.send("PATCH", &state, &json!({"status": {"report": report}})).expect("cannot report");
             // The controller manager would expire a control-plane node's Job. A worker's is kubeturn's to delete.

@@ -4,7 +4,7 @@ mod secrets;
 
 use std::time::Instant;
 
-use kubeturn_e2e::{Cluster, Monitor, Node, Status, arg, assert_mentions, resource, until, with};
+use kubeturn_e2e::{Cluster, Monitor, Node, Status, arg, assert_mentions, default_stand_in, resource, until, with};
 use serde_json::{Value, json};
 
 use secrets::{CONTENT, Client};
@@ -183,7 +183,7 @@ pub fn neither_an_undo_nor_a_deletion_takes_a_key_away(cluster: &Cluster) {
     cluster.install();
     secrets::create(cluster, 20);
     let plan = cluster.kubeturn_with("plan -f -", &resource(&on(1)).to_string());
-    plan.says(0, &["secretsEncryption: off -> on with a new key of version 1", "Outage"]);
+    plan.says(0, &["secretsEncryption: off -> on with a new key of version 1", "No outage"]);
 
     node.sh(&format!("mkdir -p {SNAPSHOTS}"));
     node.etcdctl(&format!("snapshot save {SNAPSHOTS}/etcd-1.db"));
@@ -192,7 +192,7 @@ pub fn neither_an_undo_nor_a_deletion_takes_a_key_away(cluster: &Cluster) {
     crash_in_the_write_pass(cluster);
 
     cluster.create(&webhook());
-    cluster.apply(&on(1));
+    cluster.apply(&with(on(1), default_stand_in()));
     cluster.annotate("retry", "after-the-crash");
     cluster.wait_past("Stalled");
     let blocked = cluster.wait_for("the webhook", |status| status.reason == "RewriteBlocked");

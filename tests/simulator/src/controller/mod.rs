@@ -3,6 +3,7 @@
 mod addons;
 mod observe;
 mod preview;
+mod rest;
 mod watches;
 mod writes;
 

@@ -50,13 +50,10 @@ pub(crate) fn always(cluster: &Cluster) -> Verdict {
     }
 }
 
-/// No override matches a control-plane host.
+/// No override matches a control-plane host, and addons are none of its business.
 fn runs(host: &Host, settings: &Settings) -> bool {
-    if settings.overrides.is_empty() {
-        host.runs == *settings
-    } else {
-        host.runs == Matched::default().resolve(settings)
-    }
+    let (kube_proxy, core_dns) = (host.runs.kube_proxy.clone(), host.runs.core_dns.clone());
+    host.runs == Settings { kube_proxy, core_dns, ..Matched::default().resolve(settings) }
 }
 
 /// What must hold just after an event.

@@ -8,7 +8,7 @@ use super::words::fields;
 /// The records that say which step a rollout is at, and their fields. `*` stands for every key.
 const STEPS: [(&str, &[&str]); 24] = [
     ("rollout.revision", &["id"]),
-    ("errands.*", &["task", "chore"]),
+    ("errands.*", &["task", "chore", "sharesRehearsal"]),
     ("claim", &["node", "task", "step", "restarts", "drains"]),
     ("nodes.*", &["revision", "isDue"]),
     ("rollout.delay", &["node", "reason"]),

@@ -23,8 +23,7 @@ pub async fn silent_ones(plan: &Plan, redactor: &Redactor) -> Vec<String> {
     let mut new = issuers(&pod.after, &plan.files, |file| &file.new);
     new.retain(|url| !known.contains(url));
     let warn = async |url: &String| {
-        let uri: http::Uri = url.parse().ok()?;
-        let address = format!("{}:{}", uri.host()?, uri.port_u16().unwrap_or(443));
+        let address = address(url)?;
         if accepts_connections(&address).await {
             return None;
         }
@@ -32,6 +31,21 @@ pub async fn silent_ones(plan: &Plan, redactor: &Redactor) -> Vec<String> {
         Some(format!("the token issuer at {address} does not answer, so the API server would refuse its tokens"))
     };
     join_all(new.iter().map(warn)).await.into_iter().flatten().collect()
+}
+
+/// Whether the host knows that the server can reach each issuer that it will have.
+pub async fn all_answer(server: &Manifest, files: &[FileChange]) -> bool {
+    let urls = issuers(server, files, |file| &file.new);
+    let answers = async |url: &String| match address(url) {
+        Some(address) => dials_like_the_host(server) && accepts_connections(&address).await,
+        None => false,
+    };
+    !join_all(urls.iter().map(answers)).await.contains(&false)
+}
+
+fn address(url: &str) -> Option<String> {
+    let uri: http::Uri = url.parse().ok()?;
+    Some(format!("{}:{}", uri.host()?, uri.port_u16().unwrap_or(443)))
 }
 
 fn dials_like_the_host(server: &Manifest) -> bool {

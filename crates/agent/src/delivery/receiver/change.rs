@@ -36,7 +36,7 @@ pub async fn follow(order: &Order, json: &[u8], program: std::fs::File) -> Resul
             return Ok(report.clone());
         }
         is_taken |= recorded.is_some();
-        let news = ProgressNote::read(order.attempt).or(recorded.cloned()).map(with_wait).map(with_disk_trouble);
+        let news = ProgressNote::read(order).or(recorded.cloned()).map(with_wait).map(with_disk_trouble);
         if let Some(report) = news.filter(|report| said.as_ref() != Some(report)) {
             say(&report)?;
             said = Some(report);

@@ -8,8 +8,9 @@ use kubeturn_api::names::HOST_BINARY;
 use kubeturn_api::{Order, Outcome, Report};
 use kubeturn_core::stored;
 
-use super::{CHECK_UNIT, POLL, install};
+use super::{CHECK_UNIT, POLL, install, say};
 use crate::host;
+use crate::host::progress::ProgressNote;
 use crate::layout::ReadOnlyUnit;
 use crate::transaction::{Disk, Journal, RealDisk};
 
@@ -32,7 +33,7 @@ pub async fn follow(order: &Order, json: &[u8], program: File) -> Result<Report>
     }
     start(unit, order, json, program).await?;
 
-    let mut checked = Instant::now();
+    let (mut checked, mut said) = (Instant::now(), None);
     loop {
         // Before the report is read, since a unit writes it just before it ends.
         let mut has_ended = false;
@@ -46,6 +47,14 @@ pub async fn follow(order: &Order, json: &[u8], program: File) -> Result<Report>
         if has_ended {
             let why = format!("the host unit ended without a result; see journalctl -u {}", unit.service());
             return Ok(Report::new(order.attempt, Outcome::Interrupted, &why));
+        }
+        if unit == ReadOnlyUnit::Controller {
+            let note = ProgressNote::read(order);
+            // Without one, the controller deletes the witnesses.
+            if note != said {
+                say(note.as_ref().unwrap_or(&Report::new(order.attempt, Outcome::Working, "rehearsing")))?;
+                said = note;
+            }
         }
         tokio::time::sleep(POLL).await;
     }

@@ -17,7 +17,7 @@ use crate::host;
 use crate::host::http::{Denied, Http};
 pub use credentials::{Server, TOKENS};
 
-const POLL: Duration = Duration::from_millis(400);
+const POLL: Duration = Duration::from_millis(250);
 /// The slowest proof takes the controller manager's start and 5 s more.
 const DEADLINE: Duration = Duration::from_secs(25);
 /// A refusal can only be waiting for a cache.

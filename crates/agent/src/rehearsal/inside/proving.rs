@@ -51,7 +51,11 @@ impl Rehearsal<'_> {
     async fn first_harm(&mut self) -> Result<Option<(Proof, String)>> {
         let scenario = self.scenario;
         let manager = scenario.present(Component::ControllerManager).context("there is no controller manager")?;
+        let only_the_scheduler_changes =
+            scenario.participants.iter().all(|it| it.changed.is_none() || it.component == Component::Scheduler);
         let can_be_tried = |proof: &Proof| match proof {
+            // It takes no part in any other job.
+            _ if only_the_scheduler_changes => *proof == Proof::Scheduling,
             // With an external CA, the cluster signs nothing.
             Proof::KubeletCertificates => manager.value("cluster-signing-key-file").is_none_or(|file| !file.is_empty()),
             // The node tries it on the real namespace before it commits.
@@ -85,11 +89,12 @@ impl Rehearsal<'_> {
         Ok(failed.into_iter().find(|(proof, _)| !broken.contains_key(proof)))
     }
 
-    /// Starts what is not running yet, as it is now. The proofs do the waiting.
+    /// Starts what they need and is not running yet, as it is now. The proofs do the waiting.
     async fn attempt(&mut self, proofs: Vec<Proof>, manager: &Manifest) -> Result<BTreeMap<Proof, String>> {
         let scenario = self.scenario;
         for participant in &scenario.participants {
-            if self.process(participant.component).is_none() {
+            let is_needed = proofs.iter().any(|proof| responsible_for(*proof) == participant.component);
+            if is_needed && self.process(participant.component).is_none() {
                 match self.start(participant, for_sandbox(scenario, participant, &participant.present), &[]) {
                     Ok(process) => self.running.push(process),
                     Err(error) => tracing::warn!("{} cannot take part: {error:#}", participant.component),

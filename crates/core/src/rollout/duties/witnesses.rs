@@ -1,10 +1,10 @@
-//! Which witnesses should exist: those that a node in mid-change has asked for, and no others.
+//! Which witnesses should exist: those that a node has asked for in a change or its rehearsal, and no others.
 //!
 //! A witness is a short-lived pod that shows a node that pods still start and work there.
 
 use std::collections::BTreeMap;
 
-use kubeturn_api::{Outcome, Report, Witness};
+use kubeturn_api::{Outcome, Report, Task, Witness};
 
 use crate::rollout::ledger::ClaimStep;
 use crate::rollout::snapshot::Snapshot;
@@ -18,7 +18,7 @@ pub struct WantedWitness {
     pub is_on_worker: bool,
 }
 
-/// By the name of its Job. A report is untrusted, so it counts only for an order that stands and changes its node.
+/// By the name of its Job. A report is untrusted, so it counts only for an order that stands and needs them.
 pub fn wanted_witnesses(seen: &Snapshot) -> BTreeMap<String, WantedWitness> {
     let mut wanted = BTreeMap::new();
     let mut add = |node: &str, attempt: u64, report: Option<&Report>, is_on_worker: bool| {
@@ -30,6 +30,9 @@ pub fn wanted_witnesses(seen: &Snapshot) -> BTreeMap<String, WantedWitness> {
     };
     if let Some(claim) = seen.ledger.claim.as_ref().filter(|claim| claim.step == ClaimStep::Applying) {
         add(&claim.node, claim.attempt, seen.reports.get(&claim.node), false);
+    }
+    for (node, job) in seen.ledger.read_only_jobs.iter().filter(|(_, job)| job.task == Task::Rehearse) {
+        add(node, job.attempt, seen.reports.get(node), false);
     }
     for (node, claim) in &seen.ledger.workers.claims {
         if claim.has_order() && claim.task.writes() {

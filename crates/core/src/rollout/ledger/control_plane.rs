@@ -41,6 +41,9 @@ pub struct Rollout {
     /// node is next, or they would overwrite each other's status without end.
     pub controller_node: Option<String>,
     pub rehearsed: BTreeMap<String, Rehearsed>,
+    /// The hashes of the inputs with which some node's static pods have passed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub passed_inputs: BTreeSet<String>,
     /// Orders in a row that came to nothing.
     #[serde(rename = "setbacks")]
     pub failed_attempts: u32,

@@ -67,6 +67,7 @@ pub fn inspection_order(seen: &Snapshot, node: &Node, attempt: u64) -> Option<Or
         since: seen.now,
         stamp: Some(String::new()),
         campaign_task: None,
+        shares_rehearsal: false,
     };
     let mut order = orders::for_read_only_job(&reconcile.context::<()>(), &node.name, &job)?;
     engine::complete_order(&seen.ledger, campaigns::ALL, &mut order);

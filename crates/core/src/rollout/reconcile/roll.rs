@@ -49,6 +49,7 @@ pub fn control_plane(reconcile: &mut Reconcile) -> Flow {
         return control_plane::claim_next(&mut reconcile.context(), &pending, &urgent);
     }
 
+    control_plane::await_user(seen, &reconcile.draft.ledger)?;
     control_plane::await_missing_nodes(&mut reconcile.context())?;
     commit_control_plane(reconcile);
     control_plane::publish(&mut reconcile.context())

@@ -9,7 +9,7 @@ use crate::list;
 use crate::rollout::cluster::{Config, Node, is_on_node};
 use crate::rollout::context::Request;
 use crate::rollout::decision::{Decision, Effect, Flow, GO_ON, Progress, State};
-use crate::rollout::ledger::{Claim, ClaimStep, Verified};
+use crate::rollout::ledger::{Claim, ClaimStep, Ledger, Verified};
 use crate::rollout::reason::Reason;
 use crate::rollout::shared::gate::{self, Gate, Purpose};
 use crate::rollout::shared::maintenance::{self, Maintenance, StepResult};
@@ -143,7 +143,7 @@ fn apply(ctx: &mut Stage, claim: &Claim, node: Option<&Node>) -> Next {
         _ if seen.now >= deadline => silent(seen, claim),
         Some(report) => Progress::working(Reason::Applying, format!("{name}: {}", report.message)).until(deadline),
         None => {
-            let (outage, trouble) = (outage_note(seen, claim), jobs::trouble(seen, claim.attempt));
+            let (outage, trouble) = (outage_note(seen, ctx.ledger(), claim), jobs::trouble(seen, claim.attempt));
             Progress::working(Reason::Applying, format!("{name}: starting the agent{outage}{trouble}")).until(deadline)
         }
     };
@@ -154,10 +154,10 @@ fn apply(ctx: &mut Stage, claim: &Claim, node: Option<&Node>) -> Next {
     keep_or_give_up(ctx, claim, node, Decision { effect: job, progress })
 }
 
-fn outage_note(seen: &Snapshot, claim: &Claim) -> &'static str {
+fn outage_note(seen: &Snapshot, ledger: &Ledger, claim: &Claim) -> &'static str {
     let nodes = seen.control_plane().count();
     let is_unavoidable = (nodes <= 2 && claim.restarts.contains(&Component::Etcd))
-        || (nodes == 1 && !claim.policy.stand_in && claim.restarts.contains(&Component::ApiServer));
+        || (nodes == 1 && !orders::has_stand_in(seen, ledger, claim) && claim.restarts.contains(&Component::ApiServer));
     if is_unavoidable { "; with so few control-plane nodes, the API will be down during the restart" } else { "" }
 }
 

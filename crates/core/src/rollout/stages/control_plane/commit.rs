@@ -6,9 +6,11 @@
 use kubeturn_api::Task;
 
 use super::Stage;
+use super::untouched::is_untouched;
 use crate::rollout::decision::{ConfigMap, Flow, GO_ON, Progress};
 use crate::rollout::ledger::{Ledger, Place, Publication};
-use crate::rollout::shared::{etcd, gate, publisher, read_only_jobs};
+use crate::rollout::shared::gate::Purpose;
+use crate::rollout::shared::{etcd, gate, publisher, read_only_jobs, waits};
 use crate::rollout::snapshot::Snapshot;
 use crate::{kubeadm, list};
 
@@ -25,11 +27,22 @@ pub fn await_missing_nodes(ctx: &mut Stage) -> Flow {
     etcd::await_health(ctx, |view| gate::member_without_node(seen, view))
 }
 
-/// Whether the revision can be committed without asking any node.
+/// A pause or an approval is looked at before a claim, and a revision that touches no node has had none.
+pub fn await_user(seen: &Snapshot, ledger: &Ledger) -> Flow {
+    if touches_no_node(seen, ledger) { waits::asked_for(seen, ledger, Purpose::Change) } else { GO_ON }
+}
+
+fn touches_no_node(seen: &Snapshot, ledger: &Ledger) -> bool {
+    !ledger.is_control_plane_committed() && seen.control_plane().all(|node| is_untouched(ledger, node))
+}
+
+/// Whether the revision can be committed without asking any node, or the user.
 pub fn has_reached_every_node(seen: &Snapshot, ledger: &Ledger) -> bool {
+    let has_it = |node| ledger.has_confirmed(node, &ledger.rollout.revision) || is_untouched(ledger, node);
     seen.kubeadm.is_ok()
         && seen.control_plane().next().is_some()
-        && seen.control_plane().all(|node| ledger.has_confirmed(node, &ledger.rollout.revision))
+        && seen.control_plane().all(has_it)
+        && !touches_no_node(seen, ledger)
         && ledger.etcd_view().is_none_or(|view| gate::member_without_node(seen, view).is_none())
 }
 
@@ -37,8 +50,15 @@ pub fn has_reached_every_node(seen: &Snapshot, ledger: &Ledger) -> bool {
 pub fn commit(ctx: &mut Stage) {
     let seen = ctx.seen;
     read_only_jobs::withdraw(ctx, Task::Rehearse);
+    let untouched: Vec<_> = seen.control_plane().filter(|node| is_untouched(ctx.ledger(), node)).collect();
     let own = ctx.own();
+    for node in untouched {
+        let record = own.nodes.entry(node.name.clone()).or_default();
+        record.revision = Some(own.rollout.revision.id.clone());
+        record.overrides = node.matched(&own.rollout.revision);
+    }
     own.rollout.rehearsed.clear();
+    own.rollout.passed_inputs.clear();
     own.rollout.delay = None;
     own.nodes.retain(|name, _| seen.node(name).is_some());
     for record in own.nodes.values_mut() {
