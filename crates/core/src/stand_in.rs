@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::certificates::names::service_address;
 use crate::document::quantity;
-use crate::items;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Plan};
+use crate::{items, list};
 
 pub const NAME: &str = "kubeturn-stand-in";
 /// Below the range for node ports, and below the one that Linux takes ports for clients from.
@@ -53,16 +53,41 @@ pub struct Room {
 
 /// `pods` are those on the `node` that have not ended.
 pub fn room(server: &Manifest, node: &Value, pods: &[Value]) -> Room {
-    let amount = |value: &Value| quantity::of(value).unwrap_or(0.0);
-    let cpu = |part: &Value| amount(&part["resources"]["requests"]["cpu"]);
     let allocatable = &node["status"]["allocatable"];
     let (mut free_cpu, mut free_pods) = (amount(&allocatable["cpu"]), amount(&allocatable["pods"]));
-    for spec in pods.iter().map(|pod| &pod["spec"]) {
-        let containers = items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));
-        free_cpu -= containers.map(cpu).sum::<f64>().max(cpu(spec)) + amount(&spec["overhead"]["cpu"]);
+    for pod in pods {
+        free_cpu -= cpu_of_pod(pod);
         free_pods -= 1.0;
     }
     Room { for_a_pod: free_pods >= 1.0, for_its_cpu: free_cpu >= cpu(server.container()) }
+}
+
+pub fn asks_for_more_cpu(plan: &Plan) -> bool {
+    cpu_of_pod(&plan.after.pod) > cpu_of_pod(&plan.before.pod)
+}
+
+fn amount(value: &Value) -> f64 {
+    quantity::of(value).unwrap_or(0.0)
+}
+
+/// A limit with no request counts as the request.
+fn cpu(part: &Value) -> f64 {
+    let resources = &part["resources"];
+    quantity::of(&resources["requests"]["cpu"]).unwrap_or_else(|| amount(&resources["limits"]["cpu"]))
+}
+
+/// At least what the kubelet counts.
+fn cpu_of_pod(pod: &Value) -> f64 {
+    let spec = &pod["spec"];
+    let containers = items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));
+    containers.map(cpu).sum::<f64>().max(cpu(spec)) + amount(&spec["overhead"]["cpu"])
+}
+
+/// Whether a filter picks packets by this port. `rules` is what `nft list ruleset` or `iptables-save` prints.
+pub fn has_rule_for(rules: &str, port: u16) -> bool {
+    let port = port.to_string();
+    let mut filters = rules.lines().filter(|line| !line.contains("dnat")).filter_map(|line| line.split_once("dport"));
+    filters.any(|(_, rest)| rest.split([' ', ',']).take_while(|word| *word != "counter").any(|word| word == port))
 }
 
 /// An API server that stops takes itself out of the `kubernetes` Service. If it was the only one, kube-proxy would turn
@@ -81,11 +106,19 @@ pub fn endpoint_slice(endpoint: SocketAddr, node: &str, node_uid: &str) -> Value
 }
 
 /// Gives the caller the very path that clients will take, so that each firewall sees what it would see of theirs.
+///
+/// The ports run out by themselves, in case the check is killed.
 pub fn caller_rules(endpoint: SocketAddr) -> String {
-    let (port, first, last) = (endpoint.port(), CALLER_PORTS.start(), CALLER_PORTS.end());
-    let rule = format!("fib daddr type local tcp sport {first}-{last} tcp dport {port} dnat to :{PORT}");
+    let (port, callers) = (endpoint.port(), list(CALLER_PORTS));
     format!(
-        "table {CALLER_TABLE} {{\n  chain prerouting {{\n    type nat hook prerouting priority -111\n    {rule}\n  }}\n}}\n"
+        "table {CALLER_TABLE} {{
+  set callers {{ type inet_service; timeout 2m; elements = {{ {callers} }}; }}
+  chain prerouting {{
+    type nat hook prerouting priority -111
+    fib daddr type local tcp sport @callers tcp dport {port} dnat to :{PORT}
+  }}
+}}
+"
     )
 }
 

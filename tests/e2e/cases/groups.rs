@@ -50,6 +50,11 @@ pub fn all() -> Vec<Group> {
         one_a(),
         pace(),
         stand_ins(),
+        alone(
+            "blame",
+            Layout::of(1, 1),
+            Test::new(Full, pace::what_a_drain_or_a_restart_of_etcd_does_is_not_blamed_on_the_change),
+        ),
         alone("daily", Layout::of(1, 1), Test::new(Core, daily_loop::a_cluster_is_adopted_changed_and_rolled_back)),
         alone("review", Layout::of(1, 1), Test::new(Full, daily_loop::a_plan_needs_no_logs_and_a_wait_is_explained)),
         proofs(),

@@ -79,3 +79,21 @@ pub fn a_node_that_differs_rehearses_alone_and_a_failed_reload_is_undone(cluster
     assert_logs_in(cluster, &issuer, "first:tester");
     assert_eq!(cluster.pids(), pids);
 }
+
+pub fn what_a_drain_or_a_restart_of_etcd_does_is_not_blamed_on_the_change(cluster: &Cluster) {
+    let issuer = Issuer::start(&cluster.node("cp1"));
+    let pin = |selector: Value| {
+        let patch = json!({"spec": {"template": {"spec": {"nodeSelector": selector}}}}).to_string();
+        cluster.kubectl(&["-n", "kube-system", "patch", "deployment/coredns", "-p", &patch]);
+        cluster.kubectl(&["-n", "kube-system", "rollout", "status", "deployment/coredns", "--timeout=5m"]);
+    };
+    cluster.install();
+    // CoreDNS answers in the rehearsal, and has nowhere to go in the drain.
+    pin(json!({"node-role.kubernetes.io/control-plane": ""}));
+    cluster.roll(&with(issuer.spec("first:"), json!({"rollout": {"controlPlane": {"drain": "Always"}}})));
+    assert_mentions(&cluster.node("cp1").sh("journalctl -u kubeturn-change"), &["dns is not required of this change"]);
+
+    // The server starts with its new file, and so records no reload.
+    cluster.roll(&with(issuer.spec("second:"), arg("etcd.local", "snapshot-count", "9000")));
+    assert_logs_in(cluster, &issuer, "second:tester");
+}

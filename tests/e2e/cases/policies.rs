@@ -60,7 +60,7 @@ pub fn a_policy_is_named_before_any_cordon_and_a_webhook_keeps_its_last_pod(clus
     forbid_privileged_pods(cluster);
     let installer = if Shape::Installer.is_on() { "Kubespray" } else { "kubeadm" };
     let address = if Shape::FloatingAddress.is_on() { "cp1 holds the Lease" } else { "a load balancer" };
-    let kind = ["1 control-plane node and 1 worker", "containerd", installer, address, "its only server"];
+    let kind = ["1 control-plane node and 1 worker", "containerd", installer, address, "can run a stand-in"];
     cluster.kubeturn("check").says(0, &kind).says(0, &["no-privileged", "nothing would block"]);
 
     cluster.install();

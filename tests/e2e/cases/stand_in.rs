@@ -38,11 +38,17 @@ pub fn by_default_no_request_fails_and_a_firewall_is_named_in_the_plan(cluster: 
     assert_nothing_is_left(&node);
     assert!(!cluster.kubectl(&["get", "endpointslices"]).contains("kubeturn"));
 
-    let chain = "chain input { type filter hook input priority 0; iifname != lo tcp dport 26443 drop; }";
-    node.sh(&format!("nft 'table inet firewall {{ {chain}; }}'"));
     node.afterwards("nft delete table inet firewall");
-    let plan = cluster.kubeturn_with("plan -f -", &resource(&spec("3h")).to_string());
-    plan.says(0, &["Outage: the API is down for about 10 s", "cannot reach its port 26443"]);
+    for (rule, words) in [
+        ("ip saddr 192.0.2.0/24 tcp dport 6443 drop", "rules for port 6443 and none for 26443"),
+        ("iifname != lo tcp dport 26443 drop", "cannot reach its port 26443"),
+    ] {
+        node.sh(&format!(
+            "nft 'table inet firewall {{ chain input {{ type filter hook input priority 0; {rule}; }}; }}'"
+        ));
+        let plan = cluster.kubeturn_with("plan -f -", &resource(&spec("3h")).to_string());
+        plan.says(0, &["Outage: the API is down for about 10 s", words]);
+    }
     cluster.roll(&spec("3h"));
     assert!(node.runs("kube-apiserver", "--event-ttl=3h"));
     assert_eq!(node.sh("journalctl -u kubeturn-change").matches("starting a stand-in").count(), 1);

@@ -10,18 +10,19 @@ use kubeturn_api::Component;
 use kubeturn_api::names::HOST_BINARY;
 use kubeturn_core::kubelet::unit;
 use kubeturn_core::manifest::carry;
+use kubeturn_core::stand_in::CALLER_TABLE;
 use kubeturn_core::{encryption, files, kubeadm, list};
 
-use crate::host::{self, membership};
+use crate::host::{self, membership, nft};
 use crate::layout::{self, BOOT_UNIT, CHANGE_UNIT, ReadOnlyUnit};
 use crate::transaction::{Journal, Record};
 
 /// Returns what it removed. Whatever a component or the kubelet reads stays.
 pub async fn remove(keep_configuration: bool) -> Result<Vec<PathBuf>> {
-    let lock = host::lock_file()?;
+    let lock = host::lock_if_idle().await?;
     let journal = Journal::of_node()?;
     ensure!(
-        lock.try_lock().is_ok() && journal.open.is_none(),
+        lock.is_some() && journal.open.is_none(),
         "this node is in mid-change; let it finish, or run {HOST_BINARY} node restore"
     );
     let record = membership::current(journal.committed);
@@ -37,6 +38,8 @@ pub async fn remove(keep_configuration: bool) -> Result<Vec<PathBuf>> {
     for unit in [ReadOnlyUnit::Controller, ReadOnlyUnit::Preview] {
         let _ = host::systemctl(&["stop", &unit.service()]).await;
     }
+    // A rehearsal that was stopped may have left it. A host whose `nft` does not work has none.
+    let _ = nft::delete(CALLER_TABLE).await;
     let mut to_remove = Vec::new();
     for unit in [CHANGE_UNIT, BOOT_UNIT] {
         to_remove.extend([layout::boot_link(unit), Path::new(layout::UNITS).join(unit)]);

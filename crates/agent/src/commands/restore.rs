@@ -32,8 +32,8 @@ pub async fn restore() -> Result<String> {
 
 /// The same for the last committed change.
 pub async fn take_back() -> Result<String> {
-    let lock = lock_file()?;
-    ensure!(lock.try_lock().is_ok(), "kubeturn is changing this node now; undo that with node restore and no --last");
+    let lock = host::lock_if_idle().await?;
+    ensure!(lock.is_some(), "kubeturn is changing this node now; undo that with node restore and no --last");
     let cause = FailedAttempt::new(Outcome::RolledBack, "an administrator ran kubeturn node restore --last");
     let mut transaction = load()?;
     transaction.reopen_last(cause.clone())?;

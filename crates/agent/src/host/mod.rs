@@ -140,6 +140,18 @@ pub fn lock_file() -> Result<File> {
     Ok(File::create(Path::new(layout::RUN).join("lock"))?)
 }
 
+/// For a person's command. `None` if the change unit is at work. It holds the lock for a moment whenever it starts or stops.
+pub async fn lock_if_idle() -> Result<Option<File>> {
+    let file = lock_file()?;
+    for _ in 0..30 {
+        if file.try_lock().is_ok() {
+            return Ok(Some(file));
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(None)
+}
+
 /// A line of `/proc/meminfo`, in bytes.
 pub fn memory(name: &str) -> Result<u64> {
     size_in("/proc/meminfo", name)

@@ -38,3 +38,8 @@ pub async fn delete(table: &str) -> Result<()> {
 pub async fn list(table: &str) -> Result<String> {
     host::output(host::command("nft").args(["list", "table"]).args(table.split(' '))).await
 }
+
+/// Every rule on the host, without the elements of sets.
+pub async fn list_all() -> Result<String> {
+    host::output(host::command("nft").args(["--terse", "--numeric", "list", "ruleset"])).await
+}

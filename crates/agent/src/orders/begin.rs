@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kubeturn_api::{Component, Order, Outcome, Report, Task};
-use kubeturn_core::list;
+use kubeturn_core::{list, stand_in};
 
 use super::machine::NodeMachine;
 use super::{etcd, plan};
@@ -108,6 +108,8 @@ async fn on_control_plane(node: ControlPlane, order: &Order, kinds: Kinds, plan:
     machine.proofs = proofs;
     if let Some(verifier) = &mut machine.verifier {
         verifier.wants_bypass = plan.bypass;
+        verifier.needs_spare_cpu =
+            restarts.contains(&Component::Kubelet) || plan.pods.iter().any(stand_in::asks_for_more_cpu);
     }
     if let Some(verifier) = &mut machine.verifier
         && let Err(error) = verifier.take_baseline(order, &plan.pods, &plan.files).await

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kubeturn_api::Outcome;
+use kubeturn_api::{Component, Outcome};
 
 use super::begin::{Ready, begin};
 use super::machine::NodeMachine;
@@ -58,14 +58,16 @@ pub async fn unpark() -> Result<()> {
     }
     ProgressNote::withdraw();
     Waiting::withdraw();
-    let unparked = load().and_then(|mut transaction| transaction.unpark());
-    remove_bypass().await;
+    let mut transaction = load()?;
+    let unparked = transaction.unpark();
+    remove_bypass(&transaction.journal).await;
     unparked
 }
 
 /// A host whose `nft` does not work has never had one.
-async fn remove_bypass() {
-    if let Err(error) = bypass::remove().await {
+async fn remove_bypass(journal: &Journal) {
+    let may_have_one = journal.open.as_ref().is_some_and(|change| change.components().contains(&Component::ApiServer));
+    if may_have_one && let Err(error) = bypass::remove().await {
         tracing::warn!("{error:#}");
     }
 }
@@ -104,7 +106,14 @@ async fn carry_out(transaction: &mut Transaction<'_, RealDisk>, with_files: &Ord
     if let Err(error) = make_folders(&change).and_then(|()| keep_in_history(&change)) {
         return transaction.report(FailedAttempt::from(error).report(order.attempt));
     }
-    transaction.run(&mut machine, change, record).await
+    transaction.run(&mut machine, change, record).await?;
+    if Role::of(order) == Role::ControlPlane
+        && transaction.journal.open.is_none()
+        && let Err(error) = stand_in::release_if_left(order).await
+    {
+        tracing::warn!("{error:#}");
+    }
+    Ok(())
 }
 
 /// Undoes the open change, if there is one, and checks the node.
@@ -112,7 +121,7 @@ pub async fn undo(transaction: &mut Transaction<'_, RealDisk>, cause: FailedAtte
     // The files first: finding the node's parts needs manifests that can be read.
     let restored = transaction.restore_files(cause.clone());
     let Some(change) = transaction.journal.open.clone() else { return Ok(()) };
-    remove_bypass().await;
+    remove_bypass(&transaction.journal).await;
     let control_plane = match Role::of(&change.order) {
         Role::Worker => None,
         Role::ControlPlane => match restored.and_then(|()| ControlPlane::find(&change.order)) {

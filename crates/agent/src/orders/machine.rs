@@ -41,17 +41,23 @@ impl NodeMachine {
         Ok(())
     }
 
-    /// The stand-in has the old flags, so nothing that it serves proves the new ones.
+    /// The stand-in has the old flags, so nothing that it serves proves the new ones. Nor has the real server shown yet
+    /// that it can bear its clients.
     async fn confirm_with_stand_in(&mut self, change: &Change) -> Result<(), FailedAttempt> {
         stays_healthy(&self.kinds, self.verifier.as_mut(), change).await?;
         self.lower_stand_in().await?;
-        let proven = self.proofs.prove(change, &self.redactor).await;
-        if proven.is_err()
+        let Some(verifier) = &mut self.verifier else { return Ok(()) };
+        let mut serves = true;
+        let bears_clients = async { verifier.bears_clients(change).await.inspect_err(|_| serves = false) };
+        let confirmed = tokio::try_join!(bears_clients, self.proofs.prove(change, &self.redactor)).map(drop);
+        // A copy of a server that crashes would only hold up the undo.
+        if confirmed.is_err()
+            && serves
             && let Err(failure) = self.raise_stand_in().await
         {
             tracing::warn!("the undo will have an outage: {}", failure.message);
         }
-        proven
+        confirmed
     }
 }
 

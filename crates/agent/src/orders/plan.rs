@@ -71,6 +71,8 @@ async fn spare_clients(node: &ControlPlane, order: &Order, plan: &mut Plan) -> R
     }
     if !restarts_server {
         plan.files.push(manifests::pause(Component::ApiServer)?);
+        // It then starts with its new files.
+        plan.reloads = false;
     }
     plan.bypass =
         order.may_bypass && !order.peers.is_empty() && nft::is_installed() && stand_in::suits_server(&plan.pods)?;

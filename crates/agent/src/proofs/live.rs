@@ -54,7 +54,10 @@ impl LiveProofs {
         // A controller manager can be healthy and still be why no Job gets a pod.
         let may_be_a_repair = is_repair || changed.contains(&Component::ControllerManager);
         let mut dropped = Vec::new();
-        if !baseline::take(order, &scope.proofs) {
+        // A pod that the drain has left with nowhere to go may be one that a job needs.
+        let is_known = baseline::take(order, &scope.proofs)
+            && !Viewer::new(order, scope.server.as_deref()).await?.may_have_pending_pods().await;
+        if !is_known {
             dropped = Self::try_before(&mut scope, order, may_be_a_repair).await?;
         }
         scope.proofs.retain(|proof| !dropped.contains(proof));

@@ -52,6 +52,13 @@ impl Viewer {
         Ok(text(&pod["metadata"]["name"]).into())
     }
 
+    /// Other than kubeturn's own.
+    pub async fn may_have_pending_pods(&self) -> bool {
+        let fields = format!("status.phase%3DPending,metadata.namespace!%3D{}", self.namespace);
+        let listed = self.api.get(&format!("/api/v1/pods?resourceVersion=0&fieldSelector={fields}"), &[]).await;
+        !listed.and_then(|answer| answer.granted()).is_ok_and(|pods| items(&pods["items"]).is_empty())
+    }
+
     pub async fn is_node_gone(&self, node: &str) -> bool {
         self.api.get(&format!("/api/v1/nodes/{node}"), &[]).await.is_ok_and(|answer| answer.status == 404)
     }

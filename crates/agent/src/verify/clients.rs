@@ -9,7 +9,7 @@ use crate::transaction::FailedAttempt;
 
 impl ControlPlaneVerifier {
     pub async fn raise_stand_in(&mut self) -> Result<(), FailedAttempt> {
-        if let Err(error) = stand_in::raise(&self.node, &self.order).await {
+        if let Err(error) = stand_in::raise(&self.node, &self.order, self.needs_spare_cpu).await {
             if let Err(error) = stand_in::lower(&self.node).await {
                 tracing::warn!("{error:#}");
             }

@@ -31,6 +31,8 @@ use target::{Look, Pod, Target};
 const POLL: Duration = Duration::from_millis(250);
 /// With nothing restarted, a process that is not there soon has another problem.
 const UNCHANGED_PATIENCE: Duration = Duration::from_secs(20);
+/// By then they have listed again whatever they watch.
+const CLIENTS_RETURN: Duration = Duration::from_secs(10);
 
 pub struct ControlPlaneVerifier {
     node: ControlPlane,
@@ -51,6 +53,8 @@ pub struct ControlPlaneVerifier {
     floating_address: Option<FloatingAddress>,
     /// The plan has found that the node can have a bypass.
     pub wants_bypass: bool,
+    /// The change may need CPU that the node has to spare now, so a stand-in must not take that.
+    pub needs_spare_cpu: bool,
     bypass: Option<Bypass>,
     redactor: Redactor,
 }
@@ -70,6 +74,7 @@ impl ControlPlaneVerifier {
             access: Access::default(),
             floating_address: FloatingAddress::new(order),
             wants_bypass: false,
+            needs_spare_cpu: false,
             bypass: None,
             redactor,
         }
@@ -106,6 +111,13 @@ impl ControlPlaneVerifier {
         running.map_err(|why| {
             FailedAttempt::new(if change.has_effect() { Outcome::Interrupted } else { Outcome::Deferred }, why)
         })
+    }
+
+    /// For when a server that has stayed healthy beside its stand-in gets its clients back.
+    pub async fn bears_clients(&mut self, change: &Change) -> Result<(), FailedAttempt> {
+        // `minReady` may have used up the first deadline.
+        self.deadline = None;
+        self.await_node(change, Component::Scheduler, self.min_ready.min(CLIENTS_RETURN)).await
     }
 
     /// Waits for the restarted components, and for those up to `last` that were healthy before.

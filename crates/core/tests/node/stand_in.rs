@@ -69,3 +69,20 @@ fn the_bypass_finds_the_open_socket_behind_a_connection() {
     let rules = bypass::rules("[fd00::5]:6443".parse().unwrap(), "[::1]:40000".parse().unwrap());
     assert!(rules.contains("ip6 daddr fd00::5 tcp dport 6443 meta skuid 0 dnat ip6 to [::1]:40000"));
 }
+
+#[test]
+fn a_firewalls_rule_for_a_port_is_told_from_a_services() {
+    for (rule, is_one) in [
+        ("tcp dport 6443 counter packets 3 bytes 180 accept", true),
+        ("ip saddr != 192.0.2.0/24 tcp dport { 22, 6443 } drop", true),
+        ("-A INPUT -p tcp -m multiport --dports 22,6443,10250 -j ACCEPT", true),
+        ("tcp dport 26443 accept", false),
+        ("ip daddr 10.96.0.1 tcp dport 443 dnat to 192.0.2.5:6443", false),
+        (
+            "tcp dport 443 counter packets 1 bytes 64430 goto endpoint-default/kubernetes/tcp/https__192.0.2.5/6443",
+            false,
+        ),
+    ] {
+        assert_eq!(stand_in::has_rule_for(rule, 6443), is_one, "{rule}");
+    }
+}

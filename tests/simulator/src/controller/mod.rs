@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kubeturn_api::NodeStateStatus;
-use kubeturn_core::rollout::{Decision, Effect, Snapshot, State};
+use kubeturn_core::rollout::{self, Decision, Effect, Snapshot, State};
 
 pub(crate) use observe::{KINDS, Reading};
 pub(crate) use writes::blindness;
@@ -62,6 +62,7 @@ impl Reconcile {
             {
                 5
             }
+            None if self.decision.progress.state == State::Ready => rollout::rest(&self.seen).as_secs(),
             None => 30,
         }
     }

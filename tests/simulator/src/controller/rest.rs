@@ -1,4 +1,4 @@
-//! The simulated controller reconciles in every tick. This says how long the real one would wait at rest.
+//! How long the controller would wait for news, if the cluster is Ready.
 
 use kubeturn_core::rollout::{self, campaigns};
 

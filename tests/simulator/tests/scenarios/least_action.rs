@@ -163,9 +163,21 @@ fn the_controller_rests_for_two_minutes_unless_something_falls_due_sooner() -> O
         ("drift: {interval: 30s}", 0, 15),
         ("certificates: {renewBefore: 720h}", 0, 120),
     ] {
-        let mut sim = applying(1, specs::parse(spec)).with_workers(workers);
+        let mut sim = Simulation::new(0, 1).with_workers(workers);
+        sim.cluster.apply(specs::parse(spec));
         sim.run_until(|cluster| cluster.api.is("Ready") && cluster.api.ledger.read_only_jobs.is_empty())?;
         assert_eq!(sim.cluster.rest(), Some(seconds), "{spec}");
     }
+    Ok(())
+}
+
+#[test]
+fn coredns_resources_reach_the_hosts_which_keep_them_for_an_upgrade() -> Outcome {
+    let mut sim = applying(3, specs::good());
+    sim.settle()?;
+    let core_dns = specs::parse("coreDNS: {resources: {limits: {memory: 256Mi}}}").core_dns;
+    sim.cluster.apply(ClusterConfigSpec { core_dns: core_dns.clone(), ..specs::good() });
+    sim.settle()?;
+    assert!(sim.cluster.hosts.iter().all(|host| host.runs.core_dns == core_dns));
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use kubeturn_api::{Component, Order};
+use kubeturn_api::{Component, Guard, Order};
 use kubeturn_core::comparison::pod_without_node;
 use kubeturn_core::manifest::Manifest;
 use sha2::{Digest, Sha256};
@@ -23,6 +23,9 @@ const MOST_BYTES: u64 = 32 << 20;
 
 /// Fails if the node must rehearse by itself.
 pub async fn hash(node: &ControlPlane, order: &Order, plan: &Plan) -> Result<String> {
+    // A node that could not rehearse would count as having passed for all.
+    let is_waived = order.accept_risks.iter().any(|risk| risk.guard == Guard::RehearsalInconclusive);
+    ensure!(!is_waived, "RehearsalInconclusive is waived");
     // What is wrong with a component may be in a file that is left out below.
     ensure!(node.healthy().await?.len() == node.components.len(), "a component is not healthy");
     let mut inputs =

@@ -33,9 +33,9 @@ pub async fn silent_ones(plan: &Plan, redactor: &Redactor) -> Vec<String> {
     join_all(new.iter().map(warn)).await.into_iter().flatten().collect()
 }
 
-/// Whether the host knows that the server can reach each issuer that it will have.
+/// Whether the host knows that the server can reach each issuer that it will have, and each that an undo would bring back.
 pub async fn all_answer(server: &Manifest, files: &[FileChange]) -> bool {
-    let urls = issuers(server, files, |file| &file.new);
+    let urls = [issuers(server, files, |file| &file.old), issuers(server, files, |file| &file.new)].concat();
     let answers = async |url: &String| match address(url) {
         Some(address) => dials_like_the_host(server) && accepts_connections(&address).await,
         None => false,

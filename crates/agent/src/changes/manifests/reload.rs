@@ -60,10 +60,18 @@ pub async fn await_new(node: &ControlPlane, change: &Change, since: Timestamp) -
     Err(format!("refuses to reload its {FLAG}: {}", complaint(node).await.unwrap_or("see its log".into())))
 }
 
-/// Passes at once if the server never took up the new content.
+/// Passes at once if the server never took up the new content. One that will not go back is restarted.
 pub async fn await_old(node: &ControlPlane, change: &Change, since: Timestamp) -> Result<(), String> {
     let restored = change.undo.as_ref().map_or(since, |undo| undo.began);
-    follow(node, change, |last| !(seconds(since)..seconds(restored)).contains(&last.success)).await.map(drop)
+    let has_old = |last: Reloads| !(seconds(since)..seconds(restored)).contains(&last.success);
+    let last = follow(node, change, |last| has_old(last) || last.failure >= seconds(restored)).await;
+    if last.is_ok_and(has_old) {
+        return Ok(());
+    }
+    if let Ok(Some(server)) = node.running(Component::ApiServer).await {
+        node.runtime.kill(&server.id).await.map_err(|error| format!("cannot be restarted: {error:#}"))?;
+    }
+    follow(node, change, has_old).await.map(drop)
 }
 
 async fn follow(node: &ControlPlane, change: &Change, is_over: impl Fn(Reloads) -> bool) -> Result<Reloads, String> {

@@ -47,3 +47,10 @@ pub async fn release(node: &ControlPlane) -> Result<()> {
         }
     }
 }
+
+/// For after any change: a stand-in that was removed while the API was down has left it.
+pub async fn release_if_left(order: &Order) -> Result<()> {
+    let node = ControlPlane::find(order)?;
+    let slice = node.admin().await?.get(&format!("{SLICES}/{NAME}"), &[]).await?;
+    if slice.is_ok() { release(&node).await } else { Ok(()) }
+}

@@ -25,5 +25,7 @@ pub fn is_untouched(ledger: &Ledger, node: &Node) -> bool {
 
 fn for_hosts(revision: &Revision, overrides: Matched) -> Settings {
     let settings = overrides.resolve(&revision.settings);
-    Settings { kube_proxy: KubeProxySpec::default(), core_dns: CoreDnsSpec::default(), ..settings }
+    // The hosts keep these as a patch for `kubeadm upgrade`.
+    let core_dns = CoreDnsSpec { resources: settings.core_dns.resources.clone(), ..CoreDnsSpec::default() };
+    Settings { kube_proxy: KubeProxySpec::default(), core_dns, ..settings }
 }
