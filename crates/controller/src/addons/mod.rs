@@ -88,8 +88,12 @@ async fn kube_proxy_pods(
     seen: &Snapshot,
 ) -> Result<Vec<kubeturn_core::addons::view::Pod>, Error> {
     if change.batch.is_empty() {
-        let stale =
-            format!("{selector},{}{}={}", names::CHANGE, if change.undo.is_some() { "" } else { "!" }, change.mark);
+        let (label, mark, in_doubt) = (names::CHANGE, change.mark, change.mark_in_doubt());
+        let stale = if change.undo.is_some() {
+            format!("{selector},{label} in ({mark},{in_doubt})")
+        } else {
+            format!("{selector},{label}!={mark}")
+        };
         let is_up = |node: &str| seen.any_node(node).is_some_and(kubeturn_core::rollout::Node::is_ready);
         return pods::list(api, ListParams::default().labels(&stale), is_up).await;
     }

@@ -58,8 +58,7 @@ fn is_needed(pod: &Pod, change: &AddonChange, seen: &Snapshot) -> bool {
     if !change.batch.is_empty() {
         return change.batch.contains(&pod.node);
     }
-    let is_stale = (pod.mark == Some(change.mark)) == change.undo.is_some();
-    is_stale && seen.any_node(&pod.node).is_some_and(Node::is_ready)
+    change.must_restart(pod.mark) && seen.any_node(&pod.node).is_some_and(Node::is_ready)
 }
 
 fn answer(reading: &Reading) -> Answer {

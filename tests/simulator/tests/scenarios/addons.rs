@@ -177,3 +177,18 @@ fn a_probe_that_is_made_after_its_change_has_ended_is_deleted() -> Outcome {
     sim.faults.planned = Some((sim.writes, kubeturn_simulator::Fate::Delayed(400)));
     sim.settle()
 }
+
+#[test]
+fn a_worker_that_joins_as_a_bad_file_is_written_is_put_back_too() -> Outcome {
+    let mut sim = applying(&format!("kubeProxy: {{config: {{bindAddress: {BAD_ADDRESS}}}}}"));
+    let mut tries = 0;
+    while !sim.cluster.api.is("Stalled") {
+        let mut branch = sim.clone();
+        branch.cluster.act_on("late", WorkerAction::Join);
+        assert_eq!(settle(&mut branch)?, "RolledBack");
+        sim.tick()?;
+        tries += 1;
+    }
+    assert!(tries > 5, "{tries}");
+    Ok(())
+}

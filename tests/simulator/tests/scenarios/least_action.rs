@@ -159,7 +159,7 @@ fn a_lone_node_gets_a_stand_in_unless_it_cannot_run_one_and_then_the_plan_says_w
 fn the_controller_rests_for_two_minutes_unless_something_falls_due_sooner() -> Outcome {
     for (spec, workers, seconds) in [
         ("scheduler: {extraArgs: [{name: v, value: '2'}]}", 60, 120),
-        ("kubelet: {config: {maxPods: 150}}", 60, 30),
+        ("{kubelet: {config: {maxPods: 150}}, drift: {interval: 1h}}", 60, 30),
         ("drift: {interval: 30s}", 0, 15),
         ("certificates: {renewBefore: 720h}", 0, 120),
     ] {

@@ -21,13 +21,12 @@ pub fn rest(seen: &Snapshot) -> SignedDuration {
 
 fn has_loose_ends(seen: &Snapshot) -> bool {
     let (ledger, drift) = (&seen.ledger, &seen.ledger.drift);
-    let is_recent = |start: &jiff::Timestamp| seen.now < *start + SignedDuration::from_mins(10);
     !ledger.read_only_jobs.is_empty()
         || drift.open_inspections().next().is_some()
         || drift.upgrade.is_some()
         || !drift.extra.is_empty()
         || drift.inspections.values().any(|last| last.trouble.is_some() || last.findings.is_upgrading)
-        || seen.workers.kubelet_starts.values().flatten().any(is_recent)
+        || drift::may_put_off_an_inspection(seen)
         || seen.control_plane().any(|node| node.unanswered_since.is_some())
         || ledger.inventories.values().any(|inventory| inventory.rest_until > Some(seen.now))
 }

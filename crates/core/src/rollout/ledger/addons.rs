@@ -140,6 +140,21 @@ impl AddonChange {
         self.since + self.policy.node_timeout
     }
 
+    /// The label of kube-proxy's pods that were made while the file was being written. They may have either one.
+    /// No change has it as its `mark`, since each takes a later attempt to close.
+    pub fn mark_in_doubt(&self) -> u64 {
+        self.mark - 1
+    }
+
+    /// Whether a pod of kube-proxy's with this label has yet to restart.
+    pub fn must_restart(&self, label: Option<u64>) -> bool {
+        if label == Some(self.mark_in_doubt()) {
+            return true;
+        }
+        let has_the_change = label == Some(self.mark);
+        if self.undo.is_some() { has_the_change } else { !has_the_change }
+    }
+
     /// The document that the addon is on its way to.
     pub fn target(&self) -> &Tree {
         if self.undo.is_some() { &self.before } else { &self.after }

@@ -82,6 +82,11 @@ pub(super) fn has_restarted(seen: &Snapshot, node: &Node, inspected: Timestamp) 
     excess == 0 || seen.now.duration_since(inspected) >= (REST_PER_START * excess).min(LONGEST_REST)
 }
 
+/// Whether some kubelet has started so often that its next inspection may wait for the clock.
+pub fn may_put_off_an_inspection(seen: &Snapshot) -> bool {
+    seen.workers.kubelet_starts.values().any(|starts| starts.len() > FREE_STARTS)
+}
+
 pub fn take_inspection(ctx: &mut Duty, ended: &Ended) {
     let seen = ctx.seen;
     let Some(node) = seen.node(ended.node) else { return };

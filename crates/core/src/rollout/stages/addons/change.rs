@@ -192,20 +192,24 @@ fn take_failure(ctx: &mut Stage, addon: Addon, change: &mut AddonChange, why: &s
     AddonStep::Restarting
 }
 
-/// The file first, so that a pod with the new label cannot have the old one. Each object is written once.
+/// The file first, so that a pod with the new label cannot have the old one. Before that, kube-proxy's template gets
+/// a label of its own, so that a pod with the old label cannot have the new file.
 fn write(ctx: &mut Stage, addon: Addon, view: &View, change: &AddonChange, live: &Tree, mark: Option<u64>) -> Next {
     let lacking = objects::lacking(change, live);
-    if lacking.is_empty() && objects::has_written(change, &view.workload) {
+    let is_in_doubt = view.template_mark() == Some(change.mark_in_doubt());
+    if lacking.is_empty() && objects::has_written(change, &view.workload) && !is_in_doubt {
         return Next::Go(AddonStep::Restarting);
     }
     // An undo has no deadline here, since giving up would leave the bad file in place.
     if change.undo.is_none() && ctx.seen.now >= change.deadline() {
         return Next::Failed(format!("its objects do not take the change; {} wrote them last", view.last_writer()));
     }
-    if lacking.iter().any(|path| objects::is_in_file(addon, path)) {
-        objects::write_file(ctx, addon, view, change);
-    } else {
+    if !lacking.iter().any(|path| objects::is_in_file(addon, path)) {
         objects::write_workload(ctx, addon, view, change, mark);
+    } else if addon == Addon::KubeProxy && change.undo.is_none() && !is_in_doubt {
+        objects::write_workload(ctx, addon, view, change, Some(change.mark_in_doubt()));
+    } else {
+        objects::write_file(ctx, addon, view, change);
     }
     Next::Stay("writing".into())
 }

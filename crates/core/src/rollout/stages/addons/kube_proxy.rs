@@ -8,7 +8,7 @@ use kubeturn_api::Component;
 use super::{Next, Stage, request};
 use crate::addons::kube_proxy::health_port;
 use crate::addons::objects::{self, Kind, Request};
-use crate::addons::view::{Pod, PodState, View};
+use crate::addons::view::{PodState, View};
 use crate::rollout::cluster::Node;
 use crate::rollout::ledger::{AddonChange, AddonStep};
 use crate::rollout::shared::first_few;
@@ -26,19 +26,13 @@ pub(super) fn restart(ctx: &mut Stage, view: &View, change: &mut AddonChange) ->
     }
 }
 
-/// Whether the pod has yet to restart.
-fn is_stale(change: &AddonChange, pod: &Pod) -> bool {
-    let has_the_change = pod.mark == Some(change.mark);
-    if change.undo.is_some() { has_the_change } else { !has_the_change }
-}
-
 /// Workers first, and the controller's own node last. A node that is down is left to the DaemonSet.
 fn next_batch(ctx: &mut Stage, view: &View, change: &mut AddonChange) -> Next {
     let seen = ctx.seen;
     if !view.is_observed() {
         return Next::Stay("waiting for the controller manager to see the DaemonSet".into());
     }
-    let stale = view.pods.iter().filter(|pod| is_stale(change, pod) && !pod.is_leaving);
+    let stale = view.pods.iter().filter(|pod| change.must_restart(pod.mark) && !pod.is_leaving);
     let mut nodes: Vec<_> = stale.filter_map(|pod| seen.any_node(&pod.node)).filter(|node| node.is_ready()).collect();
     nodes.sort_by_key(|node| {
         (seen.own_node.as_ref() == Some(&node.name), node.is_control_plane, &node.zone, &node.name)
@@ -71,7 +65,7 @@ fn restart_batch(ctx: &mut Stage, view: &View, change: &mut AddonChange) -> Next
     let (mut waiting, mut trouble) = (Vec::new(), String::new());
     for node in &change.batch {
         let on_node = view.pods.iter().filter(|pod| pod.node == *node);
-        let (stale, new): (Vec<_>, Vec<_>) = on_node.partition(|pod| is_stale(change, pod));
+        let (stale, new): (Vec<_>, Vec<_>) = on_node.partition(|pod| change.must_restart(pod.mark));
         for pod in stale.iter().filter(|pod| !pod.is_leaving) {
             request(ctx, Request::Delete(Kind::Pod, pod.name.clone(), Some(pod.uid.clone())));
         }
