@@ -58,7 +58,7 @@ pub fn a_node_that_differs_rehearses_alone_and_a_failed_reload_is_undone(cluster
     let (first, second) = (cluster.node("cp1"), cluster.node("cp2"));
     let policy = "/etc/kubernetes/pki/audit-policy.yaml";
     first.borrow(policy);
-    first.write(policy, "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}");
+    first.write(policy, "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n");
     let issuer = Issuer::start(&first);
     cluster.install();
     cluster.wait_healthy();
