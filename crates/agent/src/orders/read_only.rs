@@ -42,8 +42,8 @@ async fn answer(with_files: &OrderWithFiles) -> Result<Report, FailedAttempt> {
     let control_plane = match work {
         ReadOnly::Report(role) => ControlPlane::find_for(role, order)?,
         ReadOnly::FindDrift { role, kubelet_config } => {
-            let findings = async { inspect::inspect(role, with_files, kubelet_config, &committed()?).await };
-            match Box::pin(findings).await {
+            let inspect = async |record: &Record| inspect::inspect(role, with_files, kubelet_config, record).await;
+            match Box::pin(with_steady_record(committed, inspect)).await {
                 Ok(findings) => report.findings = Some(findings),
                 // The certificates and etcd are still worth reporting.
                 Err(failure) => report = failure.report(order.attempt),
@@ -103,6 +103,23 @@ async fn try_live_proofs(inputs: &Inputs<'_>, plan: &Plan) -> Result<(), FailedA
     Ok(())
 }
 
+/// Looks again if the record has changed meanwhile. Else what a person has just taken back would pass as drift, and be
+/// put there again.
+async fn with_steady_record<T>(
+    mut read: impl FnMut() -> Result<Record, FailedAttempt>,
+    look: impl AsyncFn(&Record) -> Result<T, FailedAttempt>,
+) -> Result<T, FailedAttempt> {
+    let mut record = read()?;
+    loop {
+        let seen = look(&record).await;
+        let after = read()?;
+        if after == record {
+            return seen;
+        }
+        record = after;
+    }
+}
+
 /// The node's record, unless a change is running.
 fn committed() -> Result<Record, FailedAttempt> {
     let journal = Journal::of_node()?;
@@ -110,4 +127,17 @@ fn committed() -> Result<Record, FailedAttempt> {
         return Err(FailedAttempt::new(Outcome::Deferred, "an earlier change is still running"));
     }
     Ok(membership::current(journal.committed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_inspection_sees_a_change_that_is_taken_back_while_it_runs() {
+        let mut taken_back = [false, true, true].into_iter();
+        let read = || Ok(Record { is_taken_back: taken_back.next().unwrap(), ..Record::default() });
+        let seen = with_steady_record(read, async |record| Ok(record.is_taken_back)).await;
+        assert_eq!(seen.ok(), Some(true));
+    }
 }

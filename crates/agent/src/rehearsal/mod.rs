@@ -164,16 +164,26 @@ async fn pod_objection(node: &ControlPlane, plan: &Plan) -> Result<Option<String
             Ok(answer) if answer.status < 500 => answer,
             _ => servers[1].post(path, &manifest.pod).await?,
         };
-        // Admission's opinion does not count: it never sees a static pod.
         let message = text(&answer.json()["message"]).to_owned();
-        let invalid = message.contains("cannot be handled as a Pod") || message.contains("\" is invalid: ");
-        ensure!(invalid || answer.is_ok() || matches!(answer.status, 400 | 403 | 409 | 422), "{}", answer.complaint());
-        Ok(invalid.then_some(message))
+        if is_invalid(&message) {
+            return Ok(Some(message));
+        }
+        ensure!(answer.is_ok() || comes_from_admission(answer.status, &message), "{}", answer.complaint());
+        Ok(None)
     };
     match objection(&plan.after).await? {
         Some(why) if objection(&plan.before).await?.as_ref() != Some(&why) => Ok(Some(why)),
         _ => Ok(None),
     }
+}
+
+fn is_invalid(message: &str) -> bool {
+    message.contains("cannot be handled as a Pod") || message.contains("\" is invalid: ")
+}
+
+/// Admission never sees a static pod, so neither its opinion nor a webhook that is down counts.
+fn comes_from_admission(status: u16, message: &str) -> bool {
+    matches!(status, 400 | 403 | 409 | 422) || message.contains("failed calling webhook")
 }
 
 async fn perform(
@@ -233,4 +243,14 @@ fn memory_cap() -> Result<u64> {
     let available = host::memory("MemAvailable")?;
     ensure!(available >= LEAST_MEMORY + (200 << 20), "only {} MiB of memory are free", available >> 20);
     Ok((available / 2).clamp(LEAST_MEMORY, MOST_MEMORY))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_webhook_that_is_down_does_not_make_a_rehearsal_inconclusive() {
+        let down = r#"Internal error occurred: failed calling webhook "policy.example.com": failed to call webhook"#;
+        assert!(super::comes_from_admission(500, down) && !super::is_invalid(down));
+        assert!(!super::comes_from_admission(500, "etcdserver: request timed out"));
+    }
 }
