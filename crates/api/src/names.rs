@@ -26,6 +26,8 @@ pub const NODE: &str = "kubeturn.dev/node";
 pub const CORDONED_FOR: &str = "kubeturn.dev/cordoned-for";
 /// On a Node: the last attempt that let go of it. A cordon for that attempt or an earlier one is refused.
 pub const RELEASED: &str = "kubeturn.dev/released";
+/// A `PreferNoSchedule` taint on a control-plane node whose turn is still to come, while another is drained.
+pub const DRAINED_SOON: &str = "kubeturn.dev/drained-soon";
 /// On kubeadm's ConfigMaps and the addons' workloads: the attempt that last wrote it.
 pub const PUBLISHED: &str = "kubeturn.dev/published";
 /// On a Job: the attempt that it carries.

@@ -51,7 +51,7 @@ pub struct NodeStateStatus {
     pub report: Option<Report>,
     /// The agent's answer to a `kubeturn plan` or `inspect` that is running.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub preview: Option<Report>,
+    pub preview: Option<Box<Report>>,
     /// What the agent did for its last few orders, oldest first. `kubeturn logs` prints it.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = MOST_ORDER_LOGS))]

@@ -1,7 +1,7 @@
 //! Performs what the core decided.
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use kubeturn_api::names;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::error::Action;
 use crate::observe::{Observed, stored_text};
-use crate::{Controller, Error, drain, files, jobs, ledger, specs};
+use crate::{Controller, Error, drain, files, jobs, ledger, nodes, specs};
 
 impl Controller {
     pub(crate) async fn perform(&self, effect: &Effect, observed: &Observed) -> Result<(), Error> {
@@ -49,6 +49,13 @@ impl Controller {
                 let is_ours = node.is_some_and(|node| node.cordoned_for.is_some());
                 self.patch_node(node, annotations, if is_ours { json!({"unschedulable": null}) } else { json!({}) })
                     .await?;
+            }
+            Effect::Avoid { node, is_on: false } => self.avoid(node, false).await?,
+            // A policy may forbid taints, and the rollout is then only slower.
+            Effect::Avoid { node, is_on: true } => {
+                if let Err(error) = self.avoid(node, true).await {
+                    tracing::warn!("{error}");
+                }
             }
             Effect::Evict(pods) => drain::evict_all(client, pods).await,
             Effect::StartJobs(orders) => {
@@ -91,6 +98,23 @@ impl Controller {
         object.annotations_mut().insert(names::PUBLISHED.into(), attempt.to_string());
         let api = ledger::config_maps(&self.connection.client());
         api.replace(to.name(), &PostParams::default(), &object).await.map(drop).action(format!("update {}", to.name()))
+    }
+
+    /// A patch replaces the whole list of taints, so it rests on a fresh read.
+    async fn avoid(&self, name: &str, is_on: bool) -> Result<(), Error> {
+        let api = Api::<Node>::all(self.connection.client());
+        let Some(node) = api.get_opt(name).await.action(format!("read the Node {name}"))? else { return Ok(()) };
+        let mut taints: Vec<_> = nodes::all_taints(&node).filter(|it| it.key != names::DRAINED_SOON).cloned().collect();
+        if is_on {
+            taints.push(Taint {
+                key: names::DRAINED_SOON.into(),
+                effect: "PreferNoSchedule".into(),
+                ..Taint::default()
+            });
+        }
+        let patch = json!({"metadata": {"resourceVersion": node.resource_version()}, "spec": {"taints": taints}});
+        let patched = api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        patched.map(drop).action(format!("change the taint {} on {name}", names::DRAINED_SOON))
     }
 
     async fn patch_node(&self, node: Option<&rollout::Node>, annotations: Value, spec: Value) -> Result<(), Error> {

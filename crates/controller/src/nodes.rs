@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod};
+use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod, Taint};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use kubeturn_api::{Component, names};
@@ -82,6 +82,7 @@ pub fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
         unschedulable: node.spec.as_ref().and_then(|spec| spec.unschedulable).unwrap_or(false),
         cordoned_for: attempt(names::CORDONED_FOR),
         released: attempt(names::RELEASED).unwrap_or(0),
+        is_avoided: all_taints(node).any(|taint| taint.key == names::DRAINED_SOON),
         healthy: Component::ALL.into_iter().filter(|component| mirror(*component).is_some_and(is_ready)).collect(),
         starting: Component::ALL.into_iter().filter(|component| is_unprobed(*component)).collect(),
         failing: Component::ALL.into_iter().filter(|component| is_failing(*component)).collect(),
@@ -102,9 +103,13 @@ pub fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
     }
 }
 
+pub(crate) fn all_taints(node: &Node) -> impl Iterator<Item = &Taint> {
+    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten())
+}
+
 fn taints(node: &Node) -> BTreeSet<String> {
-    let all = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    let counted = all.filter(|taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with(PASSING_TAINTS));
+    let counted =
+        all_taints(node).filter(|taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with(PASSING_TAINTS));
     counted.map(|taint| format!("{}={}", taint.key, taint.value.as_deref().unwrap_or_default())).collect()
 }
 

@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use crate::stand_in::SIDE_DOOR;
 
 pub const TABLE: &str = "inet kubeturn-bypass";
+pub const CLOSING_TABLE: &str = "inet kubeturn-closing";
 
 /// For `nft -f`. Sends new connections that root makes on this host to `listener`. No other host is affected.
 pub fn rules(endpoint: SocketAddr, listener: SocketAddr) -> String {
@@ -20,6 +21,28 @@ pub fn rules(endpoint: SocketAddr, listener: SocketAddr) -> String {
     type nat hook output priority -110
     {family} daddr {address} tcp dport {SIDE_DOOR} dnat {family} to {endpoint}
     {family} daddr {address} tcp dport {port} meta skuid 0 dnat {family} to {listener}
+  }}
+}}
+"
+    )
+}
+
+/// For `nft -f`. Refuses new connections to the API server from just before it stops, since it would drop one that it
+/// has just accepted. A load balancer takes a refused one elsewhere. The refusal ends by itself, whatever becomes of
+/// the agent, and spares this host and its pods.
+pub fn closing_rules(port: u16) -> String {
+    format!(
+        "table {CLOSING_TABLE} {{
+  set ports {{
+    type inet_service
+    flags timeout
+    elements = {{ {port} timeout 3s }}
+  }}
+  chain input {{
+    type filter hook input priority -10
+    ct status dnat return
+    iif lo return
+    tcp dport @ports ct state new reject with tcp reset
   }}
 }}
 "

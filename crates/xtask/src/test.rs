@@ -56,10 +56,12 @@ fn build_last_release(selection: &[&str]) -> Result<()> {
 
 /// `args` are the benchmark's own.
 pub fn benchmark(name: &str, args: &[String]) -> Result<()> {
+    // A benchmark only drives the release build, so it need not be optimised itself.
+    let command = ["bench", "--locked", "--profile=dev", "-p", "kubeturn-e2e", "--bench", name, "--"];
     run(&[
         ("lab prepare", &prepare),
         ("build", &|| build(Profile::Release)),
-        ("benchmark", &|| cargo(&["bench", "--locked", "-p", "kubeturn-e2e", "--bench", name, "--"]).args(args).run()),
+        ("benchmark", &|| cargo(&command).args(args).run()),
     ])
 }
 

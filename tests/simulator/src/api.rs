@@ -75,6 +75,10 @@ pub(crate) enum Write {
         seen: Node,
         attempt: u64,
     },
+    Avoid {
+        node: String,
+        is_on: bool,
+    },
     Evict(Pod),
     CreateJob(Job),
     DeleteJob(String),
@@ -216,6 +220,10 @@ impl Api {
                 });
                 Some(Event::Released(seen.name))
             }
+            Write::Avoid { node, is_on } => {
+                self.edit_node(&node, |node| node.is_avoided = is_on);
+                Some(Event::Avoided(node, is_on))
+            }
             Write::Evict(evicted) => self.evict(&evicted.uid),
             Write::CreateJob(job) => {
                 let (name, order) = (job_name(job.order.task, job.order.attempt), Rc::clone(&job.order));
@@ -270,9 +278,12 @@ impl Api {
             Write::PublishKubelet(_, version) => *version == self.kubelet_version,
             Write::Status(_, version) => self.resource.as_ref().is_some_and(|resource| resource.version == *version),
             // An addon's objects make their own checks.
-            Write::Evict(_) | Write::CreateJob(_) | Write::DeleteJob(_) | Write::NodeStates(_) | Write::Addon(_) => {
-                true
-            }
+            Write::Avoid { .. }
+            | Write::Evict(_)
+            | Write::CreateJob(_)
+            | Write::DeleteJob(_)
+            | Write::NodeStates(_)
+            | Write::Addon(_) => true,
         }
     }
 }

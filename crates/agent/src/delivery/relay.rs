@@ -84,7 +84,8 @@ async fn preview(client: &Client, order: &Order, files: &Path) -> Result<()> {
     ensure!(matches!(Work::of(order), Work::ReadOnly(_)), "a preview cannot change a node");
     let output = start_receiver(order, files).await?.wait_with_output().await?;
     let report: Report = serde_json::from_slice(&output.stdout).context("the receiver gave no report")?;
-    retry_forever(async || update(client, &order.node, |status| status.preview = Some(report.clone())).await).await;
+    retry_forever(async || update(client, &order.node, |status| status.preview = Some(report.clone().into())).await)
+        .await;
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use kubeturn_api::Outcome;
 
 use super::ControlPlaneVerifier;
-use crate::host::bypass::Bypass;
+use crate::host::bypass::{self, Bypass};
 use crate::host::stand_in;
 use crate::transaction::FailedAttempt;
 
@@ -40,6 +40,11 @@ impl ControlPlaneVerifier {
             let opened = Bypass::open(&self.node, &self.order.peers).await;
             self.bypass = opened.inspect_err(|error| tracing::warn!("there is no bypass: {error:#}")).ok();
             self.node.has_bypass = self.bypass.is_some();
+        }
+        if self.bypass.is_some()
+            && let Err(error) = bypass::turn_away_new_clients(&self.node).await
+        {
+            tracing::warn!("{error:#}");
         }
     }
 

@@ -47,7 +47,8 @@ impl Agents {
 
             let state = Api::<NodeState>::all(client.clone()).get_opt(&agent.node).await;
             let state = state.action(format!("read the report of {}", agent.node))?;
-            agent.report = state.and_then(|state| state.status?.preview).filter(|report| report.attempt == *attempt);
+            agent.report =
+                state.and_then(|state| Some(*state.status?.preview?)).filter(|report| report.attempt == *attempt);
             if agent.report.is_some() {
                 clear(client, &agent.node).await?;
             }

@@ -83,6 +83,8 @@ pub struct Node {
     pub cordoned_for: Option<u64>,
     /// The last attempt that let go of it.
     pub released: u64,
+    /// It has the taint [`names::DRAINED_SOON`].
+    pub is_avoided: bool,
     /// Components whose mirror pod is Ready.
     pub healthy: BTreeSet<Component>,
     /// Components whose mirror pod says nothing yet, or only that their first container runs.

@@ -40,6 +40,11 @@ pub enum Effect {
         node: String,
         attempt: u64,
     },
+    /// Sets or removes the taint that makes new pods prefer other nodes.
+    Avoid {
+        node: String,
+        is_on: bool,
+    },
     Evict(Vec<drain::Pod>),
     StartJobs(Vec<Order>),
     DeleteJob(String),

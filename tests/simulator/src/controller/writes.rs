@@ -31,6 +31,7 @@ impl Reconcile {
             Effect::SaveLedger(ledger) => vec![Write::Ledger(ledger.into(), self.ledger_version)],
             Effect::Cordon { node, attempt } => seen(&node).map(|seen| Write::Cordon { seen, attempt }).collect(),
             Effect::Release { node, attempt } => seen(&node).map(|seen| Write::Release { seen, attempt }).collect(),
+            Effect::Avoid { node, is_on } => vec![Write::Avoid { node, is_on }],
             Effect::Evict(pods) => pods.into_iter().map(Write::Evict).collect(),
             Effect::StartJobs(orders) => {
                 let job =

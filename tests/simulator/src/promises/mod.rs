@@ -102,7 +102,7 @@ pub(crate) fn is_at_rest(cluster: &Cluster) -> bool {
         && api.ledger.read_only_jobs.is_empty()
         && (api.resource.is_none() || !owes_a_job(cluster))
         && api.jobs.values().all(|job| job.state == JobState::Ended)
-        && api.nodes.values().all(|node| node.cordoned_for.is_none())
+        && api.nodes.values().all(|node| node.cordoned_for.is_none() && !node.is_avoided)
         && !cluster.hosts.iter().any(Host::is_in_mid_change)
         && workers::is_at_rest(cluster)
         && addons::is_at_rest(cluster)
@@ -122,6 +122,7 @@ pub(crate) fn settled(cluster: &Cluster) -> Verdict {
     let (api, applied) = (&cluster.api, &cluster.api.ledger.applied.settings);
     let cordoned = api.nodes.values().any(|node| node.unschedulable && !cluster.cordoned_by_hand.contains(&node.uid));
     require(!cordoned, "a cordon is left")?;
+    require(api.nodes.values().all(|node| !node.is_avoided), "a taint is left")?;
     require(published(cluster) == kubeadm_config(applied), "kubeadm-config does not hold the applied revision")?;
     if api.is("Ready") {
         encrypted_as_asked(cluster)?;

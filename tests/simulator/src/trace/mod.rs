@@ -29,6 +29,7 @@ pub enum Event {
     LedgerSaved { before: Rc<Ledger>, after: Rc<Ledger> },
     Cordoned(String),
     Released(String),
+    Avoided(String, bool),
     Evicted(String),
     JobCreated(Rc<Order>),
     JobDeleted(String),

@@ -29,6 +29,8 @@ pub(super) fn describe(event: &Event) -> (&'static str, String) {
         Event::LedgerSaved { before, after } => ("ledger", ledger::changes(before, after)),
         Event::Cordoned(node) => ("effect", format!("cordon {node}")),
         Event::Released(node) => ("effect", format!("release {node}")),
+        Event::Avoided(node, true) => ("effect", format!("steer pods away from {node}")),
+        Event::Avoided(node, false) => ("effect", format!("let pods return to {node}")),
         Event::Evicted(node) => ("effect", format!("evict the pod on {node}")),
         Event::JobCreated(order) => ("effect", job(order)),
         Event::JobDeleted(name) => ("effect", format!("delete the Job {name}")),

@@ -19,6 +19,19 @@ fn a_single_node_is_cordoned_but_not_drained() -> Outcome {
 }
 
 #[test]
+fn evicted_pods_are_steered_away_from_the_nodes_that_are_still_to_be_drained() -> Outcome {
+    let mut sim = applying(3, specs::good());
+    for (drained, later) in [("cp0", vec!["cp1", "cp2"]), ("cp1", vec!["cp2"]), ("cp2", vec![])] {
+        sim.run_until(|cluster| cluster.api.nodes[drained].unschedulable)?;
+        let avoided = sim.cluster.api.nodes.values().filter(|node| node.is_avoided && node.name != drained);
+        assert_eq!(avoided.map(|node| &node.name).collect::<Vec<_>>(), later);
+    }
+    sim.settle()?;
+    assert!(sim.cluster.api.nodes.values().all(|node| !node.is_avoided));
+    Ok(())
+}
+
+#[test]
 fn a_node_cordoned_beforehand_is_drained_and_stays_cordoned() -> Outcome {
     let mut sim = applying(3, specs::good());
     sim.tick()?;

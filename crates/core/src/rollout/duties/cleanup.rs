@@ -37,11 +37,13 @@ pub fn on_workers(seen: &Snapshot) -> Vec<Effect> {
     cordons.chain(jobs.map(delete)).collect()
 }
 
-/// Every cordon and Job of kubeturn's, whether or not the ledger accounts for it. For an uninstall.
+/// Every cordon, taint and Job of kubeturn's, whether or not the ledger accounts for it. For an uninstall.
 pub fn everything_left(seen: &Snapshot) -> Vec<Effect> {
     let jobs = seen.jobs.iter().chain(seen.workers.jobs.values()).filter(|job| job.state != JobState::Deleting);
     let cordons = seen.all_nodes().filter_map(|node| release(node, |_| true));
-    cordons.chain(jobs.map(delete)).collect()
+    let avoided = seen.nodes.iter().filter(|node| node.is_avoided);
+    let taints = avoided.map(|node| Effect::Avoid { node: node.name.clone(), is_on: false });
+    cordons.chain(taints).chain(jobs.map(delete)).collect()
 }
 
 /// Tells whether the ledger has given out an attempt and no longer has it in hand.
