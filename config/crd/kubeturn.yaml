@@ -363,8 +363,25 @@ spec:
                     type: array
                 type: object
               certificates:
-                description: When to renew kubeadm's certificates. Editing this never starts a rollout.
+                description: When to renew kubeadm's certificates and extend its CAs, and whether kubelets serve certificates from the CA.
                 properties:
+                  authorities:
+                    description: The cluster's CA, etcd's and the front proxy's.
+                    properties:
+                      extendBefore:
+                        description: |-
+                          A CA with less than this left gets a longer life with the same key, for example `8760h`. That restarts what
+                          reads it, one node at a time. Without it no CA is extended.
+                        minLength: 2
+                        nullable: true
+                        pattern: ^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
+                        type: string
+                    type: object
+                  kubeletServing:
+                    description: |-
+                      Kubelets serve certificates from the cluster's CA, which kubeturn approves, and the API server verifies them.
+                      Unlike the other fields here, editing this starts a rollout.
+                    type: boolean
                   renewBefore:
                     description: |-
                       Renews a node's kubeadm certificates when the first of them has less than this left, for example `720h`.
@@ -2831,7 +2848,7 @@ spec:
                       description: What there is to know, and what to do about it.
                       type: string
                     reason:
-                      description: "`Paused`, `Warning` from a rehearsal, `UnusedOverride`, `LostAtUpgrade`, `NotInspected`, `NotLinux`, `Installer` or `PrepareNewNodes`."
+                      description: "`Paused`, `Warning` from a rehearsal, `UnusedOverride`, `LostAtUpgrade`, `NotInspected`, `NotLinux`, `Installer`, `PrepareNewNodes`, `PendingRequest` or `OldCaCopies`."
                       type: string
                   required:
                   - message
@@ -2932,7 +2949,7 @@ spec:
             description: "Empty: a node's configuration comes from the `ClusterConfig`."
             type: object
           status:
-            description: The node's agent writes `report`, `preview`, `log` and `lastSeen`, and the controller the rest.
+            description: The node's agent writes `report`, `preview`, `log`, `lastSeen` and a worker's `certificates`, and the controller the rest.
             nullable: true
             properties:
               certificates:
@@ -2945,14 +2962,23 @@ spec:
                       maxLength: 64
                       nullable: true
                       type: string
+                    issuer:
+                      description: The issuer's name, as the certificate has it.
+                      maxLength: 128
+                      type: string
+                    keyId:
+                      description: For a CA, a hash of its subject and public key. All its copies have the same.
+                      maxLength: 64
+                      type: string
                     kind:
-                      description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one. The API server makes an `InMemory` one each time that it starts."
+                      description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one. The API server makes an `InMemory` one each time that it starts. A `Provided` one is a kubelet's `tlsCertFile`."
                       enum:
                       - Leaf
                       - Authority
                       - Kubelet
                       - SelfSigned
                       - InMemory
+                      - Provided
                       type: string
                     missingNames:
                       description: Names that kubeadm requires and that it lacks. They are added when it is next issued.
@@ -2965,6 +2991,13 @@ spec:
                       description: As `kubeadm certs check-expiration` names it.
                       maxLength: 64
                       type: string
+                    names:
+                      description: For the API server's, the names and addresses that it is valid for.
+                      items:
+                        maxLength: 253
+                        type: string
+                      maxItems: 256
+                      type: array
                     notAfter:
                       description: When it expires.
                       format: date-time
@@ -2974,7 +3007,7 @@ spec:
                       format: date-time
                       type: string
                     obstacle:
-                      description: Why kubeturn cannot issue this leaf.
+                      description: Why kubeturn cannot issue this leaf or CA.
                       maxLength: 300
                       nullable: true
                       type: string
@@ -3147,7 +3180,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   certificates:
-                    description: The node's certificates when the order ended.
+                    description: The node's certificates when the order ended. A worker's are moved to `status.certificates`.
                     items:
                       description: One certificate on a node.
                       properties:
@@ -3156,14 +3189,23 @@ spec:
                           maxLength: 64
                           nullable: true
                           type: string
+                        issuer:
+                          description: The issuer's name, as the certificate has it.
+                          maxLength: 128
+                          type: string
+                        keyId:
+                          description: For a CA, a hash of its subject and public key. All its copies have the same.
+                          maxLength: 64
+                          type: string
                         kind:
-                          description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one. The API server makes an `InMemory` one each time that it starts."
+                          description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one. The API server makes an `InMemory` one each time that it starts. A `Provided` one is a kubelet's `tlsCertFile`."
                           enum:
                           - Leaf
                           - Authority
                           - Kubelet
                           - SelfSigned
                           - InMemory
+                          - Provided
                           type: string
                         missingNames:
                           description: Names that kubeadm requires and that it lacks. They are added when it is next issued.
@@ -3176,6 +3218,13 @@ spec:
                           description: As `kubeadm certs check-expiration` names it.
                           maxLength: 64
                           type: string
+                        names:
+                          description: For the API server's, the names and addresses that it is valid for.
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 256
+                          type: array
                         notAfter:
                           description: When it expires.
                           format: date-time
@@ -3185,7 +3234,7 @@ spec:
                           format: date-time
                           type: string
                         obstacle:
-                          description: Why kubeturn cannot issue this leaf.
+                          description: Why kubeturn cannot issue this leaf or CA.
                           maxLength: 300
                           nullable: true
                           type: string
@@ -3315,6 +3364,12 @@ spec:
                         type: array
                     required:
                     - members
+                    type: object
+                  extended:
+                    additionalProperties:
+                      type: string
+                    description: The CAs that the order has extended, by name, as PEM.
+                    maxProperties: 3
                     type: object
                   findings:
                     description: From an inspection that compared the node with its revision.
@@ -3651,7 +3706,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   certificates:
-                    description: The node's certificates when the order ended.
+                    description: The node's certificates when the order ended. A worker's are moved to `status.certificates`.
                     items:
                       description: One certificate on a node.
                       properties:
@@ -3660,14 +3715,23 @@ spec:
                           maxLength: 64
                           nullable: true
                           type: string
+                        issuer:
+                          description: The issuer's name, as the certificate has it.
+                          maxLength: 128
+                          type: string
+                        keyId:
+                          description: For a CA, a hash of its subject and public key. All its copies have the same.
+                          maxLength: 64
+                          type: string
                         kind:
-                          description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one. The API server makes an `InMemory` one each time that it starts."
+                          description: "`Leaf` is one of kubeadm's. The kubelet rotates its own, and nothing checks a `SelfSigned` one. The API server makes an `InMemory` one each time that it starts. A `Provided` one is a kubelet's `tlsCertFile`."
                           enum:
                           - Leaf
                           - Authority
                           - Kubelet
                           - SelfSigned
                           - InMemory
+                          - Provided
                           type: string
                         missingNames:
                           description: Names that kubeadm requires and that it lacks. They are added when it is next issued.
@@ -3680,6 +3744,13 @@ spec:
                           description: As `kubeadm certs check-expiration` names it.
                           maxLength: 64
                           type: string
+                        names:
+                          description: For the API server's, the names and addresses that it is valid for.
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 256
+                          type: array
                         notAfter:
                           description: When it expires.
                           format: date-time
@@ -3689,7 +3760,7 @@ spec:
                           format: date-time
                           type: string
                         obstacle:
-                          description: Why kubeturn cannot issue this leaf.
+                          description: Why kubeturn cannot issue this leaf or CA.
                           maxLength: 300
                           nullable: true
                           type: string
@@ -3819,6 +3890,12 @@ spec:
                         type: array
                     required:
                     - members
+                    type: object
+                  extended:
+                    additionalProperties:
+                      type: string
+                    description: The CAs that the order has extended, by name, as PEM.
+                    maxProperties: 3
                     type: object
                   findings:
                     description: From an inspection that compared the node with its revision.

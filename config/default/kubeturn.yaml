@@ -67,6 +67,9 @@ rules:
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get]}
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [list]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+- {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch]}
+- {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch]}
+- {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kubelet-serving], verbs: [approve]}
 ---
 # Source: kubeturn/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -155,6 +158,18 @@ rules:
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kube-proxy], verbs: [get, list, watch, patch]}
 ---
 # Source: kubeturn/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kubeturn-controller-public
+  namespace: kube-public
+  labels:
+    app.kubernetes.io/name: kubeturn
+rules:
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
+---
+# Source: kubeturn/templates/controller-rbac.yaml
 # Events about a cluster-scoped object go to the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -200,6 +215,18 @@ metadata:
   labels:
     app.kubernetes.io/name: kubeturn
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kubeturn-controller-config}
+subjects:
+- {kind: ServiceAccount, name: kubeturn-controller, namespace: kubeturn-system}
+---
+# Source: kubeturn/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kubeturn-controller-public
+  namespace: kube-public
+  labels:
+    app.kubernetes.io/name: kubeturn
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kubeturn-controller-public}
 subjects:
 - {kind: ServiceAccount, name: kubeturn-controller, namespace: kubeturn-system}
 ---

@@ -17,6 +17,9 @@ metadata:
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get]}
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [list]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+- {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch]}
+- {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch]}
+- {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kubelet-serving], verbs: [approve]}
 `) }}
 ---
 {{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-jobs" "namespace" .Release.Namespace "account" "kubeturn-controller" "rules" `
@@ -45,6 +48,11 @@ metadata:
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [plndr-cp-lock], verbs: [get]}
 - {apiGroups: [apps], resources: [deployments], resourceNames: [coredns], verbs: [get, list, watch, patch]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kube-proxy], verbs: [get, list, watch, patch]}
+`) }}
+---
+{{ include "kubeturn.grant" (dict "root" . "name" "kubeturn-controller-public" "namespace" "kube-public" "account" "kubeturn-controller" "rules" `
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
 `) }}
 ---
 # Events about a cluster-scoped object go to the default namespace.

@@ -5,7 +5,8 @@
 //! writes them in one [`transaction`] that ends all old or all new.
 //!
 //! A `rehearsal` tries a change beforehand. Afterwards `verify` checks the control plane's processes, and `proofs`
-//! checks that the cluster still does its jobs. [`commands`] are for a person on the node.
+//! checks that the cluster still does its jobs. [`commands`] are for a person on the node. `pki` reads and issues
+//! certificates, for a change or for a rescue.
 
 mod changes;
 pub mod commands;
@@ -14,6 +15,7 @@ mod delivery;
 mod host;
 mod layout;
 mod orders;
+mod pki;
 mod proofs;
 mod rehearsal;
 pub mod transaction;

@@ -54,7 +54,7 @@ pub struct ClusterConfigSpec {
     /// Changes to CoreDNS.
     #[serde(default, rename = "coreDNS", skip_serializing_if = "is_default")]
     pub core_dns: CoreDnsSpec,
-    /// When to renew kubeadm's certificates. Editing this never starts a rollout.
+    /// When to renew kubeadm's certificates and extend its CAs, and whether kubelets serve certificates from the CA.
     #[serde(default, skip_serializing_if = "is_default")]
     pub certificates: CertificatesSpec,
     /// Encryption of Secrets in etcd. Leaving this out keeps it as it is.

@@ -32,7 +32,8 @@ mod witness;
 
 pub use addon::{CoreDnsSpec, Host, KubeProxySpec, Resources, StubZone};
 pub use certificate::{
-    Certificate, CertificateKind, CertificatesSpec, EarliestExpiry, NameChanges, ServingCertificate,
+    AuthoritiesSpec, AuthorityOrder, Certificate, CertificateKind, CertificatesSpec, EarliestExpiry, MOST_NAMES,
+    NameChanges, ServingCertificate,
 };
 pub use cluster_config::{ApiServer, ClusterConfig, ClusterConfigSpec, Etcd, LocalEtcd, Override};
 pub use component::{

@@ -50,6 +50,11 @@ pub const HOST_BINARY: &str = "/opt/kubeturn/bin/kubeturn";
 
 /// Holds the ledger, so that it outlives kubeturn's own namespace and CRDs.
 pub const KUBE_SYSTEM: &str = "kube-system";
+/// Holds `cluster-info`, from which a joining node takes the cluster's CA.
+pub const KUBE_PUBLIC: &str = "kube-public";
+pub const CLUSTER_INFO: &str = "cluster-info";
+/// In every namespace: the CA that pods are given.
+pub const ROOT_CA: &str = "kube-root-ca.crt";
 /// The ConfigMap with the claim and the ownership record.
 pub const LEDGER: &str = "kubeturn-ledger";
 pub const LEDGER_KEY: &str = "ledger.json";

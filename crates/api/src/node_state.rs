@@ -24,7 +24,7 @@ use crate::{Certificate, Difference, MOST_ORDER_LOGS, OrderLog, Report, is_defau
 )]
 pub struct NodeStateSpec {}
 
-/// The node's agent writes `report`, `preview`, `log` and `lastSeen`, and the controller the rest.
+/// The node's agent writes `report`, `preview`, `log`, `lastSeen` and a worker's `certificates`, and the controller the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStateStatus {
@@ -64,8 +64,24 @@ pub struct NodeStateStatus {
 impl NodeStateStatus {
     /// Without what the agent writes.
     #[must_use]
-    pub fn controllers_part(&self) -> Self {
-        Self { report: None, preview: None, log: Vec::new(), last_seen: None, ..self.clone() }
+    pub fn controllers_part(&self, is_worker: bool) -> Self {
+        Self {
+            phase: self.phase,
+            revision: self.revision.clone(),
+            message: self.message.clone(),
+            certificates: if is_worker { Vec::new() } else { self.certificates.clone() },
+            drift: self.drift.clone(),
+            lost_at_upgrade: self.lost_at_upgrade.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// A worker's certificates outlast the report that lists them, and take the controller's memory only once.
+    pub fn take_report(&mut self, mut report: Report, is_worker: bool) {
+        if is_worker && !report.certificates.is_empty() {
+            self.certificates = std::mem::take(&mut report.certificates);
+        }
+        self.report = Some(report);
     }
 }
 

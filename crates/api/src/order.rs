@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    AcceptedRisk, Component, ComponentSpec, CoreDnsSpec, FrozenFile, KeyOrder, KubeProxySpec, KubeletSpec, NameChanges,
-    NodeSelector, PublishedField, SecretsEncryption, ServingCertificate, is_default,
+    AcceptedRisk, AuthorityOrder, Component, ComponentSpec, CoreDnsSpec, FrozenFile, KeyOrder, KubeProxySpec,
+    KubeletSpec, NameChanges, NodeSelector, PublishedField, SecretsEncryption, ServingCertificate, is_default,
 };
 
 /// An agent refuses an order of a later format.
@@ -38,6 +38,9 @@ pub struct Settings {
     pub core_dns: CoreDnsSpec,
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets_encryption: Option<SecretsEncryption>,
+    /// kubeturn approves the kubelets' requests for serving certificates. The settings that need those are above.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kubelet_serving: bool,
     /// In order. An order has none: those that match its node are merged into the rest.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overrides: Vec<FrozenOverride>,
@@ -127,6 +130,8 @@ pub struct Order {
     /// A hash of the Node's machine ID.
     #[serde(default, skip_serializing_if = "is_default")]
     pub machine: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub authorities: AuthorityOrder,
     /// Without it, as in every undo, the node leaves its encryption keys as they are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<KeyOrder>,

@@ -73,10 +73,14 @@ pub struct Report {
     /// etcd as the node saw it; absent if etcd is external or did not answer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub etcd: Option<EtcdView>,
-    /// The node's certificates when the order ended.
+    /// The node's certificates when the order ended. A worker's are moved to `status.certificates`.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 32))]
     pub certificates: Vec<Certificate>,
+    /// The CAs that the order has extended, by name, as PEM.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("maxProperties" = 3))]
+    pub extended: BTreeMap<String, String>,
     /// The installer whose files the node has. It is looked for whenever the certificates are listed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub installer: Option<Installer>,
@@ -85,7 +89,7 @@ pub struct Report {
     pub findings: Option<Findings>,
     /// The node's encryption keys, by name or sealed.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub keys: Option<KeyReport>,
+    pub keys: Option<Box<KeyReport>>,
     /// The pods that the node needs now to prove its change.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 2))]
@@ -111,6 +115,7 @@ impl Report {
             confirmed: None,
             etcd: None,
             certificates: Vec::new(),
+            extended: BTreeMap::new(),
             installer: None,
             findings: None,
             keys: None,

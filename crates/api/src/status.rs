@@ -100,7 +100,7 @@ pub struct HistoryEntry {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Remark {
-    /// `Paused`, `Warning` from a rehearsal, `UnusedOverride`, `LostAtUpgrade`, `NotInspected`, `NotLinux`, `Installer` or `PrepareNewNodes`.
+    /// `Paused`, `Warning` from a rehearsal, `UnusedOverride`, `LostAtUpgrade`, `NotInspected`, `NotLinux`, `Installer`, `PrepareNewNodes`, `PendingRequest` or `OldCaCopies`.
     #[schemars(with = "String")]
     pub reason: RemarkReason,
     /// What there is to know, and what to do about it.
@@ -117,6 +117,8 @@ pub enum RemarkReason {
     NotLinux,
     Installer,
     PrepareNewNodes,
+    PendingRequest,
+    OldCaCopies,
     /// One that another version gives.
     #[serde(untagged)]
     Other(String),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::error::Action;
 use crate::observe::{Observed, stored_text};
-use crate::{Controller, Error, drain, files, jobs, ledger, nodes, specs};
+use crate::{Controller, Error, certificates, drain, files, jobs, ledger, nodes, specs};
 
 impl Controller {
     pub(crate) async fn perform(&self, effect: &Effect, observed: &Observed) -> Result<(), Error> {
@@ -69,6 +69,12 @@ impl Controller {
             Effect::DeleteJob(name) => jobs::delete(client, name).await?,
             Effect::Publish { to, config, attempt } => self.publish(*to, config, *attempt, observed).await?,
             Effect::Addon(request) => self.send(request).await?,
+            Effect::Approve { request, resource_version } => {
+                certificates::approve(client, request, resource_version).await?;
+            }
+            Effect::WriteClusterInfo { kubeconfig, resource_version } => {
+                certificates::write_cluster_info(client, kubeconfig, resource_version).await?;
+            }
             Effect::Several(effects) => {
                 // A conflict only means that one node's watch was behind, and must not keep status from being written.
                 let perform = async |effect| match Box::pin(self.perform(effect, observed)).await {

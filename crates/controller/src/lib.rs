@@ -7,6 +7,7 @@ mod addons;
 mod admission;
 mod awaited;
 mod cache;
+mod certificates;
 mod connection;
 mod drain;
 mod effects;

@@ -36,7 +36,7 @@ impl Controller {
         let (api, seen) = (&Api::<NodeState>::all(self.connection.client()), &observed.snapshot);
         let planes = seen.nodes.iter().map(|node| (node, status::node(node, ledger, progress)));
         let differs = |name: &str, new: &NodeStateStatus| {
-            observed.node_state(name).is_none_or(|old| old.controllers_part() != *new)
+            observed.node_state(name).is_none_or(|old| old.controllers_part(seen.node(name).is_none()) != *new)
         };
         let edits = planes.chain(status::workers(seen, ledger)).filter(|(node, new)| differs(&node.name, new));
         let is_claimed = |name: &String| ledger.claim.as_ref().is_some_and(|claim| claim.node == *name);
@@ -50,14 +50,16 @@ impl Controller {
                 return deleted.action_unless(404, format!("delete the NodeState {name}"));
             };
             self.ensure_node_state(name, observed).await?;
-            let status = json!({
+            let mut status = json!({
                 "phase": phase,
                 "revision": revision,
                 "message": message,
-                "certificates": certificates,
                 "drift": drift,
                 "lostAtUpgrade": lost_at_upgrade,
             });
+            if seen.node(name).is_some() {
+                status["certificates"] = json!(certificates);
+            }
             let patched =
                 api.patch_status(name, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await;
             patched.map(drop).action(format!("write the NodeState {name}"))

@@ -13,7 +13,7 @@ use kubeturn_core::{kubeadm, yaml};
 use crate::error::Action;
 use crate::resource::{Stored, author};
 use crate::workers::Watches;
-use crate::{Controller, Error, Role, addons, awaited, drain, files, jobs, ledger, nodes, surroundings};
+use crate::{Controller, Error, Role, addons, awaited, certificates, drain, files, jobs, ledger, nodes, surroundings};
 
 /// A snapshot, and the objects behind it that an effect or a status may write back.
 pub(crate) struct Observed {
@@ -118,6 +118,7 @@ impl Controller {
         let (sources, contents) = failed.take(Read::References, references).unwrap_or_default();
         let awaited = config.as_ref().map_or(&[][..], |config| &config.spec.rollout.wait_for);
         let unavailable = awaited::first_unavailable(client, awaited).await;
+        let certificates = Box::pin(certificates::read(client, &watches.requests, &ledger)).await;
         let mut snapshot = Snapshot {
             now: jiff::Timestamp::now(),
             config: config.as_ref().map(|config| Config {
@@ -146,6 +147,7 @@ impl Controller {
             floating_address: failed
                 .take(Read::FloatingAddress, surroundings::floating_address(client).await)
                 .flatten(),
+            certificates,
             failed_reads: BTreeMap::new(),
         };
         snapshot.admission = Box::pin(self.try_admission(&snapshot)).await;

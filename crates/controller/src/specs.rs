@@ -13,8 +13,8 @@ use crate::error::Action;
 
 /// Stores the spec of the ledger's target, and deletes those that it no longer names.
 pub(crate) async fn keep(client: &Client, ledger: &Ledger, config: &ClusterConfig) -> Result<(), Error> {
-    let (api, target) = (Api::<ControllerRevision>::default_namespaced(client.clone()), &ledger.rollout.revision.id);
-    let labels = Some([(names::REVISION.into(), target.clone())].into());
+    let (api, target) = (Api::<ControllerRevision>::default_namespaced(client.clone()), ledger.rollout.revision.goal());
+    let labels = Some([(names::REVISION.into(), target.into())].into());
     let stored = ControllerRevision {
         metadata: ObjectMeta { name: Some(names::stored_spec(target)), labels, ..ObjectMeta::default() },
         data: Some(RawExtension(json!(config.spec))),
@@ -22,12 +22,12 @@ pub(crate) async fn keep(client: &Client, ledger: &Ledger, config: &ClusterConfi
     };
     api.create(&PostParams::default(), &stored).await.action_unless(409, "store the spec")?;
 
-    let named = ledger.history.iter().map(|ending| &ending.revision).chain([
+    let named = ledger.history.iter().map(|ending| ending.revision.as_str()).chain([
         target,
-        &ledger.applied.id,
+        ledger.applied.goal(),
         &ledger.addons.revision,
     ]);
-    let named: Vec<_> = named.map(|revision| names::stored_spec(revision)).collect();
+    let named: Vec<_> = named.map(names::stored_spec).collect();
     let all =
         api.list_metadata(&ListParams::default().labels(names::REVISION)).await.action("list the stored specs")?;
     for old in all.iter().map(ResourceExt::name_any).filter(|name| !named.contains(name)) {

@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::batch::v1::{Job, JobStatus};
-use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeSpec, NodeStatus, NodeSystemInfo};
+use k8s_openapi::api::core::v1::{Node, NodeAddress, NodeCondition, NodeSpec, NodeStatus, NodeSystemInfo};
 use kube::api::ObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
-use kubeturn_api::{NodeState, NodeStateStatus, names};
+use kubeturn_api::{CertificateKind, NodeState, NodeStateStatus, names};
 use kubeturn_core::rollout::{self, JobState, Ledger, Workers};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
 use crate::cache::Cache;
+use crate::certificates::Requests;
 use crate::kubelet_starts::KubeletStarts;
 use crate::nodes::CONTROL_PLANE_NODES;
 use crate::{Error, jobs, nodes};
@@ -35,6 +36,7 @@ struct SlimNode {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct SlimStatus {
+    addresses: Option<Vec<NodeAddress>>,
     conditions: Option<Vec<NodeCondition>>,
     node_info: Option<NodeSystemInfo>,
 }
@@ -53,11 +55,24 @@ pub(crate) struct Watches {
     /// Each with its UID.
     jobs: Cache<Option<(rollout::Job, String)>>,
     kubelet_starts: KubeletStarts,
+    pub(crate) requests: Requests,
 }
 
 fn summarise(SlimNode { metadata, spec, status }: SlimNode) -> rollout::Node {
-    let status = NodeStatus { conditions: status.conditions, node_info: status.node_info, ..NodeStatus::default() };
+    let SlimStatus { addresses, conditions, node_info } = status;
+    let status = NodeStatus { addresses, conditions, node_info, ..NodeStatus::default() };
     nodes::describe(&Node { metadata, spec, status: Some(status) }, &[])
+}
+
+/// Without what no decision reads, since thousands of them would take memory.
+fn summarise_state(state: NodeState) -> NodeStateStatus {
+    let mut status = NodeStateStatus { preview: None, log: Vec::new(), ..state.status.unwrap_or_default() };
+    status.certificates.retain(|certificate| certificate.kind != CertificateKind::SelfSigned);
+    status.certificates.shrink_to_fit();
+    for certificate in &mut status.certificates {
+        certificate.issuer = String::new();
+    }
+    status
 }
 
 impl Watches {
@@ -66,9 +81,6 @@ impl Watches {
         let more_than_a_heartbeat = |old: &rollout::Node, new: &rollout::Node| {
             *old != rollout::Node { resource_version: old.resource_version.clone(), ..new.clone() }
         };
-        // No decision reads these, and thousands of them would take memory.
-        let status =
-            |state: NodeState| NodeStateStatus { preview: None, log: Vec::new(), ..state.status.unwrap_or_default() };
         let job = |SlimJob { metadata, status }| {
             let job = Job { metadata, status, spec: None };
             Some((jobs::describe(&job)?, job.uid()?))
@@ -76,11 +88,12 @@ impl Watches {
         let labelled = |labels: &str| Config::default().labels(labels);
         Self {
             nodes: Cache::start(Api::all(client.clone()), labelled(&workers), wake, summarise, more_than_a_heartbeat),
-            states: Cache::start(Api::all(client.clone()), Config::default(), wake, status, |old, new| {
+            states: Cache::start(Api::all(client.clone()), Config::default(), wake, summarise_state, |old, new| {
                 old.report != new.report
             }),
             jobs: Cache::start(jobs, labelled(names::WORKER), wake, job, PartialEq::ne),
             kubelet_starts: KubeletStarts::watch(client, wake),
+            requests: Requests::watch(client, wake),
         }
     }
 

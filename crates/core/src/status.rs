@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kubeturn_api::{
-    CertificateKind, ClusterConfigStatus, CurrentStep, EarliestExpiry, Findings, HistoryEntry, MOST_DIFFERENCES,
-    NodeCounts, NodePhase, NodeStateStatus, Task, names, one_line,
+    Certificate, CertificateKind, ClusterConfigStatus, CurrentStep, EarliestExpiry, Findings, HistoryEntry,
+    MOST_DIFFERENCES, NodeCounts, NodePhase, NodeStateStatus, Task, names, one_line,
 };
 
 use crate::certificates::expiry;
@@ -130,9 +130,14 @@ fn condition(
     }
 }
 
+/// Each node with the certificates that it last listed, the control plane first.
+pub fn certificates<'a>(seen: &'a Snapshot, ledger: &'a Ledger) -> impl Iterator<Item = (&'a Node, &'a [Certificate])> {
+    let planes = seen.control_plane().filter_map(|node| Some((node, &ledger.inventory(node)?.certificates[..])));
+    planes.chain(seen.workers.nodes.values().map(|node| (&**node, seen.workers.certificates(&node.name))))
+}
+
 fn earliest_expiry(seen: &Snapshot, ledger: &Ledger) -> Option<EarliestExpiry> {
-    let inventories = seen.control_plane().filter_map(|node| Some((node, ledger.inventory(node)?)));
-    let all = inventories.flat_map(|(node, inventory)| inventory.certificates.iter().map(move |c| (node, c)));
+    let all = certificates(seen, ledger).flat_map(|(node, listed)| listed.iter().map(move |c| (node, c)));
     let (node, first) =
         all.filter(|(_, c)| c.kind != CertificateKind::SelfSigned).min_by_key(|(_, c)| c.not_after.0)?;
     Some(EarliestExpiry { not_after: first.not_after.clone(), name: one_line(&first.name), node: node.name.clone() })
@@ -141,26 +146,22 @@ fn earliest_expiry(seen: &Snapshot, ledger: &Ledger) -> Option<EarliestExpiry> {
 /// The first few, so that status does not grow with the cluster.
 fn certificate_warning(seen: &Snapshot, ledger: &Ledger) -> Option<Progress> {
     const SHOWN: usize = 3;
-    let of_node = |node: &Node| {
-        let inventory = ledger.inventory(node)?;
-        let unlisted = inventory.certificates.is_empty().then(|| "no Job has listed its certificates".to_owned());
-        let expiring = expiry::warnings(&inventory.certificates, seen.renewal_margin(), seen.now);
-        let name = node.name.clone();
-        Some(
-            inventory
-                .trouble
-                .clone()
-                .into_iter()
-                .chain(unlisted)
-                .chain(expiring)
-                .map(move |why| format!("{name}: {why}")),
-        )
-    };
-    let warnings: Vec<_> = seen.control_plane().filter_map(of_node).flatten().collect();
-    let message = match warnings.split_at_checked(SHOWN) {
-        Some((shown, rest @ [_, ..])) => format!("{}; and {} more, see the NodeStates", shown.join("; "), rest.len()),
-        _ => warnings.join("; "),
-    };
+    let (margins, mut warnings, mut count) = (seen.margins(), Vec::new(), 0);
+    for (node, listed) in certificates(seen, ledger) {
+        let inventory = ledger.inventory(node);
+        let trouble = inventory.and_then(|inventory| inventory.trouble.clone());
+        let unlisted = (inventory.is_some() && listed.is_empty()).then(|| "no Job has listed its certificates".into());
+        for why in trouble.into_iter().chain(unlisted).chain(expiry::warnings(listed, margins, seen.now)) {
+            count += 1;
+            if count <= SHOWN {
+                warnings.push(format!("{}: {why}", node.name));
+            }
+        }
+    }
+    let mut message = warnings.join("; ");
+    if count > SHOWN {
+        message = format!("{message}; and {} more, see kubeturn certificates", count - SHOWN);
+    }
     let held = ledger.claim.as_ref().filter(|claim| claim.task != Task::Renew);
     let message = match held {
         Some(claim) => format!(

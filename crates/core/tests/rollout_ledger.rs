@@ -108,6 +108,7 @@ fn snapshot(ledger: Ledger, node: Node) -> Snapshot {
         addons: [].into(),
         admission: None,
         floating_address: None,
+        certificates: kubeturn_core::rollout::CertificateObjects::default(),
         failed_reads: [].into(),
     }
 }

@@ -10,7 +10,7 @@ use kubeturn_core::rollout::Reason;
 use kubeturn_core::yaml;
 use serde_json::{Value, json};
 
-use crate::commands::{check, history, inspect, logs, plan, requests, status, validate};
+use crate::commands::{certificates, check, history, inspect, logs, plan, requests, status, validate};
 use crate::kubeconfig::KubeconfigArgs;
 use crate::node::NodeCommand;
 use crate::output::{self, Exit, Format, Output};
@@ -43,6 +43,8 @@ enum Command {
     Logs(logs::Args),
     /// Look at nodes now, and show where they differ from the spec and from each other; changes nothing
     Inspect(inspect::Args),
+    /// List every node's certificates, with issuer, expiry, who renews each and when
+    Certificates(certificates::Args),
     /// List what changed, who applied it and how it ended; or print the spec of one revision
     History(history::list::Args),
     /// Compare the specs of two revisions
@@ -53,7 +55,7 @@ enum Command {
     Request(requests::Request),
     /// Print a ClusterConfig that describes the cluster as it runs, or a kubeadm file
     Export(crate::commands::export::ExportArgs),
-    /// Look at, restore, prepare or clear this host; needs root and no API server
+    /// Look at, restore, rescue, prepare or clear this host; needs root and no API server
     #[command(subcommand)]
     Node(NodeCommand),
     /// Print the CustomResourceDefinitions
@@ -98,6 +100,7 @@ impl Cli {
             Command::Inspect(args) => return Box::pin(args.run(cluster)).await,
             Command::Rollback(args) => return Box::pin(args.run(cluster)).await,
             Command::Logs(args) => Box::pin(args.run(cluster)).await?,
+            Command::Certificates(args) => Box::pin(args.run(cluster)).await?,
             Command::Diff(args) => Box::pin(args.run(cluster)).await?,
             Command::History(args) => Box::pin(args.run(cluster)).await?,
             Command::Export(args) => Box::pin(args.run(cluster)).await?,

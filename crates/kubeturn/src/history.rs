@@ -9,6 +9,8 @@ use kubeturn_core::{files, items, text};
 
 /// The sections that say how and when. They are no part of a revision, so going back to one leaves them as they are.
 const PACE: [&str; 3] = ["rollout", "drift", "certificates"];
+/// The one field of those that is part of a revision.
+const SERVING: &str = "kubeletServing";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Clone, Debug)]
@@ -35,11 +37,13 @@ pub fn way_back(revision: &str, stored: Value, present: &ClusterConfig) -> WayBa
             if old["enabled"] == true { "may encrypt Secrets with a new key" } else { "decrypts every Secret" };
         notes.push(format!("secretsEncryption goes back too, which {effect}"));
     }
+    let is_serving = is_serving(&stored);
     let mut spec = if let Value::Object(sections) = stored { sections } else { serde_json::Map::new() };
     for section in PACE {
         spec.remove(section);
         spec.extend(now.get(section).map(|kept| (section.into(), kept.clone())));
     }
+    set_serving(&mut spec, is_serving);
     spec.extend((!risks.is_empty()).then(|| ("acceptRisks".into(), risks.into())));
     let mut resource = json!({
         "apiVersion": "kubeturn.dev/v1alpha1",
@@ -73,10 +77,27 @@ pub fn previous(status: &ClusterConfigStatus) -> Option<String> {
 
 /// The sections of a spec that make its revision.
 pub fn settings(mut spec: Value) -> Value {
+    let is_serving = is_serving(&spec);
     if let Value::Object(sections) = &mut spec {
         sections.retain(|name, _| !PACE.contains(&name.as_str()) && name != "acceptRisks");
+        set_serving(sections, is_serving);
     }
     spec
+}
+
+fn is_serving(spec: &Value) -> bool {
+    spec["certificates"][SERVING] == true
+}
+
+fn set_serving(sections: &mut serde_json::Map<String, Value>, is_on: bool) {
+    if is_on {
+        sections.entry("certificates").or_insert(json!({}))[SERVING] = true.into();
+    } else if let Some(Value::Object(certificates)) = sections.get_mut("certificates") {
+        certificates.remove(SERVING);
+        if certificates.is_empty() {
+            sections.remove("certificates");
+        }
+    }
 }
 
 pub fn has_references(spec: &Value) -> bool {
@@ -131,6 +152,7 @@ fn patch_to(resource: &Value, present: &ClusterConfig) -> Value {
             let applied = last.get("spec").cloned().unwrap_or_default();
             sections.retain(|name, _| !PACE.contains(&name.as_str()));
             sections.extend(PACE.into_iter().filter_map(|name| Some((name.into(), applied.get(name)?.clone()))));
+            set_serving(sections, is_serving(&resource["spec"]));
         }
         last.insert("spec".into(), spec);
         annotations.insert(LAST_APPLIED.into(), Value::from(last).to_string().into());

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use kubeturn_agent::commands::{joining, removal, restore, status};
+use kubeturn_agent::commands::{joining, removal, rescue, restore, status};
+
+use crate::output;
 
 #[derive(Subcommand)]
 pub enum NodeCommand {
@@ -15,6 +17,18 @@ pub enum NodeCommand {
         /// Take back the last committed change instead; needs no API
         #[arg(long)]
         last: bool,
+    },
+    /// Renew this node's certificates after they have expired, and print the command for the other nodes
+    Rescue {
+        /// What the first control-plane node has printed; a worker needs it
+        #[arg(long)]
+        ticket: Option<String>,
+        /// Only show what would be done
+        #[arg(long)]
+        dry_run: bool,
+        /// Go ahead although a certificate, a server or the ticket disagrees with this host's clock
+        #[arg(long)]
+        trust_clock: bool,
     },
     /// Print this control-plane node's files and encryption keys for `node prepare`; keep the output secret
     Bundle,
@@ -64,6 +78,11 @@ impl NodeCommand {
             Self::Status => print!("{}", status::status()?),
             Self::Restore { last: false } => print!("{}", restore::restore().await?),
             Self::Restore { last: true } => print!("{}", restore::take_back().await?),
+            Self::Rescue { ticket, dry_run, trust_clock } => {
+                // A terminal that has gone must not cut the rescue short.
+                let say = |line: &str| drop(output::print(&format!("{line}\n")));
+                rescue::rescue(&rescue::Options { ticket, dry_run, trust_clock }, &say).await?;
+            }
             Self::Bundle => println!("{}", joining::bundle()?),
             Self::Prepare { from } => {
                 let bundle = if from == Path::new("-") {

@@ -151,6 +151,7 @@ pub fn a_plan_needs_no_logs_and_a_wait_is_explained(cluster: &Cluster) {
         json!({"name": "tls", "nodeSelector": only_the_worker, "kubelet": {"config": {"serverTLSBootstrap": true}}});
     cluster.apply(&with(audit_policy("verbs: [create]"), json!({"overrides": [serving]})));
     cluster.wait_for("the pending request", |status| status.message.contains("kubectl certificate approve"));
+    assert_mentions(&cluster.status().unwrap().remarks(), &["of w1", "certificates.kubeletServing: true"]);
     let agents = cluster.pods("kubeturn-system", "kubeturn.dev/node=w1");
     let revision = cluster.status().unwrap().whole["targetRevision"].take();
     assert!(agents.iter().any(|pod| pod["metadata"]["labels"]["kubeturn.dev/revision"] == revision));

@@ -7,8 +7,8 @@ use kubeturn_e2e::{Layout, Shape};
 use crate::bad_changes::{early, later_node, live, useless};
 use crate::{
     addons, certificates, control, daily_loop, drain, drift, encryption, examples, export, failed_reads, faults, files,
-    hosts, kubelet, leaving, pace, packaging, plan, policies, released, repair, stand_in, static_pods, surroundings,
-    trust, upgrade,
+    hosts, kubelet, leaving, lifetimes, pace, packaging, plan, policies, released, repair, serving, stand_in,
+    static_pods, surroundings, trust, upgrade,
 };
 
 /// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
@@ -25,7 +25,7 @@ pub fn all() -> Vec<Group> {
     let upgrade = upgrade::the_configuration_outlasts_an_upgrade_and_goes_again;
     let repair = repair::a_broken_component_is_repaired_and_a_failed_restore_says_what_to_run;
     let routing = addons::broken_routing_on_the_controllers_node_is_undone_and_a_missing_addon_is_named;
-    vec![
+    let mut groups = vec![
         three(),
         alone("secrets", Layout { kubeadm: SHUTDOWN_DELAY, ..Layout::of(1, 1) }, Test::new(Full, secrets)),
         workers_a(),
@@ -68,6 +68,37 @@ pub fn all() -> Vec<Group> {
         alone("routing", one, Test::new(Full, routing)),
         alone("keeper", one, Test::new(Full, keeper).only_on(Shape::FloatingAddress)),
         packaging(),
+    ];
+    groups.splice(1..1, certificate_lives());
+    groups
+}
+
+/// Each leaves other certificates than it found, so none shares its cluster.
+fn certificate_lives() -> [Group; 5] {
+    let (small, large) = (Layout::of(1, 1), Layout::of(3, 1));
+    let short = |layout| Layout { kubeadm: lifetimes::SHORT_CA, ..layout };
+    let verified = serving::kubelets_are_verified_from_one_field_and_logs_work_on_the_way_there_and_back;
+    let rescued = lifetimes::a_cluster_whose_certificates_have_expired_is_rescued_with_one_command_on_each_node;
+    // These issue etcd's certificates too.
+    let own_etcd = |test: Test| test.not_on(Shape::ExternalEtcd);
+    [
+        alone("serving", small, Test::new(Core, verified)),
+        alone(
+            "lifetimes",
+            short(small),
+            own_etcd(Test::new(Core, lifetimes::a_ca_is_extended_before_its_end_and_rescued_after_it)),
+        ),
+        alone(
+            "extension",
+            short(large),
+            own_etcd(Test::new(Full, lifetimes::a_ca_is_extended_on_every_node_while_writes_go_on)),
+        ),
+        alone("rescue", large, own_etcd(Test::new(Full, rescued))),
+        alone(
+            "own-tls",
+            small,
+            Test::new(Full, serving::a_kubelet_with_a_certificate_of_its_own_stops_the_second_step),
+        ),
     ]
 }
 

@@ -83,6 +83,7 @@ impl Cluster {
             resource.generation += i64::from(resource.generation == 0 || resource.config.spec != spec);
             resource.settings = specs::settings(&spec);
             resource.config.spec = spec;
+            resource.config.sources.pki = kubeturn_core::kubeadm::pki(&specs::kubeadm_as_found());
         });
     }
 

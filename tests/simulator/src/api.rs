@@ -7,8 +7,9 @@ use std::sync::Arc;
 use kubeturn_api::{ClusterConfigStatus, NodeStateStatus, Order, Report, Settings};
 use kubeturn_core::addons::Addon;
 use kubeturn_core::addons::objects::Request;
+use kubeturn_core::certificates::requests;
 use kubeturn_core::drain::{Life, Pod};
-use kubeturn_core::rollout::{self, Config, JobState, KubeadmConfig, Ledger, Node, job_name};
+use kubeturn_core::rollout::{self, CertificateObjects, Config, JobState, KubeadmConfig, Ledger, Node, job_name};
 use serde_json::Value;
 
 use crate::{AddonObjects, Event, specs};
@@ -30,6 +31,10 @@ pub struct Api {
     pub(crate) jobs: BTreeMap<String, Job>,
     /// The Events that kubelets record when they start, by node.
     pub(crate) kubelet_starts: BTreeMap<String, Vec<jiff::Timestamp>>,
+    /// The kubelets' requests for serving certificates that are pending.
+    pub requests: Vec<requests::Request>,
+    /// The kubeconfig in `cluster-info`.
+    pub cluster_info: String,
     /// One workload pod per node, until it is evicted.
     pub(crate) pods: BTreeMap<String, Pod>,
     /// How many pods of the Deployment that specs wait for are available. `None` until it exists.
@@ -85,6 +90,8 @@ pub(crate) enum Write {
     Publish(KubeadmConfig, u64),
     PublishKubelet(KubeadmConfig, u64),
     Addon(Rc<Request>),
+    Approve(String),
+    ClusterInfo(String),
     /// The controller's part of the NodeStates, where `None` deletes one. No decision reads that part, so these
     /// count as one write.
     NodeStates(Vec<(String, Option<NodeStateStatus>)>),
@@ -105,6 +112,8 @@ impl Api {
             kubelet_version: 0,
             addons: BTreeMap::new(),
             kubelet_starts: BTreeMap::new(),
+            requests: Vec::new(),
+            cluster_info: String::new(),
             resource: None,
             nodes: BTreeMap::new(),
             node_states: BTreeMap::new(),
@@ -152,6 +161,11 @@ impl Api {
         })
     }
 
+    pub(crate) fn certificates(&self, ledger: &Ledger) -> CertificateObjects {
+        let cluster_info = rollout::is_extending_cluster_ca(ledger).then(|| (self.cluster_info.clone(), String::new()));
+        CertificateObjects { requests: self.requests.clone(), cluster_info, root_ca: None }
+    }
+
     pub(crate) fn refuses_eviction(&self, node: &str) -> bool {
         self.budget_is_spent || self.spent_budgets.contains(node)
     }
@@ -189,12 +203,19 @@ impl Api {
 
     /// Whether the NodeState took the report or holds a later one.
     pub(crate) fn deliver(&mut self, node: &str, report: &Report) -> bool {
+        let is_worker = self.is_worker(node);
         let Some(state) = self.node_states.get_mut(node) else { return false };
-        if state.report.as_ref().is_none_or(|old| old.attempt <= report.attempt && old != report) {
-            Arc::make_mut(state).report = Some(report.clone());
+        let mut new = NodeStateStatus::clone(state);
+        new.take_report(report.clone(), is_worker);
+        if state.report.as_ref().is_none_or(|old| old.attempt <= report.attempt) && **state != new {
+            *state = Arc::new(new);
             self.version += 1;
         }
         true
+    }
+
+    fn is_worker(&self, name: &str) -> bool {
+        self.nodes.get(name).is_some_and(|node| !node.is_control_plane)
     }
 
     pub(crate) fn write(&mut self, write: Write) -> Result<Option<Event>, Conflict> {
@@ -245,10 +266,23 @@ impl Api {
                 Some(Event::PublishedKubelet(Rc::clone(&self.kubelet)))
             }
             Write::Addon(request) => self.write_addon(&request)?.then_some(Event::AddonWritten(request)),
+            Write::Approve(name) => {
+                self.requests.retain(|request| request.name != name);
+                None
+            }
+            Write::ClusterInfo(kubeconfig) => {
+                self.cluster_info = kubeconfig;
+                None
+            }
             Write::NodeStates(states) => {
                 for (name, state) in states {
-                    let report = self.node_states.remove(&name).and_then(|old| old.report.clone());
-                    self.node_states.extend(state.map(|state| (name, Arc::new(NodeStateStatus { report, ..state }))));
+                    let old = self.node_states.remove(&name).unwrap_or_default();
+                    let Some(mut state) = state else { continue };
+                    state.report.clone_from(&old.report);
+                    if self.is_worker(&name) {
+                        state.certificates.clone_from(&old.certificates);
+                    }
+                    self.node_states.insert(name, Arc::new(state));
                 }
                 None
             }
@@ -278,12 +312,14 @@ impl Api {
             Write::PublishKubelet(_, version) => *version == self.kubelet_version,
             Write::Status(_, version) => self.resource.as_ref().is_some_and(|resource| resource.version == *version),
             // An addon's objects make their own checks.
-            Write::Avoid { .. }
+            Write::Addon(_)
+            | Write::Avoid { .. }
             | Write::Evict(_)
             | Write::CreateJob(_)
             | Write::DeleteJob(_)
-            | Write::NodeStates(_)
-            | Write::Addon(_) => true,
+            | Write::Approve(_)
+            | Write::ClusterInfo(_)
+            | Write::NodeStates(_) => true,
         }
     }
 }

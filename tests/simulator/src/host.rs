@@ -11,11 +11,11 @@ use kubeturn_api::{
 use kubeturn_core::revision::short_hash;
 use kubeturn_core::rollout::etcd_objection;
 
+use crate::authority::YEAR;
 use crate::cluster::time;
 use crate::relay::Mailbox;
-use crate::{Keys, Secrets, specs};
+use crate::{Keys, Secrets, authority, specs};
 
-pub const YEAR: i64 = 365 * 24 * 3600;
 pub(crate) const RESTART_TAKES: i64 = 10;
 const RECOVERY_TAKES: i64 = 90;
 
@@ -139,7 +139,7 @@ impl Host {
         servers: &[String],
     ) -> Report {
         let report = |outcome, message: &str| Report {
-            keys: self.keys.report(order),
+            keys: self.keys.report(order).map(Box::new),
             ..Report::new(order.attempt, outcome, message)
         };
         let answer =
@@ -152,7 +152,7 @@ impl Host {
                 report(Outcome::Deferred, "an earlier change is still running")
             }
             _ if order.task == Task::Campaign => match self.keys.run_task(order, secrets, servers) {
-                Ok(keys) => Report { keys: Some(keys), ..answer },
+                Ok(keys) => Report { keys: Some(keys.into()), ..answer },
                 Err(why) => report(Outcome::HostUnfit, &why),
             },
             _ if self.keys.is_hand_made && order.settings.secrets_encryption.is_some() => {
@@ -220,19 +220,9 @@ impl Host {
     }
 
     fn certificates(&self) -> Vec<Certificate> {
-        let certificate = |name: &str, kind, authority: Option<&str>, ends| Certificate {
-            name: name.into(),
-            kind,
-            not_before: Time(time(ends - YEAR)),
-            not_after: Time(time(ends)),
-            authority: authority.map(String::from),
-            obstacle: None,
-            missing_names: Vec::new(),
-        };
-        vec![
-            certificate("scheduler.conf", CertificateKind::Leaf, Some("ca"), self.leaves_end),
-            certificate("ca", CertificateKind::Authority, None, self.ca_ends),
-        ]
+        let ends = self.leaves_end;
+        let leaf = Certificate::new("scheduler.conf", CertificateKind::Leaf, time(ends - YEAR), time(ends));
+        vec![Certificate { authority: Some("ca".into()), ..leaf }, authority::listed(self.ca_ends)]
     }
 
     /// Of the one flag that the simulator's specs set.
@@ -313,6 +303,7 @@ impl Host {
             (Some(Outcome::RolledBack), _) => (Outcome::RolledBack, "kube-apiserver exited: bad value."),
             (Some(outcome), _) => (outcome, "the host unit was stopped in mid-change"),
             (None, _) if change.order.task == Task::Renew => {
+                self.ca_ends = authority::after(&change.order, self.ca_ends, now);
                 self.leaves_end = self.ca_ends.min(now + YEAR);
                 (Outcome::Succeeded, "verified")
             }
@@ -328,7 +319,8 @@ impl Host {
         let mut report = Report::new(change.order.attempt, outcome, message);
         if outcome.is_final() {
             (report.restarts, report.etcd) = (change.restarts, Some(etcd.clone()));
-            (report.certificates, report.keys) = (self.certificates(), self.keys.report(&change.order));
+            (report.certificates, report.keys) = (self.certificates(), self.keys.report(&change.order).map(Box::new));
+            report.extended = authority::extended(&change.order, self.ca_ends);
             // The view was taken while this host's own member was still restarting.
             for member in report.etcd.iter_mut().flat_map(|view| &mut view.members) {
                 member.healthy |= member.name == self.name && self.is_healthy(Component::Etcd);

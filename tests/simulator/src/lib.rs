@@ -7,6 +7,7 @@
 mod action;
 mod addons;
 mod api;
+mod authority;
 mod chaos;
 mod cluster;
 mod controller;

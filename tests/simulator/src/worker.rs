@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use kubeturn_api::{Component, Confirmed, Findings, Order, Outcome, Report, Task};
+use kubeturn_api::{Certificate, CertificateKind, Component, Confirmed, Findings, Order, Outcome, Report, Task};
 use kubeturn_core::drift;
 use serde_json::{Map, Value};
 
+use crate::authority::{self, YEAR};
+use crate::cluster::time;
 use crate::host::RESTART_TAKES;
 use crate::relay::Mailbox;
 
@@ -28,6 +30,9 @@ pub struct Worker {
     /// How often its kubelet's files were changed, and how often it was inspected.
     pub writes: u32,
     pub inspections: u32,
+    /// When its copy of the CA and its kubelet's certificate expire, in seconds on the simulation's clock.
+    pub ca_ends: i64,
+    pub kubelet_ends: i64,
     /// The fields that its kubelet has on top of kubeadm's, outside a change.
     pub(crate) kubelet: Map<String, Value>,
     pub(crate) zone: String,
@@ -56,6 +61,8 @@ impl Worker {
             flaw: None,
             writes: 0,
             inspections: 0,
+            ca_ends: 10 * YEAR,
+            kubelet_ends: YEAR,
             kubelet: Map::new(),
             zone: zone.into(),
             labels: BTreeMap::new(),
@@ -95,6 +102,9 @@ impl Worker {
     pub(crate) fn run_read_only(&mut self, order: &Order) -> Report {
         let wanted = &order.settings.kubelet.config;
         let answer = self.report(order, Outcome::Succeeded, "");
+        if order.task == Task::Inspect && order.compare.is_none() {
+            return answer;
+        }
         if order.task == Task::Inspect {
             self.inspections += 1;
             let drift = drift::in_config("kubelet.config", wanted, &self.kubelet);
@@ -126,7 +136,7 @@ impl Worker {
             self.record(&order, outcome, why);
             return None;
         }
-        if order.settings.kubelet.config == self.kubelet {
+        if !self.would_change(&order) {
             self.commit(&order);
             return None;
         }
@@ -141,9 +151,13 @@ impl Worker {
         if let Some(WorkerFlaw::Answers(outcome)) = self.flaw {
             return Some((outcome, "so says the kubelet"));
         }
-        let is_barred = order.settings.kubelet.config != self.kubelet && order.restarts.is_empty();
+        let is_barred = self.would_change(order) && order.restarts.is_empty();
         let needs_drain = order.spare_pods && (self.disturbs_pods(order) || is_barred);
         needs_drain.then_some((Outcome::NeedsDrain, "the node has to be drained first"))
+    }
+
+    fn would_change(&self, order: &Order) -> bool {
+        order.settings.kubelet.config != self.kubelet || authority::after(order, self.ca_ends, 0) != self.ca_ends
     }
 
     fn disturbs_pods(&self, order: &Order) -> bool {
@@ -165,6 +179,7 @@ impl Worker {
 
     fn commit(&mut self, order: &Order) {
         self.kubelet.clone_from(&order.settings.kubelet.config);
+        self.ca_ends = authority::after(order, self.ca_ends, 0);
         self.confirmed = Some(Confirmed {
             node_uid: order.node_uid.clone(),
             revision: order.revision.clone(),
@@ -179,7 +194,10 @@ impl Worker {
     }
 
     fn report(&self, order: &Order, outcome: Outcome, message: &str) -> Report {
-        Report { confirmed: self.confirmed.clone(), ..Report::new(order.attempt, outcome, message) }
+        let ends = self.kubelet_ends;
+        let own = Certificate::new("kubelet.conf", CertificateKind::Kubelet, time(ends - YEAR), time(ends));
+        let certificates = if outcome.is_final() { vec![authority::listed(self.ca_ends), own] } else { Vec::new() };
+        Report { confirmed: self.confirmed.clone(), certificates, ..Report::new(order.attempt, outcome, message) }
     }
 }
 

@@ -59,7 +59,7 @@ pub async fn relay(client: Client, order_file: &Path, files: &Path) -> Result<()
             news.changed().await?;
             let delivered = retry_forever(async || {
                 let (report, log) = news.borrow_and_update().clone().context("no report")?;
-                update(&client, &order.node, |status| deliver(status, &report, &log)).await.map(|()| report)
+                update(&client, &order.node, |status| deliver(status, &order, &report, &log)).await.map(|()| report)
             });
             if delivered.await.outcome.is_final() {
                 return Ok(());
@@ -125,9 +125,9 @@ async fn is_wanted(client: &Client, order: &Order) -> Result<bool> {
 }
 
 /// Never overwrites the report of a later attempt.
-fn deliver(status: &mut NodeStateStatus, report: &Report, log: &OrderLog) {
+fn deliver(status: &mut NodeStateStatus, order: &Order, report: &Report, log: &OrderLog) {
     if status.report.as_ref().is_none_or(|old| old.attempt <= report.attempt) {
-        status.report = Some(report.clone());
+        status.take_report(report.clone(), order.worker.is_some());
         order_log::store(&mut status.log, log);
     }
 }

@@ -45,6 +45,12 @@ pub fn read_manifest(component: Component) -> Result<(Manifest, String)> {
     Ok((Manifest::parse(component, &text).map_err(|why| anyhow!("{}: {why}", path.display()))?, text))
 }
 
+/// The address and port of the API server that has this manifest.
+pub fn advertised(server: &Manifest) -> Result<SocketAddr> {
+    let endpoint = server.pod["metadata"]["annotations"][ENDPOINT].as_str().and_then(|text| text.parse().ok());
+    endpoint.with_context(|| format!("the API server's manifest lacks kubeadm's annotation {ENDPOINT}"))
+}
+
 impl ControlPlane {
     /// `None` on a worker.
     pub fn find_for(role: Role, order: &Order) -> Result<Option<Self>> {
@@ -55,10 +61,7 @@ impl ControlPlane {
     }
 
     pub fn find(order: &Order) -> Result<Self> {
-        let (api_server, _) = read_manifest(Component::ApiServer)?;
-        let endpoint = api_server.pod["metadata"]["annotations"][ENDPOINT].as_str().and_then(|text| text.parse().ok());
-        let endpoint =
-            endpoint.with_context(|| format!("the API server's manifest lacks kubeadm's annotation {ENDPOINT}"))?;
+        let endpoint = advertised(&read_manifest(Component::ApiServer)?.0)?;
         let stacked = kubeadm::has_stacked_etcd(&order.kubeadm.stored);
         let pki = kubeadm::pki(&order.kubeadm.stored);
         Ok(Self {

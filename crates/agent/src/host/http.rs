@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use http::{Request, Response};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use kube::client::Body;
@@ -130,6 +131,13 @@ impl Http {
             Ok(())
         };
         tokio::time::timeout(ANSWER_TIMEOUT, exchange).await.context("the output did not arrive")?
+    }
+
+    /// What the server's clock says. `None` if it does not answer.
+    pub async fn time(&self) -> Option<Timestamp> {
+        let request = Request::get("/version").body(Body::from(Vec::new())).ok()?;
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, self.0.send(request)).await.ok()?.ok()?;
+        Some(jiff::fmt::rfc2822::parse(answer.headers().get("date")?.to_str().ok()?).ok()?.timestamp())
     }
 
     /// For an answer that is too large to hold in memory.

@@ -23,7 +23,7 @@ pub async fn plan(kinds: &mut Kinds, inputs: &Inputs<'_>) -> Result<Plan, Failed
     if order.task == Task::Renew {
         plan.record = inputs.committed.clone();
         for kind in kinds.iter() {
-            kind.plan_renewal(node, order, &mut plan)?;
+            kind.plan_renewal(node, order, &mut plan).await?;
         }
     } else {
         plan_revision(kinds, inputs, &mut plan).await?;

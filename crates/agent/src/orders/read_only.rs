@@ -14,7 +14,7 @@ use crate::host::membership;
 use crate::layout::{self, ReadOnlyUnit};
 use crate::proofs::live::LiveProofs;
 use crate::transaction::{Disk, FailedAttempt, Journal, RealDisk, Record};
-use crate::work::{OrderWithFiles, ReadOnly, Work};
+use crate::work::{OrderWithFiles, ReadOnly, Role, Work};
 
 pub async fn run_read_only(is_preview: bool) -> Result<()> {
     let unit = ReadOnlyUnit::of(is_preview);
@@ -25,9 +25,9 @@ pub async fn run_read_only(is_preview: bool) -> Result<()> {
     RealDisk.remove(&unit.order())?;
     let order = &with_files.order;
     let mut report = Box::pin(answer(&with_files)).await.unwrap_or_else(|failure| failure.report(order.attempt));
-    if let Ok(node) = ControlPlane::find(order) {
+    if let Ok(control_plane) = ControlPlane::find_for(Role::of(order), order) {
         for kind in changes::kinds() {
-            kind.report(Some(&node), order, &mut report).await;
+            kind.report(control_plane.as_ref(), order, &mut report).await;
         }
     }
     tracing::info!("attempt {}: {:?} {}", report.attempt, report.outcome, report.message);

@@ -1,4 +1,4 @@
-//! The Prometheus metrics. None has a label for a worker, so their number does not grow with the cluster.
+//! The Prometheus metrics. None has a series for each worker, so their number does not grow with the cluster.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -18,6 +18,8 @@ type Labels = Vec<(&'static str, String)>;
 const STEP_BUCKETS: [f64; 11] = [1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0, 320.0, 900.0, 3600.0];
 /// Listed from the start, since `increase` misses the first event of a new series.
 const OUTCOMES: [Reason; 4] = [Reason::Applied, Reason::Refused, Reason::RehearsalFailed, Reason::RolledBack];
+/// Workers have four names of certificates, but could report any.
+const MOST_WORKER_SERIES: usize = 10;
 const PHASES: [NodePhase; 9] = {
     use NodePhase::{Applying, Draining, Drifted, Failed, Pending, Refused, Rehearsing, Settling, UpToDate};
     [UpToDate, Pending, Rehearsing, Draining, Applying, Settling, Refused, Failed, Drifted]
@@ -67,7 +69,11 @@ impl Metrics {
             nodes: register(r, "nodes", "Nodes by the phase of their NodeState"),
             drifted: register(r, "drifted_fields", "Fields that the spec names and that were changed by other means"),
             lost_at_upgrade: register(r, "edits_lost_at_upgrade", "Edits that the next kubeadm upgrade would drop"),
-            expiry: register(r, "certificate_expiry_timestamp_seconds", "When each control-plane certificate expires"),
+            expiry: register(
+                r,
+                "certificate_expiry_timestamp_seconds",
+                "When a certificate expires; of the workers', the first of each name",
+            ),
             rollouts: register(r, "rollouts", "Rollouts that ended, by outcome"),
             passes: register(r, "passes", "The controller's reconciles, by result"),
             last_success: register(r, "last_success_timestamp_seconds", "When a reconcile last succeeded"),
@@ -125,14 +131,29 @@ impl Metrics {
         self.drifted.set(gauge_value(drift.drifted().count()));
         self.lost_at_upgrade.set(gauge_value(drift.lost_at_upgrade.len()));
 
-        self.expiry.clear();
-        for (node, inventory) in seen.control_plane().filter_map(|node| Some((node, ledger.inventory(node)?))) {
-            for certificate in inventory.certificates.iter().filter(|c| c.kind != CertificateKind::SelfSigned) {
-                // A node supplies the name, and the encoder escapes nothing.
-                let name = certificate.name.replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "_");
-                let labels = vec![("node", node.name.clone()), ("name", name)];
-                self.expiry.get_or_create(&labels).set(certificate.not_after.0.as_second());
+        self.show_expiry(seen, ledger);
+    }
+
+    fn show_expiry(&self, seen: &Snapshot, ledger: &Ledger) {
+        let (mut shown, mut first_on_workers) = (Vec::new(), BTreeMap::new());
+        for (node, listed) in status::certificates(seen, ledger) {
+            for certificate in listed.iter().filter(|c| c.kind != CertificateKind::SelfSigned) {
+                let series = (certificate.not_after.0, &node.name, &certificate.name);
+                if node.is_control_plane {
+                    shown.push(series);
+                } else {
+                    let first = first_on_workers.entry(&certificate.name).or_insert(series);
+                    *first = series.min(*first);
+                }
             }
+        }
+        let mut on_workers: Vec<_> = first_on_workers.into_values().collect();
+        on_workers.sort();
+        self.expiry.clear();
+        for (end, node, name) in shown.into_iter().chain(on_workers.into_iter().take(MOST_WORKER_SERIES)) {
+            // A node supplies the name, and the encoder escapes nothing.
+            let name = name.replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "_");
+            self.expiry.get_or_create(&vec![("node", node.clone()), ("name", name)]).set(end.as_second());
         }
     }
 
@@ -164,7 +185,7 @@ mod tests {
     use std::fs;
     use std::path::Path;
 
-    use kubeturn_core::rollout::{Config, Node, Workers};
+    use kubeturn_core::rollout::{CertificateObjects, Config, Node, Workers};
     use serde_json::json;
 
     use super::*;
@@ -244,6 +265,7 @@ mod tests {
             addons: [].into(),
             admission: None,
             floating_address: None,
+            certificates: CertificateObjects::default(),
             failed_reads: [].into(),
         };
         let mut metrics = Metrics::new();

@@ -54,6 +54,7 @@ fn by_name(settings: &Settings) -> BTreeMap<String, Vec<Value>> {
         "kubeProxy": settings.kube_proxy,
         "coreDNS": settings.core_dns,
         "secretsEncryption": settings.secrets_encryption,
+        "certificates": {"kubeletServing": settings.kubelet_serving.then_some(true)},
     });
     for (path, value) in others.as_object().into_iter().flat_map(tree::leaves).filter(|(_, value)| !value.is_null()) {
         add(path.join("."), value.clone());

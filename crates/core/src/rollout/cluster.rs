@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kubeturn_api::{Approval, ClusterConfigSpec, Component, EtcdMember, Installer, NodeStateStatus, Report, names};
+use kubeturn_api::{
+    Approval, Certificate, ClusterConfigSpec, Component, EtcdMember, Installer, NodeStateStatus, Report, names,
+};
 use serde_json::Value;
 
+use crate::certificates::requests::Request;
 use crate::document::tree::Tree;
 use crate::files::Sources;
 use crate::overrides::Matched;
@@ -172,6 +175,11 @@ impl Workers {
         self.states.get(node)?.report.as_ref()
     }
 
+    /// As the worker last listed them.
+    pub fn certificates(&self, node: &str) -> &[Certificate] {
+        self.states.get(node).map_or(&[], |state| &state.certificates)
+    }
+
     pub(super) fn kubelet_config(&self) -> Option<&Tree> {
         self.config.as_ref()?.config.as_object()
     }
@@ -180,6 +188,17 @@ impl Workers {
     pub(super) fn on_linux(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values().map(|node| &**node).filter(|node| node.is_linux())
     }
+}
+
+/// What the API holds about certificates. No rollout waits for any of it.
+#[derive(Clone, Debug, Default)]
+pub struct CertificateObjects {
+    /// The kubelets' requests for serving certificates that are pending.
+    pub requests: Vec<Request>,
+    /// The kubeconfig in `cluster-info`, with its resourceVersion. Read only while the cluster's CA is being extended.
+    pub cluster_info: Option<(String, String)>,
+    /// What `kube-root-ca.crt` gives to pods, likewise.
+    pub root_ca: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -11,8 +11,8 @@ use kubeturn_api::{EtcdView, MOST_WARNINGS, Report, Task, one_line};
 
 use super::decision::{Effect, Progress};
 use super::ledger::{
-    AddonsRecord, CampaignRecord, ControlPlaneRecord, DriftRecord, EncryptionRecord, EtcdObservation, Failure,
-    Inventory, Ledger, Place, ReadOnlyJob, Renewal, WorkersRecord,
+    AddonsRecord, CampaignRecord, ControlPlaneRecord, DriftRecord, EncryptionRecord, EtcdObservation, Extension,
+    Failure, Inventory, Ledger, Place, ReadOnlyJob, Renewal, WorkersRecord,
 };
 use super::policy::Policy;
 use super::reason::Reason;
@@ -222,6 +222,10 @@ impl Context<'_, owner::Renewal> {
 
     pub(super) fn record_renewal(&mut self, node: &str) {
         self.ledger.record_renewal(node, self.seen.now);
+    }
+
+    pub(super) fn extensions(&mut self) -> &mut BTreeMap<String, Extension> {
+        &mut self.ledger.extensions
     }
 
     pub(super) fn inventories(&mut self) -> &mut BTreeMap<String, Inventory> {

@@ -54,6 +54,15 @@ pub enum Effect {
         attempt: u64,
     },
     Addon(Request),
+    /// A kubelet's request for a serving certificate, unless it has changed since it was judged.
+    Approve {
+        request: String,
+        resource_version: String,
+    },
+    WriteClusterInfo {
+        kubeconfig: String,
+        resource_version: String,
+    },
     /// In any order, and each whatever becomes of the others. None of them saves the ledger.
     Several(Vec<Effect>),
 }

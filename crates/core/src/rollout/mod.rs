@@ -5,7 +5,7 @@
 //! | Folder | What it holds |
 //! |---|---|
 //! | `reconcile` | the priorities, and what connects the parts below |
-//! | `duties` | what goes on between rollouts: certificate renewal, drift and cleanup |
+//! | `duties` | what goes on between rollouts: certificates, drift and cleanup |
 //! | `campaigns` | operations that take several passes over the nodes |
 //! | `stages` | the parts of a rollout: control plane, workers and addons |
 //! | `shared` | how any of them takes a node, keeps a Job running or writes kubeadm's ConfigMaps |
@@ -42,11 +42,12 @@ mod shared;
 mod snapshot;
 mod stages;
 
-pub use cluster::{Config, Job, JobState, KubeadmConfig, Node, Workers, topology};
+pub use cluster::{CertificateObjects, Config, Job, JobState, KubeadmConfig, Node, Workers, topology};
 pub use context::{Context, owner};
 pub use decision::{ConfigMap, Decision, Effect, Flow, GO_ON, Progress, State};
 pub use duties::cleanup::everything_left;
 pub use duties::drift::DriftReport;
+pub use duties::extension::is_extending_cluster_ca;
 pub use duties::rest::{LONGEST_REST, SHORT_REST, rest};
 pub use duties::witnesses::{WantedWitness, wanted_witnesses};
 pub use ledger::{AddonChange, AddonRecord, Claim, ClaimStep, Hold, Inventory, LEDGER_FORMAT, Ledger, WorkerStep};

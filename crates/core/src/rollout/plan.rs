@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_api::{Component, DRIFTED, Plan, PlanGroup, Task, UNREHEARSED};
+use kubeturn_api::{Component, DRIFTED, Difference, DrainMode, Plan, PlanGroup, Task, UNREHEARSED};
 
 use super::campaigns;
 use super::cluster::Node;
@@ -17,6 +17,7 @@ use super::snapshot::Snapshot;
 use super::stages::workers::WorkerStates;
 use super::stages::{addons, control_plane};
 use crate::addons::Addon;
+use crate::certificates::serving;
 use crate::list;
 use crate::surroundings::{installer, outage};
 
@@ -52,6 +53,10 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger) -> Plan {
         groups.push(group);
         notes.push(note);
     }
+    if let Some((group, note)) = second_step(seen, ledger) {
+        groups.push(group);
+        notes.push(note);
+    }
     if !groups.is_empty() {
         notes.extend(seen.installer().map(installer::warning));
     }
@@ -63,7 +68,31 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger) -> Plan {
     notes.extend(drift::silence_note(ledger));
 
     let (outages, obstacles) = (outages(seen, ledger, &groups), obstacles(seen, ledger, &pending));
-    Plan { revision: ledger.rollout.revision.id.clone(), groups, outages, obstacles, warnings, notes }
+    Plan { revision: ledger.rollout.revision.goal().into(), groups, outages, obstacles, warnings, notes }
+}
+
+/// What follows a half step. It can be rehearsed only once that has been taken.
+fn second_step(seen: &Snapshot, ledger: &Ledger) -> Option<(PlanGroup, String)> {
+    let config = seen.config.as_ref().filter(|_| ledger.rollout.revision.is_half_step())?;
+    let (nodes, restarted, change, note): (Vec<_>, _, _, _) = if config.spec.certificates.kubelet_serving {
+        let note = "each kubelet's certificate is checked before any API server restarts to verify them";
+        (seen.control_plane().collect(), Component::ApiServer, Difference::new(serving::FIELD, "true", "false"), note)
+    } else {
+        let note = "the kubelets stop asking for certificates only after every API server has stopped verifying them";
+        let linux = seen.all_nodes().filter(|node| node.is_linux()).collect();
+        (linux, Component::Kubelet, Difference::new(serving::FIELD, "false", "true"), note)
+    };
+    let group = PlanGroup {
+        stage: "second step".into(),
+        count: u32::try_from(nodes.len()).unwrap_or(u32::MAX),
+        nodes: nodes.iter().take(MOST_NAMED).map(|node| node.name.clone()).collect(),
+        changes: vec![change],
+        restarts: vec![restarted.to_string()],
+        drains: seen.policy().drain_mode == DrainMode::Always
+            && seen.control_plane().any(|node| seen.has_room_for_pods_of(&node.name)),
+        diffs: Vec::new(),
+    };
+    Some((group, format!("{} takes two steps: {note}", serving::FIELD)))
 }
 
 pub fn drained_nodes(seen: &Snapshot) -> Vec<String> {

@@ -5,6 +5,7 @@ use kubeturn_api::{Component, FrozenOverride, Remark, RemarkReason, Settings, on
 use super::campaigns;
 use super::cluster::{Config, Node};
 use super::duties::drift::{self, DriftReport};
+use super::duties::{approver, extension};
 use super::ledger::Ledger;
 use super::shared::{first_few, reads};
 use super::snapshot::{Read, Snapshot};
@@ -39,6 +40,8 @@ pub fn remarks(seen: &Snapshot, ledger: &Ledger, drift: &DriftReport) -> Vec<Rem
         let advice = "run kubeturn node prepare on a new control-plane node before kubeadm join";
         add(RemarkReason::PrepareNewNodes, &[advice.into()]);
     }
+    add(RemarkReason::PendingRequest, &approver::notes(seen, ledger));
+    add(RemarkReason::OldCaCopies, &extension::notes(seen, ledger));
     remarks
 }
 

@@ -6,12 +6,13 @@ use jiff::{SignedDuration, Timestamp};
 use kubeturn_api::{Component, Installer, Report};
 use serde_json::Value;
 
-use super::cluster::{Config, Job, KubeadmConfig, Node, Workers, topology};
+use super::cluster::{CertificateObjects, Config, Job, KubeadmConfig, Node, Workers, topology};
 use super::ledger::Ledger;
 use super::policy::Policy;
 use crate::addons::Addon;
 use crate::addons::view::View;
-use crate::certificates::expiry;
+use crate::certificates::authorities;
+use crate::certificates::expiry::{self, Margins};
 use crate::surroundings::admission::Refusal;
 use crate::surroundings::installer;
 use crate::surroundings::outage::{FloatingAddress, Topology};
@@ -44,6 +45,7 @@ pub struct Snapshot {
     /// Why the API would not admit an agent. It is asked only when [`needs_dry_run`](super::needs_dry_run) says so.
     pub admission: Option<Refusal>,
     pub floating_address: Option<FloatingAddress>,
+    pub certificates: CertificateObjects,
     /// What could not be read, with the error. Its part above is empty.
     pub failed_reads: BTreeMap<Read, String>,
 }
@@ -185,6 +187,14 @@ impl Snapshot {
     /// How long a new certificate lasts.
     pub(crate) fn lifetime(&self) -> SignedDuration {
         expiry::lifetime(self.kubeadm.as_ref().map_or(&Value::Null, |stored| &stored.config))
+    }
+
+    pub(crate) fn margins(&self) -> Margins {
+        let spec = self.config.as_ref().map(|config| &config.spec.certificates);
+        Margins {
+            leaves: self.renewal_margin(),
+            authorities: spec.and_then(|spec| authorities::extend_before(spec).ok()?),
+        }
     }
 
     /// A refused `renewBefore` still shows that the user wants renewal, so a safe margin stands in for it.

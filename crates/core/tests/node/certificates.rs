@@ -116,7 +116,9 @@ fn what_is_due_and_what_is_warned_of() {
     for (kind, left, obstacle, ca_left, margin, is_due, words) in cases {
         let all = [certificate("it", kind, days(left), obstacle), certificate("ca", "Authority", days(ca_left), None)];
         assert_eq!(expiry::is_due(&all, days(30), Timestamp::UNIX_EPOCH), is_due, "{all:?}");
-        let warnings = expiry::warnings(&all, margin, Timestamp::UNIX_EPOCH).join("; ");
+        let warnings =
+            expiry::warnings(&all, expiry::Margins { leaves: margin, authorities: None }, Timestamp::UNIX_EPOCH)
+                .join("; ");
         assert!(warnings.contains(words) && warnings.is_empty() == words.is_empty(), "{all:?}: {warnings}");
     }
 }

@@ -23,6 +23,7 @@ mod proofs;
 mod reload;
 mod review;
 mod secrets;
+mod serving;
 mod stand_in;
 mod surroundings;
 

@@ -17,6 +17,15 @@ fn back(stored: &str, present: &str) -> WayBack {
 }
 
 #[test]
+fn kubelet_serving_goes_back_although_the_rest_of_its_section_stays() {
+    let (on, both) = ("certificates: {kubeletServing: true}", "certificates: {kubeletServing: true, renewBefore: 1h}");
+    let renewing = "certificates: {renewBefore: 1h}";
+    for (stored, present, expected) in [("", both, renewing), (on, renewing, both), ("", on, ""), (on, "", on)] {
+        assert_eq!(back(stored, &format!("spec: {{{present}}}")).resource["spec"], value(expected));
+    }
+}
+
+#[test]
 fn the_settings_go_back_and_the_pace_stays() {
     let settings = "kubelet: {config: {maxPods: 1}}";
     let pace = "rollout: {approval: Manual, controlPlane: {standIn: true}}, drift: {policy: Correct}, \

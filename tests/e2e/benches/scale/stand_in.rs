@@ -21,11 +21,28 @@ fn node(number: u32) -> Value {
     json!({
         "metadata": {"name": name, "labels": labels},
         "status": {
+            "addresses": [
+                {"type": "InternalIP", "address": format!("10.1.{}.{}", number / 250, number % 250)},
+                {"type": "Hostname", "address": name},
+            ],
             "conditions": [{"type": "Ready", "status": "True"}],
             "images": (0..25).map(image).collect::<Vec<_>>(),
             "nodeInfo": {"kubeletVersion": "v1.34.3"},
         },
     })
+}
+
+/// What a worker lists.
+fn certificates() -> Value {
+    let entry = |name, kind, key_id| {
+        let (start, end) = ("2020-01-01T00:00:00Z", "2120-01-01T00:00:00Z");
+        json!({"name": name, "kind": kind, "notBefore": start, "notAfter": end, "issuer": "kubernetes", "keyId": key_id})
+    };
+    json!([
+        entry("ca", "Authority", "0123456789abcdef"),
+        entry("kubelet.conf", "Kubelet", ""),
+        entry("kubelet-server", "SelfSigned", ""),
+    ])
 }
 
 pub fn add_nodes(cluster: &Cluster, count: u32) {
@@ -81,7 +98,11 @@ impl Agents {
                 report["findings"] = json!({});
             }
             let state = format!("/apis/kubeturn.dev/v1alpha1/nodestates/{node}/status");
-            self.api.send("PATCH", &state, &json!({"status": {"report": report}})).expect("cannot report");
+            let mut status = json!({"report": report});
+            if !order["worker"].is_null() {
+                status["certificates"] = certificates();
+            }
+            self.api.send("PATCH", &state, &json!({"status": status})).expect("cannot report");
             // The controller manager would expire a control-plane node's Job. A worker's is kubeturn's to delete.
             if order["worker"].is_null() {
                 let path = format!("{JOBS}/{}", job["metadata"]["name"].as_str().unwrap_or_default());

@@ -66,6 +66,7 @@ impl Controller {
             addons: BTreeMap::new(),
             admission: None,
             floating_address: reading.faults.floating_address.clone(),
+            certificates: reading.cluster.api.certificates(ledger),
             failed_reads: BTreeMap::new(),
         };
         if rollout::needs_dry_run(&seen) {

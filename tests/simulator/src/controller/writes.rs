@@ -46,6 +46,8 @@ impl Reconcile {
                 vec![Write::PublishKubelet(KubeadmConfig { config, published: attempt }, self.kubelet_version)]
             }
             Effect::Addon(request) => vec![Write::Addon(Rc::new(request))],
+            Effect::Approve { request, .. } => vec![Write::Approve(request)],
+            Effect::WriteClusterInfo { kubeconfig, .. } => vec![Write::ClusterInfo(kubeconfig)],
             Effect::Several(effects) => effects.iter().flat_map(|effect| self.writes(effect, job_delay)).collect(),
         }
     }
@@ -83,7 +85,7 @@ impl Reconcile {
 
     fn shows(&self, node: &str, new: &NodeStateStatus) -> bool {
         let states = if self.seen.node(node).is_some() { &self.node_states } else { &*self.seen.workers.states };
-        states.get(node).is_some_and(|old| NodeStateStatus { report: None, ..NodeStateStatus::clone(old) } == *new)
+        states.get(node).is_some_and(|old| old.controllers_part(self.seen.node(node).is_none()) == *new)
     }
 }
 

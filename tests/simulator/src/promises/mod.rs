@@ -115,6 +115,7 @@ fn owes_a_job(cluster: &Cluster) -> bool {
         ledger.inventories.get(name).is_some_and(|inventory| inventory.certificates.is_empty())
             || ledger.drift.inspections.get(name).is_some_and(|inspection| inspection.trouble.is_some())
             || ledger.renewal.requested.contains(name)
+            || workers::owes_a_list(cluster, name)
     })
 }
 

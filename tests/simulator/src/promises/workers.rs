@@ -7,7 +7,7 @@ use kubeturn_core::rollout::WorkerStep;
 use serde_json::{Map, Value};
 
 use super::{Verdict, no_host, require};
-use crate::{Cluster, Worker, specs};
+use crate::{Cluster, Worker, WorkerFlaw, specs};
 
 /// Fails with the names of the Linux workers that break a rule. One without a Node is none of kubeturn's business.
 fn no_worker(cluster: &Cluster, rule: &str, breaks: impl Fn(&str, &Worker) -> bool) -> Verdict {
@@ -74,6 +74,14 @@ pub(super) fn is_at_rest(cluster: &Cluster) -> bool {
     record.claims.is_empty()
         && record.holds.values().all(|hold| hold.until.is_none_or(|until| until < cluster.time()))
         && !cluster.workers.values().any(Worker::is_in_mid_change)
+}
+
+/// A worker that could answer is asked for its certificates until it does.
+pub(super) fn owes_a_list(cluster: &Cluster, name: &str) -> bool {
+    let can_answer =
+        |worker: &Worker| worker.is_up && !matches!(worker.flaw, Some(WorkerFlaw::Mute | WorkerFlaw::Full));
+    let is_asked = cluster.api.ledger.drift.extra.iter().any(|inspection| inspection.node == name);
+    is_asked && cluster.workers.get(name).is_some_and(can_answer)
 }
 
 pub(super) fn settled(cluster: &Cluster) -> Verdict {

@@ -73,7 +73,7 @@ fn overtaken(write: usize, ignores_ledger_version: bool) -> Result<(), Violation
 
 #[test]
 fn without_the_ledgers_version_check_two_nodes_are_disturbed() -> Result<(), Violation> {
-    let broken: Vec<_> = (0..12).filter_map(|write| Some(overtaken(write, true).err()?.what)).collect();
+    let broken: Vec<_> = (0..16).filter_map(|write| Some(overtaken(write, true).err()?.what)).collect();
     assert!(broken.iter().any(|what| what.starts_with("more than one control-plane node is disturbed")), "{broken:?}");
-    (0..12).try_for_each(|write| overtaken(write, false))
+    (0..16).try_for_each(|write| overtaken(write, false))
 }

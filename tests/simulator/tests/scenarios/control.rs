@@ -1,4 +1,5 @@
 use kubeturn_api::{Approval, ClusterConfigSpec, Component, Difference, DrainMode, Duration, NodePhase, Task, Window};
+use kubeturn_core::rollout::ClaimStep;
 use kubeturn_simulator::{Action, Event, Flaw, Simulation, specs};
 
 use crate::{Outcome, applying, assert_ready, assert_remark, assert_says, cordoned, edit, failing_on, restarted};
@@ -18,7 +19,8 @@ fn a_pause_at_any_moment_leaves_no_node_in_mid_change() -> Outcome {
     for moment in (0..150).step_by(3) {
         let mut sim = applying(3, specs::good());
         sim.run_for(moment)?;
-        let begun = cordoned(&sim).len();
+        let claim = sim.cluster.api.ledger.claim.as_ref().filter(|claim| claim.step == ClaimStep::Draining);
+        let begun = cordoned(&sim).len() + usize::from(claim.is_some_and(|it| !cordoned(&sim).contains(&&*it.node)));
         edit(&mut sim, |spec| spec.rollout.paused = true);
         sim.run_for(400)?;
         assert!(

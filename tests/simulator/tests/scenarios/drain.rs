@@ -60,7 +60,8 @@ fn a_budget_that_opens_only_after_the_cordon_lets_the_drain_through() -> Outcome
 fn a_blocked_drain_names_the_pod_uncordons_and_tries_again() -> Outcome {
     let mut sim = applying(3, specs::good());
     sim.cluster.api.spends_budget_on_cordon = true;
-    sim.run_until(|cluster| cluster.api.nodes["cp0"].unschedulable)?;
+    crate::until_it_says(&mut sim, BLOCKED)?;
+    assert!(sim.cluster.api.nodes["cp0"].unschedulable);
     assert_says(&sim, "Reconciling", "DrainBlocked", BLOCKED);
     sim.run_until(|cluster| !cluster.api.nodes["cp0"].unschedulable)?;
     assert_says(&sim, "Reconciling", "DrainBlocked", BLOCKED);

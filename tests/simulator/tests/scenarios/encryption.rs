@@ -267,7 +267,7 @@ fn secrets_are_encrypted_rotated_twice_and_decrypted_with_a_crash_in_each_pass()
         assert!(status(&sim.cluster).rewritten >= 5);
     }
     assert_eq!(sim.cluster.api.kubeadm.config, found);
-    assert!(sim.cluster.orders().all(|order| order.node != "w0"));
+    assert!(sim.cluster.orders().all(|order| order.node != "w0" || order.task == Task::Inspect));
     Ok(())
 }
 

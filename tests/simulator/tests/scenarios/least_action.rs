@@ -166,6 +166,7 @@ fn the_controller_rests_for_two_minutes_unless_something_falls_due_sooner() -> O
         let mut sim = Simulation::new(0, 1).with_workers(workers);
         sim.cluster.apply(specs::parse(spec));
         sim.run_until(|cluster| cluster.api.is("Ready") && cluster.api.ledger.read_only_jobs.is_empty())?;
+        sim.run_until(|cluster| cluster.api.ledger.drift.extra.is_empty())?;
         assert_eq!(sim.cluster.rest(), Some(seconds), "{spec}");
     }
     Ok(())

@@ -1,8 +1,8 @@
 use kubeturn_api::{ClusterConfigSpec, Duration, Task};
 use kubeturn_core::addons::Addon;
-use kubeturn_simulator::{Action, Event, Flaw, Simulation, specs};
+use kubeturn_simulator::{Action, Event, Flaw, Simulation, WorkerAction, specs};
 
-use crate::{Outcome, applying, assert_ready, assert_says, failing_on, restarted};
+use crate::{Outcome, applying, assert_ready, assert_remark, assert_says, failing_on, jobs, linger, restarted};
 
 const DAY: i64 = 24 * 3600;
 
@@ -57,7 +57,7 @@ fn an_expiring_ca_is_reported_and_does_not_make_renewal_loop() -> Outcome {
     (sim.cluster.hosts[0].leaves_end, sim.cluster.hosts[0].ca_ends) = (5 * DAY, 10 * DAY);
     sim.settle()?;
     assert_eq!(restarted(&sim, Task::Renew), ["cp0"]);
-    assert!(warning(&sim).contains("rotate the CA"), "{}", warning(&sim));
+    assert!(warning(&sim).contains("set certificates.authorities.extendBefore"), "{}", warning(&sim));
     Ok(())
 }
 
@@ -112,5 +112,79 @@ fn a_write_that_keeps_being_refused_stalls_and_does_not_stop_renewal() -> Outcom
         sim.faults.refused_config_map = None;
         assert_eq!(crate::settle(&mut sim)?, ending);
     }
+    Ok(())
+}
+
+/// Three control-plane nodes and two workers, whose CA has this many days left.
+fn with_old_ca(days: i64, more: &str) -> Simulation {
+    let mut sim = Simulation::new(0, 3).with_workers(2);
+    for host in &mut sim.cluster.hosts {
+        (host.ca_ends, host.leaves_end) = (days * DAY, days * DAY);
+    }
+    for worker in sim.cluster.workers.values_mut() {
+        worker.ca_ends = days * DAY;
+    }
+    sim.cluster.apply(specs::parse(&format!("certificates: {{authorities: {{extendBefore: 8760h}}}}\n{more}")));
+    sim
+}
+
+fn ca_ends(sim: &Simulation) -> Vec<i64> {
+    let workers = sim.cluster.workers.values().map(|worker| worker.ca_ends);
+    sim.cluster.hosts.iter().map(|host| host.ca_ends).chain(workers).collect()
+}
+
+#[test]
+fn one_node_extends_the_ca_and_every_other_takes_that_copy_despite_a_kill_and_a_worker_that_is_down() -> Outcome {
+    let mut sim = with_old_ca(100, "rollout: {workers: {maxUnavailable: 2}}");
+    sim.run_until(|cluster| cluster.hosts[1].is_in_mid_change())?;
+    sim.cluster.act(Action::KillUnit(1));
+    sim.cluster.act_on("w1", WorkerAction::PowerOff);
+    linger(&mut sim)?;
+    sim.cluster.act_on("w1", WorkerAction::PowerOn);
+    linger(&mut sim)?;
+    assert_ready(&sim);
+    let ends = ca_ends(&sim);
+    assert!(ends[0] >= 3650 * DAY && ends.iter().all(|end| *end == ends[0]), "{ends:?}");
+    assert!(sim.cluster.hosts.iter().all(|host| host.leaves_end >= 365 * DAY));
+    assert_eq!((restarted(&sim, Task::Renew).len(), restarted(&sim, Task::Apply)), (4, vec!["w0", "w1"]));
+    assert_remark(&sim, "OldCaCopies: ca now lasts until");
+    assert_eq!(warning(&sim), "");
+    Ok(())
+}
+
+#[test]
+fn an_extension_waits_for_a_pause_until_its_last_month_and_always_for_a_healthy_control_plane() -> Outcome {
+    let mut sim = with_old_ca(40, "rollout: {paused: true}");
+    linger(&mut sim)?;
+    assert!(warning(&sim).contains("no longer-lived copy has come here yet"), "{}", warning(&sim));
+    sim.cluster.act(Action::PowerOff(2));
+    sim.run_for(60)?;
+    sim.cluster.now += 11 * DAY;
+    linger(&mut sim)?;
+    assert!(restarted(&sim, Task::Renew).is_empty());
+    sim.cluster.act(Action::PowerOn(2));
+    linger(&mut sim)?;
+    assert_eq!(restarted(&sim, Task::Renew).len(), 3);
+    Ok(())
+}
+
+#[test]
+fn a_worker_without_settings_lists_its_certificates_once_and_again_when_its_kubelet_should_have_rotated() -> Outcome {
+    let mut sim = Simulation::new(0, 1).with_workers(30);
+    sim.cluster.workers.get_mut("w7").unwrap().kubelet_ends = 35 * DAY;
+    sim.cluster.apply(ClusterConfigSpec::default());
+    linger(&mut sim)?;
+    assert_ready(&sim);
+    let earliest = sim.cluster.api.status().unwrap().earliest_expiry.clone().unwrap();
+    assert_eq!(
+        (&*earliest.node, &*earliest.name, jobs(&sim), warning(&sim)),
+        ("w7", "kubelet.conf", 31, String::new())
+    );
+
+    sim.forget_trace();
+    sim.cluster.now += 6 * DAY;
+    linger(&mut sim)?;
+    assert_eq!(sim.cluster.orders().filter(|order| order.worker.is_some()).count(), 1);
+    assert!(warning(&sim).starts_with("w7: kubelet.conf expires at"), "{}", warning(&sim));
     Ok(())
 }

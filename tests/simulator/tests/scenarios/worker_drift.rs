@@ -40,11 +40,12 @@ fn a_worker_that_keeps_drifting_is_given_up() -> Outcome {
 }
 
 #[test]
-fn a_worker_that_the_spec_has_nothing_for_gets_no_job() -> Outcome {
+fn a_worker_that_the_spec_has_nothing_for_only_lists_its_certificates() -> Outcome {
     let mut sim = with_workers(2);
     apply(&mut sim, "drift: {interval: 1m}");
     linger(&mut sim)?;
-    assert!(tasks(&sim).is_empty());
+    assert_eq!(tasks(&sim).len(), 2);
+    assert!(sim.cluster.workers.values().all(|worker| worker.inspections == 0));
     Ok(())
 }
 

@@ -79,6 +79,9 @@ fn a_canary_for_each_configuration_comes_first_and_then_one_zone_at_a_time() -> 
 fn a_change_to_the_control_plane_sends_nothing_to_workers_and_tells_them_nothing() -> Outcome {
     let mut sim = with_workers(2);
     let flag = "apiServer: {extraArgs: [{name: v, value: '2'}]}\n";
+    apply(&mut sim, "{}");
+    sim.settle()?;
+    sim.forget_trace();
     apply(&mut sim, flag);
     assert_eq!((settle(&mut sim)?, tasks(&sim).len()), ("UpToDate".into(), 0));
     apply(&mut sim, &(spec("maxPods: 150", "") + flag));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use kubeturn_api::{Component, Order, Outcome, Report, Task};
+use kubeturn_api::{CertificateKind, Component, Order, Outcome, Report, Task};
 use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::{layers, unit};
 use kubeturn_core::redact::Redactor;
@@ -14,12 +14,13 @@ use kubeturn_core::{fields, items, order_log, text};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use crate::host;
 use crate::host::http::{self, Http};
 use crate::host::kubelet::service::{self, Run};
 use crate::host::kubelet::setup::Setup;
 use crate::host::waiting::Waiting;
+use crate::pki::kubelet::KubeletFiles;
 use crate::transaction::{Change, FailedAttempt, FileChange, FileKind, restarted};
-use crate::{host, layout};
 
 const POLL: Duration = Duration::from_millis(500);
 /// The kubelet starts its container manager, which may end it, a moment after it begins to answer.
@@ -31,8 +32,8 @@ struct UnseenInApi;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "has asked for a serving certificate, and nobody has approved that; find the request with kubectl get csr, then \
-     run kubectl certificate approve"
+    "has asked for a serving certificate, and nobody has approved that; see kubectl get csr and kubectl certificate \
+     approve. With certificates.kubeletServing: true, kubeturn approves what status.remarks does not object to"
 )]
 struct AwaitsCertificate;
 
@@ -97,9 +98,7 @@ async fn conditions(setup: &Setup, node: &str) -> Result<Vec<(String, Option<Str
 
 /// Nothing in kubeadm's clusters approves a kubelet's request for one.
 fn awaits_certificate(setup: &Setup) -> bool {
-    let folder = setup.unit.value("cert-dir").unwrap_or_else(|| format!("{}/pki", layout::KUBELET));
-    setup.layers.effective().get("serverTLSBootstrap") == Some(&true.into())
-        && !Path::new(&folder).join("kubelet-server-current.pem").exists()
+    matches!(KubeletFiles::of(setup).serving, (CertificateKind::Kubelet, path) if !path.exists())
 }
 
 fn has_flags(setup: &Setup, run: &Run) -> bool {

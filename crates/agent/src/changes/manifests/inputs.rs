@@ -12,8 +12,8 @@ use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
 use crate::changes::Plan;
-use crate::changes::certificates::leaf_files;
 use crate::host::control_plane::{ControlPlane, read_manifest};
+use crate::pki::catalog::leaf_files;
 use crate::transaction::FileKind;
 use crate::{host, rehearsal};
 

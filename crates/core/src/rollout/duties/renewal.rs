@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use kubeturn_api::{Certificate, CertificateKind, Outcome, Report, Task};
 
+use super::extension;
 use crate::certificates::expiry;
 use crate::list;
 use crate::rollout::cluster::{Config, Node};
@@ -43,6 +44,10 @@ pub fn next_due<'a>(seen: &'a Snapshot, ledger: &Ledger, config: &Config) -> Opt
     let mut due = Vec::new();
     for node in seen.control_plane() {
         let Some(Inventory { certificates, rest_until, .. }) = ledger.inventory(node) else { continue };
+        if let Some(restarts) = extension::due(seen, ledger, config, node) {
+            due.push(Candidate { node, restarts: &restarts | &expiry::restarts(certificates, margin, seen.now) });
+            continue;
+        }
         // Without a list, nobody knows what would restart.
         if certificates.is_empty() || rest_until.is_some_and(|until| seen.now < until) {
             continue;
@@ -81,6 +86,9 @@ pub fn take_ended_job(ctx: &mut Duty, ended: &Ended) {
 /// For the final report of a claim, whatever that was for.
 pub fn take_report(ctx: &mut Duty, claim: &Claim, report: &Report) {
     let seen = ctx.seen;
+    if claim.task == Task::Renew && report.outcome == Outcome::Succeeded {
+        extension::take_copies(ctx, claim, report);
+    }
     if !report.certificates.is_empty() {
         take_list(ctx, &claim.node, &claim.uid, Some(report));
     }
@@ -96,6 +104,7 @@ pub fn take_report(ctx: &mut Duty, claim: &Claim, report: &Report) {
     let rest = (seen.lifetime() - seen.renewal_margin().unwrap_or_default()) / 2;
     inventory.rest_until = Some(seen.now + rest.min(LIST_EVERY));
     inventory.trouble = left_out(&report.certificates);
+    extension::rest_if_in_vain(ctx, claim);
     ctx.own().requested.remove(&claim.node);
     ctx.record_renewal(&claim.node);
 }

@@ -28,5 +28,8 @@ fn has_loose_ends(seen: &Snapshot) -> bool {
         || drift.inspections.values().any(|last| last.trouble.is_some() || last.findings.is_upgrading)
         || drift::may_put_off_an_inspection(seen)
         || seen.control_plane().any(|node| node.unanswered_since.is_some())
-        || ledger.inventories.values().any(|inventory| inventory.rest_until > Some(seen.now))
+        || ledger
+            .inventories
+            .values()
+            .any(|inventory| inventory.rest_until.max(inventory.extend_after) > Some(seen.now))
 }

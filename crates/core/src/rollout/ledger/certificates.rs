@@ -1,4 +1,4 @@
-//! The record of certificate renewal.
+//! The record of certificate renewal, and of the CAs that have been extended.
 
 use std::collections::BTreeSet;
 
@@ -21,6 +21,9 @@ pub struct Inventory {
     pub installer: Option<Installer>,
     /// No renewal starts before this.
     pub rest_until: Option<Timestamp>,
+    /// No CA is extended or replaced there before this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extend_after: Option<Timestamp>,
     /// What the last renewal failed to do.
     pub trouble: Option<String>,
 }
@@ -28,6 +31,7 @@ pub struct Inventory {
 impl Inventory {
     pub(in crate::rollout) fn postpone_renewal(&mut self, why: &str, now: Timestamp) {
         self.rest_until = Some(now + retry::RENEWAL.pause(1));
+        self.extend_after = self.extend_after.max(self.rest_until);
         self.trouble = Some(format!("renewal failed and will be tried again: {why}"));
     }
 }
@@ -44,5 +48,25 @@ pub struct Renewal {
 impl Renewal {
     pub(super) fn is_unused(&self) -> bool {
         self.request.is_none()
+    }
+}
+
+/// A CA's longer-lived copy, which every holder is to get. It is kept until the old copy has expired.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Extension {
+    pub pem: String,
+    pub key_id: String,
+    pub old_end: Timestamp,
+    pub new_end: Timestamp,
+    /// When a control-plane node last took it.
+    pub spread_at: Timestamp,
+}
+
+impl Extension {
+    /// Whether this is a copy from before. Nodes may have extended the CA apart, so their copies need not end together.
+    pub fn replaces(&self, copy: &Certificate) -> bool {
+        let midway = self.old_end + self.new_end.duration_since(self.old_end) / 2;
+        copy.key_id == self.key_id && copy.not_after.0 < midway
     }
 }

@@ -56,7 +56,7 @@ impl Ledger {
     /// For a rollout that is about to begin.
     pub(super) fn origin_of(&self, revision: &Revision, config: &Config) -> Origin {
         let earlier = &self.rollout.origin;
-        if revision.id == self.rollout.revision.id {
+        if revision.goal() == self.rollout.revision.goal() {
             return Origin { edition: config.edition.clone(), ..earlier.clone() };
         }
         let all = revision::changed(&self.applied.settings, &revision.settings);
@@ -70,7 +70,7 @@ impl Ledger {
     }
 
     pub(in crate::rollout) fn record_ending(&mut self, outcome: Reason, why: &str, time: Timestamp) {
-        let revision = self.rollout.revision.id.clone();
+        let revision = self.rollout.revision.goal().into();
         let origin = Origin { edition: String::new(), ..self.rollout.origin.clone() };
         let message = format!("{why:.MESSAGE_LIMIT$}");
         self.add_to_history(Ending { revision, outcome, time, origin, message, nodes: Vec::new() });
@@ -87,7 +87,7 @@ impl Ledger {
             last.time = time;
             return;
         }
-        let (revision, origin) = (self.applied.id.clone(), Origin::default());
+        let (revision, origin) = (self.applied.goal().into(), Origin::default());
         let nodes = vec![node.into()];
         self.add_to_history(Ending { revision, outcome: Reason::Renewed, time, origin, message: String::new(), nodes });
     }

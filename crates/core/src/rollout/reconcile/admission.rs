@@ -2,7 +2,8 @@
 
 use kubeturn_api::{ClusterConfigSpec, Component, Settings};
 
-use crate::certificates::expiry;
+use super::half_step;
+use crate::certificates::{authorities, expiry};
 use crate::revision::Revision;
 use crate::rollout::campaigns::Campaign;
 use crate::rollout::cluster::Config;
@@ -25,7 +26,7 @@ pub fn read_request(seen: &Snapshot, ledger: &Ledger, campaigns: &[&dyn Campaign
     }
     let admitted = read_revision(seen, ledger, config)
         .and_then(|revision| check_cluster(seen, &revision.settings, campaigns).map(|()| revision));
-    match admitted {
+    match admitted.map(|goal| half_step::next_towards(seen, ledger, goal)) {
         Err(refusal) => Request::Refused(refusal),
         Ok(revision) if is_current(seen, ledger, config, &revision) => Request::Current,
         Ok(revision) => Request::New(Box::new(revision)),
@@ -37,6 +38,7 @@ pub fn check_pace(spec: &ClusterConfigSpec) -> Result<(), String> {
     Policy::new(&spec.rollout)?.check_times()?;
     Schedule::new(&spec.rollout.windows)?;
     drift::read_interval(&spec.drift)?;
+    authorities::extend_before(&spec.certificates)?;
     Ok(())
 }
 

@@ -1,7 +1,9 @@
 //! What status says once the revision has got through every stage.
 
+use crate::certificates::serving;
 use crate::rollout::decision::{Flow, Progress};
 use crate::rollout::ledger::Ledger;
+use crate::rollout::reason::Reason;
 use crate::rollout::snapshot::Snapshot;
 use crate::rollout::stages::addons;
 
@@ -16,6 +18,9 @@ pub fn progress(seen: &Snapshot, ledger: &Ledger, workers: Flow) -> Progress {
     }
     if let Flow::Break(stall) = addons::stall_if_bypassed(seen, ledger) {
         return stall.progress;
+    }
+    if ledger.applied.is_half_step() {
+        return Progress::working(Reason::Planning, format!("{} takes its second step", serving::FIELD));
     }
     Progress::ready(format!("every node runs revision {}", ledger.applied.id))
 }

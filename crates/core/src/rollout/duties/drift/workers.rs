@@ -2,14 +2,16 @@
 //!
 //! Routine inspections go through them by name, one at a time. A worker gets an extra one when its kubelet has
 //! restarted, when the user asks for another try, and for a plan.
+//!
+//! Every inspection also lists the worker's certificates, so any worker gets an extra one when its [list](listing) is due.
 
 use std::collections::BTreeSet;
 
-use jiff::{SignedDuration, Timestamp};
-use kubeturn_api::{Order, Report, Task};
+use jiff::SignedDuration;
+use kubeturn_api::{Order, Task};
 
 use super::inspection::has_restarted;
-use super::{Duty, interval};
+use super::{Duty, interval, listing};
 use crate::rollout::cluster::Node;
 use crate::rollout::ledger::{Ledger, WorkerInspection};
 use crate::rollout::policy::Policy;
@@ -87,7 +89,7 @@ fn keep_running(ctx: &mut Duty, inspection: &WorkerInspection) -> bool {
     {
         return false;
     }
-    ctx.act(jobs::keep_running(seen, &[inspection.attempt], |attempt| Some(order(ctx, node, attempt))));
+    ctx.act(jobs::keep_running(seen, &[inspection.attempt], |attempt| Some(unasked_order(ctx, node, attempt))));
     true
 }
 
@@ -95,6 +97,13 @@ pub fn order(ctx: &Duty, node: &Node, attempt: u64) -> Order {
     let overrides = node.matched(&ctx.ledger().workers.applied);
     let order = orders::for_worker(ctx, node, attempt, Task::Inspect, overrides, &Policy::default());
     Order { compare: Some(ctx.seen.workers.kubelet_config().cloned().unwrap_or_default()), ..order }
+}
+
+/// A worker that the spec has no settings for only lists its certificates.
+fn unasked_order(ctx: &Duty, node: &Node, attempt: u64) -> Order {
+    let mut order = order(ctx, node, attempt);
+    order.compare.take_if(|_| order.settings.kubelet.is_empty());
+    order
 }
 
 /// One that is answered is forgotten, since the report then says when that was.
@@ -116,8 +125,7 @@ fn begin_extra_inspections(ctx: &mut Duty) {
         return;
     }
     let workers = inspectable(seen, ledger);
-    let recent = ledger.drift.extra.iter().filter(|extra| seen.now < extra.since + retry::WORKER_INSPECTION.pause(1));
-    let recent: BTreeSet<_> = recent.map(|extra| &extra.node).collect();
+    let recent = asked_lately(seen, ledger);
     let mut restarted = workers.clone();
     restarted.retain(|node| !recent.contains(&node.name) && has_restarted_since_report(seen, node));
     restarted.truncate(room(ledger).min(MOST_KEPT.saturating_sub(recent.len())));
@@ -138,6 +146,36 @@ fn begin_extra_inspections(ctx: &mut Duty) {
     }
 }
 
+/// The workers whose extra inspection is open, or has just come to nothing.
+fn asked_lately<'a>(seen: &Snapshot, ledger: &'a Ledger) -> BTreeSet<&'a String> {
+    let recent = ledger.drift.extra.iter().filter(|extra| seen.now < extra.since + retry::WORKER_INSPECTION.pause(1));
+    recent.map(|extra| &extra.node).collect()
+}
+
+/// For when no rollout is moving, since any order that one sends lists the certificates too.
+pub fn begin_listings(ctx: &mut Duty) {
+    let (seen, ledger) = (ctx.seen, ctx.ledger());
+    if seen.config.is_none() || ledger.claim.is_some() || !ledger.workers.claims.is_empty() {
+        return;
+    }
+    let recent = asked_lately(seen, ledger);
+    let is_open = |node: &Node| ledger.drift.open_inspections().any(|open| open.node == node.name);
+    // A worker's failure stays in its report for as long as status tells of it.
+    let failure = ledger.workers.failure.iter().chain(&ledger.rollout.failure);
+    let failed: BTreeSet<_> = failure.map(|failure| &failure.node).chain(ledger.workers.holds.keys()).collect();
+    let due = seen.workers.on_linux().filter(|node| {
+        node.is_ready()
+            && listing::is_due(seen, node)
+            && !recent.contains(&node.name)
+            && !failed.contains(&node.name)
+            && !is_open(node)
+    });
+    let due: Vec<_> = due.take(room(ledger).min(MOST_KEPT.saturating_sub(recent.len()))).collect();
+    for node in due {
+        begin_extra_inspection(ctx, node);
+    }
+}
+
 fn room(ledger: &Ledger) -> usize {
     MOST_OPEN.saturating_sub(ledger.drift.extra.iter().filter(|extra| !extra.is_over).count())
 }
@@ -155,12 +193,7 @@ fn begin_extra_inspection(ctx: &mut Duty, node: &Node) {
 }
 
 fn has_restarted_since_report(seen: &Snapshot, node: &Node) -> bool {
-    seen.workers.report(&node.name).is_some_and(|report| has_restarted(seen, node, time_of(report)))
-}
-
-/// A report from the first release has no time. That of its order will do.
-fn time_of(report: &Report) -> Timestamp {
-    report.time.as_ref().map_or_else(|| Ledger::time_of_attempt(report.attempt), |time| time.0)
+    seen.workers.report(&node.name).is_some_and(|report| has_restarted(seen, node, listing::time_of(report)))
 }
 
 /// Whether the worker has had no order since the user asked for another try.

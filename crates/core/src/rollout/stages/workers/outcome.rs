@@ -9,6 +9,7 @@ use crate::rollout::cluster::Node;
 use crate::rollout::ledger::{Failure, Hold, Rehearsed, WorkerClaim};
 use crate::rollout::reason::Reason;
 use crate::rollout::retry;
+use crate::rollout::shared::authorities;
 
 /// Past this many holds, a hold keeps its reason and not its message.
 const MOST_MESSAGES: usize = 20;
@@ -52,7 +53,16 @@ fn take_success(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, report: &Repo
     let wanted = configuration(&record.revision(claim.task).settings, claim.overrides);
     if report.confirmed.as_ref().is_none_or(|said| said.kubelet != wanted || said.node_uid != node.uid) {
         fail(ctx, node, claim, Reason::HostUnfit, "it reported success for other settings than its order's");
+    } else if claim.task == Task::Apply && has_kept_old_copy(ctx, node, claim) {
+        fail(ctx, node, claim, Reason::HostUnfit, "it still has the old copy of the CA; see kubeturn certificates");
     }
+}
+
+/// Another order would do no better than one that has carried the new copy.
+fn has_kept_old_copy(ctx: &Stage, node: &Node, claim: &WorkerClaim) -> bool {
+    let has_carried_it =
+        authorities::for_workers(ctx.ledger()).is_some_and(|extension| extension.spread_at < claim.since);
+    has_carried_it && authorities::has_old_copy(ctx.ledger(), ctx.seen.workers.certificates(&node.name))
 }
 
 /// The claim ends with no report that counts, so the worker will get another order.

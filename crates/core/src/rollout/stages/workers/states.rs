@@ -9,6 +9,7 @@ use crate::overrides::Matched;
 use crate::revision::{Revision, hash};
 use crate::rollout::cluster::Node;
 use crate::rollout::ledger::Ledger;
+use crate::rollout::shared::authorities;
 use crate::rollout::snapshot::Snapshot;
 
 /// Names the kubelet settings of a node; none have the empty name.
@@ -59,7 +60,9 @@ impl<'a> WorkerStates<'a> {
                 None => wanted.is_empty() && !record.touched && record.published.is_empty(),
             };
             let is_changing = record.claims.get(&node.name).is_some_and(|claim| claim.task.writes());
-            let runs = has_settings && !is_changing && !record.due.contains(&node.name);
+            let is_due = record.due.contains(&node.name)
+                || authorities::has_old_copy(ledger, seen.workers.certificates(&node.name));
+            let runs = has_settings && !is_changing && !is_due;
             let findings = if has_settings { report.and_then(|report| report.findings.as_ref()) } else { None };
             all.push(WorkerState { node, overrides, confirmed, runs, findings });
         }

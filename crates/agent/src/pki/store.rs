@@ -1,17 +1,14 @@
 //! A certificate inside a PEM file or a kubeconfig. Replacing it leaves the rest of the file as it is.
 
 use std::fs;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use kubeturn_core::certificates::copies;
 use kubeturn_core::{items, yaml};
 use serde_json::Value;
-
-const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-const END: &str = "-----END CERTIFICATE-----";
 
 pub struct StoredCertificate {
     /// The file that really holds it, which for a kubeconfig may be another.
@@ -22,43 +19,52 @@ pub struct StoredCertificate {
     embedded: Option<String>,
 }
 
-/// The first certificate of a PEM text, and where its base64 is. A chain or a key may follow.
-pub fn first(pem: &str) -> Result<(Vec<u8>, Range<usize>)> {
-    let start = pem.find(BEGIN).context("it has no certificate")? + BEGIN.len();
-    let end = start + pem[start..].find(END).context("its certificate is cut short")?;
-    Ok((BASE64_STANDARD.decode(pem[start..end].split_whitespace().collect::<String>())?, start..end))
+/// The first certificate of a PEM text. A chain or a key may follow.
+pub fn first(pem: &str) -> Result<Vec<u8>> {
+    copies::first(pem).context("it has no whole certificate")
+}
+
+/// Installers give the kubelet's other names than kubeadm does.
+pub fn is_kubeconfig(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "conf") || path.to_string_lossy().ends_with("kubeconfig")
 }
 
 impl StoredCertificate {
     pub fn read(path: &Path) -> Result<Self> {
+        Self::read_with(path, |path| Ok(fs::read_to_string(path)?))
+    }
+
+    pub fn read_with(path: &Path, text_of: impl Fn(&Path) -> Result<String>) -> Result<Self> {
         let read = || {
-            let text = fs::read_to_string(path)?;
-            if path.extension().is_none_or(|extension| extension != "conf") {
-                return Ok(Self { path: path.into(), der: first(&text)?.0, text, embedded: None });
+            let text = text_of(path)?;
+            if !is_kubeconfig(path) {
+                return Ok(Self { path: path.into(), der: first(&text)?, text, embedded: None });
             }
             let config = yaml::parse(&text)?;
-            let user = current_user(&config);
+            let user = current(&config, "users", "user");
             if let Some(data) = user["client-certificate-data"].as_str() {
                 let pem = String::from_utf8(BASE64_STANDARD.decode(data)?)?;
                 anyhow::ensure!(text.contains(data), "its certificate is not on one line");
-                return Ok(Self { path: path.into(), der: first(&pem)?.0, text, embedded: Some(pem) });
+                return Ok(Self { path: path.into(), der: first(&pem)?, text, embedded: Some(pem) });
             }
             let file = path
                 .with_file_name("")
                 .join(user["client-certificate"].as_str().context("it has no client certificate")?);
-            let text = fs::read_to_string(&file)?;
-            anyhow::Ok(Self { der: first(&text)?.0, path: file, text, embedded: None })
+            let text = text_of(&file)?;
+            anyhow::Ok(Self { der: first(&text)?, path: file, text, embedded: None })
         };
         read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn is_embedded(&self) -> bool {
+        self.embedded.is_some()
     }
 
     /// The file's text with another certificate in this one's place.
     pub fn with(&self, der: &[u8]) -> String {
         let mut pem = self.embedded.as_ref().unwrap_or(&self.text).clone();
-        let base64 = BASE64_STANDARD.encode(der);
-        let lines: Vec<_> = base64.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-        if let Ok((_, place)) = first(&pem) {
-            pem.replace_range(place, &format!("\n{}\n", lines.join("\n")));
+        if let Some((_, place)) = copies::blocks(&pem).into_iter().next() {
+            pem.replace_range(place, &copies::body(der));
         }
         match &self.embedded {
             Some(old) => self.text.replace(&BASE64_STANDARD.encode(old), &BASE64_STANDARD.encode(pem)),
@@ -67,10 +73,15 @@ impl StoredCertificate {
     }
 }
 
-fn current_user(config: &Value) -> &Value {
+/// The API server that a kubeconfig leads to, as it describes it.
+pub fn current_cluster(config: &Value) -> &Value {
+    current(config, "clusters", "cluster")
+}
+
+fn current<'a>(config: &'a Value, list: &str, kind: &str) -> &'a Value {
     let named = |list: &str, name: &Value| items(&config[list]).iter().find(|entry| entry["name"] == *name);
     let context = named("contexts", &config["current-context"]);
-    context.and_then(|context| named("users", &context["context"]["user"])).map_or(&Value::Null, |user| &user["user"])
+    context.and_then(|context| named(list, &context["context"][kind])).map_or(&Value::Null, |entry| &entry[kind])
 }
 
 #[cfg(test)]
@@ -78,7 +89,7 @@ mod tests {
     use super::*;
 
     fn pem(body: &str) -> String {
-        format!("{BEGIN}\n{}\n{END}\n", BASE64_STANDARD.encode(body))
+        copies::pem(body.as_bytes())
     }
 
     fn kubeconfig(user: &str) -> String {

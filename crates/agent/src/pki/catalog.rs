@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use kubeturn_api::Component::{self, ApiServer, ControllerManager, Etcd, Scheduler};
-use kubeturn_api::{CertificateKind, ServingCertificate};
+use kubeturn_api::ServingCertificate;
+use kubeturn_core::certificates::authorities;
 
 use crate::layout;
 
@@ -13,10 +14,13 @@ pub struct Ca {
     pub file: &'static str,
 }
 
-const CLUSTER: Ca = Ca { name: "ca", file: "ca.crt" };
-const ETCD: Ca = Ca { name: "etcd-ca", file: "etcd/ca.crt" };
-const FRONT_PROXY: Ca = Ca { name: "front-proxy-ca", file: "front-proxy-ca.crt" };
+pub const CLUSTER: Ca = Ca { name: authorities::CLUSTER, file: "ca.crt" };
+pub const ETCD: Ca = Ca { name: authorities::ETCD, file: "etcd/ca.crt" };
+const FRONT_PROXY: Ca = Ca { name: authorities::FRONT_PROXY, file: "front-proxy-ca.crt" };
 pub const AUTHORITIES: [Ca; 3] = [CLUSTER, ETCD, FRONT_PROXY];
+
+/// The API server makes it in memory, and serves it under this name.
+pub const LOOPBACK: &str = "apiserver-loopback-client";
 
 pub struct Entry {
     pub name: &'static str,
@@ -65,20 +69,23 @@ impl Entry {
         self.file.map_or_else(|| Path::new(layout::KUBERNETES).join(self.name), |file| pki.join(file))
     }
 
+    pub fn is_kubeconfig(&self) -> bool {
+        self.file.is_none()
+    }
+
     pub fn is_etcds(&self) -> bool {
         self.authority == ETCD
     }
 }
 
-pub fn kubelets() -> Vec<(&'static str, CertificateKind, PathBuf)> {
-    let pki = Path::new(layout::KUBELET).join("pki");
-    let rotated = pki.join("kubelet-server-current.pem");
-    vec![
-        ("kubelet.conf", CertificateKind::Kubelet, Path::new(layout::KUBERNETES).join("kubelet.conf")),
-        if rotated.exists() {
-            ("kubelet-server", CertificateKind::Kubelet, rotated)
-        } else {
-            ("kubelet-server", CertificateKind::SelfSigned, pki.join("kubelet.crt"))
-        },
-    ]
+/// The files that kubeadm makes for this node alone: its certificates, their keys and its kubeconfigs.
+pub fn leaf_files(pki: &Path) -> Vec<PathBuf> {
+    LEAVES.iter().flat_map(|leaf| [leaf.path(pki), leaf.path(pki).with_extension("key")]).collect()
+}
+
+/// The files of the control plane that may hold a CA, each with the component that it is written with.
+pub fn holders(pki: &Path) -> Vec<(PathBuf, Component)> {
+    let files = AUTHORITIES.iter().map(|ca| (pki.join(ca.file), if *ca == ETCD { Etcd } else { ApiServer }));
+    let kubeconfigs = LEAVES.iter().filter(|leaf| leaf.is_kubeconfig()).map(|leaf| (leaf.path(pki), leaf.reader));
+    files.chain(kubeconfigs).filter(|(path, _)| path.exists()).collect()
 }
