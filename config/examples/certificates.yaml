@@ -1,4 +1,4 @@
-# Serves the API under another name, and renews kubeadm's certificates 30 days before they expire.
+# Serves the API under another name, renews kubeadm's certificates 30 days before they expire and extends its CAs a year before.
 apiVersion: kubeturn.dev/v1alpha1
 kind: ClusterConfig
 metadata:
@@ -8,3 +8,4 @@ spec:
     certSANs: [api.example.com]
   certificates:
     renewBefore: 720h
+    authorities: {extendBefore: 8760h}

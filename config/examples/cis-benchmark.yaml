@@ -1,6 +1,6 @@
 # Control-plane flags that the CIS Kubernetes Benchmark asks for and kubeadm does not set.
-# Left out, since each needs more than a flag: anonymous-auth (the probes), kubelet-certificate-authority (signed
-# kubelet certificates), encryption-provider-config (see secrets-encryption.yaml), EventRateLimit (limits) and
+# Left out, since each needs more than a flag: anonymous-auth (the probes), kubelet-certificate-authority (see
+# certificates.kubeletServing), encryption-provider-config (see secrets-encryption.yaml), EventRateLimit (limits) and
 # AlwaysPullImages (a registry that every node can always reach).
 apiVersion: kubeturn.dev/v1alpha1
 kind: ClusterConfig

@@ -65,7 +65,7 @@ fn any_read_may_fail_or_hang_and_any_probe_may_be_wrong() -> Result<(), Violatio
 fn overtaken(write: usize, ignores_ledger_version: bool) -> Result<(), Violation> {
     let mut sim = rollout(3);
     sim.cluster.api.ignores_ledger_version = ignores_ledger_version;
-    sim.faults.planned = Some((write, Fate::Delayed(20)));
+    sim.faults.planned = Some((write, Fate::Delayed(25)));
     sim.run_until(|cluster| cluster.events().any(|event| matches!(event, Event::Befell(_))))?;
     sim.cluster.hosts[1].zone = "a".into();
     sim.settle()
