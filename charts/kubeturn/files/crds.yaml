@@ -3179,6 +3179,12 @@ spec:
                     format: uint64
                     minimum: 0.0
                     type: integer
+                  authorities:
+                    additionalProperties:
+                      type: string
+                    description: The certificates of a control-plane node's CAs, by name, as PEM.
+                    maxProperties: 3
+                    type: object
                   certificates:
                     description: The node's certificates when the order ended. A worker's are moved to `status.certificates`.
                     items:
@@ -3364,12 +3370,6 @@ spec:
                         type: array
                     required:
                     - members
-                    type: object
-                  extended:
-                    additionalProperties:
-                      type: string
-                    description: The CAs that the order has extended, by name, as PEM.
-                    maxProperties: 3
                     type: object
                   findings:
                     description: From an inspection that compared the node with its revision.
@@ -3705,6 +3705,12 @@ spec:
                     format: uint64
                     minimum: 0.0
                     type: integer
+                  authorities:
+                    additionalProperties:
+                      type: string
+                    description: The certificates of a control-plane node's CAs, by name, as PEM.
+                    maxProperties: 3
+                    type: object
                   certificates:
                     description: The node's certificates when the order ended. A worker's are moved to `status.certificates`.
                     items:
@@ -3890,12 +3896,6 @@ spec:
                         type: array
                     required:
                     - members
-                    type: object
-                  extended:
-                    additionalProperties:
-                      type: string
-                    description: The CAs that the order has extended, by name, as PEM.
-                    maxProperties: 3
                     type: object
                   findings:
                     description: From an inspection that compared the node with its revision.

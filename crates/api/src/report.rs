@@ -77,10 +77,10 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 32))]
     pub certificates: Vec<Certificate>,
-    /// The CAs that the order has extended, by name, as PEM.
+    /// The certificates of a control-plane node's CAs, by name, as PEM.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("maxProperties" = 3))]
-    pub extended: BTreeMap<String, String>,
+    pub authorities: BTreeMap<String, String>,
     /// The installer whose files the node has. It is looked for whenever the certificates are listed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub installer: Option<Installer>,
@@ -115,7 +115,7 @@ impl Report {
             confirmed: None,
             etcd: None,
             certificates: Vec::new(),
-            extended: BTreeMap::new(),
+            authorities: BTreeMap::new(),
             installer: None,
             findings: None,
             keys: None,

@@ -150,7 +150,8 @@ fn certificate_warning(seen: &Snapshot, ledger: &Ledger) -> Option<Progress> {
     for (node, listed) in certificates(seen, ledger) {
         let inventory = ledger.inventory(node);
         let trouble = inventory.and_then(|inventory| inventory.trouble.clone());
-        let unlisted = (inventory.is_some() && listed.is_empty()).then(|| "no Job has listed its certificates".into());
+        let was_asked = || inventory.is_some() || ledger.drift.has_asked_in_vain(&node.name);
+        let unlisted = (listed.is_empty() && was_asked()).then(|| "no Job has listed its certificates".into());
         for why in trouble.into_iter().chain(unlisted).chain(expiry::warnings(listed, margins, seen.now)) {
             count += 1;
             if count <= SHOWN {

@@ -1,6 +1,6 @@
 //! CAs that near their end, and clusters whose certificates have expired.
 
-use kubeturn_e2e::{Cluster, Monitor, Node, assert_mentions, eventually, pki, root, until};
+use kubeturn_e2e::{Cluster, Monitor, Node, assert_mentions, pki, root, until};
 use serde_json::{Value, json};
 
 use crate::workload;
@@ -134,6 +134,10 @@ fn die_and_be_rescued(cluster: &Cluster, with_authorities: bool) {
     for node in nodes.iter().rev() {
         expire(cluster, node, with_authorities);
     }
+    // Someone has followed Kubernetes' advice on the last control-plane node of several.
+    if let [_, .., last] = &cluster.planes()[..] {
+        last.sh("rm /var/lib/kubelet/pki/kubelet-client*");
+    }
     for action in ["halt", "boot"] {
         for node in &nodes {
             cluster.lab(&[action, &node.name]);
@@ -219,10 +223,12 @@ pub fn a_ca_is_extended_before_its_end_and_rescued_after_it(cluster: &Cluster) {
     assert_eq!(copies_on(&cluster.node("w1")), cluster_ca(cluster));
 
     cluster.kubectl(&["-n", "kubeturn-system", "scale", "deployment/kubeturn", "--replicas=1"]);
-    let earliest = cluster.status().map(|status| status.whole["earliestExpiry"].clone());
-    eventually("the new certificates in status", || {
-        cluster
-            .status()
-            .filter(|status| status.state == "Ready" && Some(&status.whole["earliestExpiry"]) != earliest.as_ref())
-    });
+    let ca_end = |node: &str| {
+        let listed = cluster.kubeturn(&format!("certificates {} -o json", cluster.node(node).registered_name())).json();
+        Some(listed["certificates"].as_array()?.iter().find(|entry| entry["name"] == "ca")?["notAfter"].clone())
+    };
+    let own =
+        first.sh(&format!("date -u +%FT%TZ -d \"$(openssl x509 -in {}/ca.crt -noout -enddate | cut -d= -f2)\"", pki()));
+    until("the rescued CA in the list", || ca_end("cp1") == Some(own.trim().into()));
+    cluster.wait_until("Ready", "UpToDate");
 }

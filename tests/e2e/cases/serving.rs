@@ -19,7 +19,7 @@ fn read_log(cluster: &Cluster, node: &str) -> Result<String, String> {
     cluster.try_kubectl(&["-n", "kube-system", "logs", pod.as_str().unwrap(), "--tail=1", "--request-timeout=5s"], "")
 }
 
-/// A kubelet that restarts answers nobody for a moment, but no server may ever distrust one.
+/// A kubelet that restarts answers nobody for a moment, but none may ever lack a certificate that the server trusts.
 fn with_logs_working(cluster: &Cluster, nodes: &[&str], change: impl FnOnce()) {
     let is_over = AtomicBool::new(false);
     let (reads, failures) = std::thread::scope(|scope| {
@@ -38,7 +38,8 @@ fn with_logs_working(cluster: &Cluster, nodes: &[&str], change: impl FnOnce()) {
         reader.join().unwrap()
     });
     cluster.say(&format!("{} of {reads} reads of a log failed: {failures:?}", failures.len()));
-    assert!(reads > failures.len() * 2 && !failures.concat().contains("x509"), "{failures:?}");
+    let is_about_tls = |failure: &String| failure.contains("x509") || failure.contains("tls:");
+    assert!(reads > failures.len() * 2 && !failures.iter().any(is_about_tls), "{failures:?}");
     for node in nodes {
         read_log(cluster, node).unwrap();
     }
@@ -109,10 +110,7 @@ pub fn kubelets_are_verified_from_one_field_and_logs_work_on_the_way_there_and_b
     until("the new node's log", || read_log(cluster, "w2").is_ok());
     assert!(is_verified(cluster, "w2"));
 
-    with_logs_working(cluster, &["cp1", "w1", "w2"], || {
-        cluster.kubeturn("rollback").says(0, &[]);
-        cluster.wait_ready();
-    });
+    with_logs_working(cluster, &["cp1", "w1", "w2"], || drop(cluster.roll(&default_stand_in())));
     assert_eq!((plane.manifests(), cluster.kubeadm_config()), (manifests, stored));
     assert!(["cp1", "w1", "w2"].iter().all(|node| !is_verified(cluster, node)));
 }

@@ -21,6 +21,6 @@ pub(crate) fn after(order: &Order, ends: i64, now: i64) -> i64 {
     given.into_iter().chain(extended).fold(ends, i64::max)
 }
 
-pub(crate) fn extended(order: &Order, ends: i64) -> BTreeMap<String, String> {
-    order.authorities.extend.keys().map(|name| (name.clone(), ends.to_string())).collect()
+pub(crate) fn reported(ends: i64) -> BTreeMap<String, String> {
+    [(CLUSTER.into(), ends.to_string())].into()
 }

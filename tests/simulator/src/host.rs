@@ -142,8 +142,12 @@ impl Host {
             keys: self.keys.report(order).map(Box::new),
             ..Report::new(order.attempt, outcome, message)
         };
-        let answer =
-            Report { etcd: etcd.cloned(), certificates: self.certificates(), ..report(Outcome::Succeeded, "") };
+        let answer = Report {
+            etcd: etcd.cloned(),
+            certificates: self.certificates(),
+            authorities: authority::reported(self.ca_ends),
+            ..report(Outcome::Succeeded, "")
+        };
         match self.flaw_with(&order.settings) {
             _ if order.task == Task::Inspect => {
                 Report { findings: order.compare.as_ref().map(|_| self.findings(order)), ..answer }
@@ -320,7 +324,7 @@ impl Host {
         if outcome.is_final() {
             (report.restarts, report.etcd) = (change.restarts, Some(etcd.clone()));
             (report.certificates, report.keys) = (self.certificates(), self.keys.report(&change.order).map(Box::new));
-            report.extended = authority::extended(&change.order, self.ca_ends);
+            report.authorities = authority::reported(self.ca_ends);
             // The view was taken while this host's own member was still restarting.
             for member in report.etcd.iter_mut().flat_map(|view| &mut view.members) {
                 member.healthy |= member.name == self.name && self.is_healthy(Component::Etcd);

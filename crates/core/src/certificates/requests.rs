@@ -4,14 +4,14 @@
 //! address is not enough: it must be nobody else's either.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use jiff::Timestamp;
 use serde_json::Value;
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest};
 
-use super::names::{Names, canonical};
+use super::names::{Names, canonical, service_address};
 use crate::kubeadm;
 
 pub const SIGNER: &str = "kubernetes.io/kubelet-serving";
@@ -170,7 +170,7 @@ impl<'a> Owners<'a> {
         let networking = &self.config["networking"];
         if let Ok(address) = name.parse::<IpAddr>() {
             let services = networking["serviceSubnet"].as_str().unwrap_or("10.96.0.0/12");
-            let is_service = services.split(',').any(|range| contains(range.trim(), address));
+            let is_service = services.split(',').any(|range| service_address(range) == Some(address));
             return address.is_loopback() || address.is_unspecified() || is_service;
         }
         let domain = networking["dnsDomain"].as_str().unwrap_or("cluster.local");
@@ -180,30 +180,24 @@ impl<'a> Owners<'a> {
     }
 
     fn is_api_name(&self, member: &Member, name: &str) -> bool {
-        let is_own_name = name == member.name || member.name.split('.').next() == Some(name);
-        let address = name.parse::<IpAddr>().ok();
-        if member.is_control_plane && (is_own_name || (address.is_some() && address == member.server)) {
-            return false;
-        }
+        let (is_own_name, address) = (is_named_after(member, name), name.parse::<IpAddr>().ok());
         let is_endpoint = kubeadm::endpoint_host(self.config).is_some_and(|host| canonical(host) == name);
-        if is_endpoint {
-            return true;
-        }
-        // People list the control plane's outside addresses in `certSANs`, and clouds give them to its Nodes.
-        if member.is_control_plane && address.is_some() {
-            return false;
+        if member.is_control_plane {
+            // People list the control plane's outside addresses in `certSANs`, and clouds give them to its Nodes.
+            let is_shared = is_endpoint && self.members.values().filter(|any| any.is_control_plane).count() > 1;
+            if is_own_name || (address.is_some() && (address == member.server || !is_shared)) {
+                return false;
+            }
         }
         let wildcard = name.split_once('.').filter(|_| !is_own_name).map(|(_, domain)| format!("*.{domain}"));
-        self.api_names.contains(name) || wildcard.is_some_and(|wildcard| self.api_names.contains(&wildcard))
+        is_endpoint || self.api_names.contains(name) || wildcard.is_some_and(|it| self.api_names.contains(&it))
     }
 }
 
-fn contains(range: &str, address: IpAddr) -> bool {
-    let Some((base, length)) = range.split_once('/') else { return false };
-    let (shared_bits, width) = match (base.parse(), address) {
-        (Ok(IpAddr::V4(base)), IpAddr::V4(address)) => ((base.to_bits() ^ address.to_bits()).leading_zeros(), 32),
-        (Ok(IpAddr::V6(base)), IpAddr::V6(address)) => ((base.to_bits() ^ address.to_bits()).leading_zeros(), 128),
-        _ => return false,
-    };
-    shared_bits >= length.parse().unwrap_or(width)
+/// Whether it is the node's name in any domain, or a cloud's name for one of its addresses, such as `ip-10-0-0-7`.
+fn is_named_after(member: &Member, name: &str) -> bool {
+    let label = |name: &str| name.split('.').next().unwrap_or_default().to_owned();
+    let mut addresses = member.addresses.iter().filter(|address| address.parse::<Ipv4Addr>().is_ok());
+    let is_for_address = addresses.any(|address| label(name).ends_with(&format!("-{}", address.replace('.', "-"))));
+    name.parse::<IpAddr>().is_err() && (label(name) == label(member.name) || is_for_address)
 }

@@ -68,26 +68,36 @@ fn request(node: &str, names: &str, edit: impl FnOnce(&mut CertificateParams)) -
 fn judge(request: &Request, claimed: &str) -> Result<(), String> {
     let config =
         json!({"controlPlaneEndpoint": "10.0.0.1:6443", "networking": {"serviceSubnet": "10.96.0.0/16,fd00::/108"}});
-    let nodes = [("cp1", "10.0.0.11"), ("w1", "10.0.0.101 2001:db8::1"), ("w2.k8s.example", "10.0.0.102")].map(
-        |(name, own)| {
-            let claimed = if request.node() == Some(name) { claimed } else { "" };
-            (name, own.split(' ').chain(claimed.split_whitespace()).map(String::from).collect::<Vec<_>>())
-        },
-    );
+    let nodes = [
+        ("cp1", "10.0.0.11"),
+        ("cp2", "10.0.0.12"),
+        ("w1", "10.0.0.101 2001:db8::1"),
+        ("w2.k8s.example", "10.0.0.102"),
+    ]
+    .map(|(name, own)| {
+        let claimed = if request.node() == Some(name) { claimed } else { "" };
+        (name, own.split(' ').chain(claimed.split_whitespace()).map(String::from).collect::<Vec<_>>())
+    });
     let members = nodes.iter().map(|(name, addresses)| Member {
         name,
         addresses,
-        is_control_plane: *name == "cp1",
+        is_control_plane: name.starts_with("cp"),
         server: (*name == "cp1").then(|| [10, 0, 0, 11].into()),
     });
-    let api_names = ["cp1", "10.0.0.11", "api.example", "*.k8s.example", "192.0.2.7"].map(String::from).into();
+    let api_names =
+        ["cp1", "10.0.0.11", "api.example", "*.k8s.example", "192.0.2.7", "cp1.example", "ec2-192-0-2-7.example"]
+            .map(String::from)
+            .into();
     Owners::new(members, api_names, &config).judge(request)
 }
 
 #[test]
 fn a_kubelet_gets_its_own_names_and_no_others_whatever_it_writes_into_its_node() {
-    let sound =
-        [("w1", "W1 10.0.0.101 2001:db8::1"), ("cp1", "cp1 10.0.0.11 192.0.2.7"), ("w2.k8s.example", "w2.k8s.example")];
+    let sound = [
+        ("w1", "W1 10.0.0.101 2001:db8::1 10.96.7.7"),
+        ("cp1", "cp1 10.0.0.11 192.0.2.7 cp1.example ec2-192-0-2-7.example"),
+        ("w2.k8s.example", "w2.k8s.example"),
+    ];
     for (node, names) in sound {
         assert_eq!(judge(&request(node, names, |_| {}), names), Ok(()), "{names}");
     }
@@ -98,7 +108,7 @@ fn a_kubelet_gets_its_own_names_and_no_others_whatever_it_writes_into_its_node()
             assert!(judge(&request(node, name, |_| {}), name).unwrap_err().contains("which"), "{node} got {name}");
         }
     }
-    for name in ["cp1", "10.0.0.11", "192.0.2.7"] {
+    for name in ["cp1", "10.0.0.11", "192.0.2.7", "cp1.example"] {
         judge(&request("w1", name, |_| {}), name).unwrap_err();
     }
     assert!(judge(&request("w1", "10.0.0.200", |_| {}), "").unwrap_err().contains("not one of its Node's addresses"));

@@ -52,7 +52,8 @@ pub(super) fn restart(cluster: &Cluster, name: &str) -> Verdict {
 }
 
 pub(super) fn order(order: &Order) -> Verdict {
-    let only_kubelet = Settings { kubelet: order.settings.kubelet.clone(), ..Settings::default() };
+    let Settings { kubelet, kubelet_serving, .. } = order.settings.clone();
+    let only_kubelet = Settings { kubelet, kubelet_serving, ..Settings::default() };
     let is_bare = order.settings == only_kubelet && order.keys.is_none() && order.kubeadm == KubeadmConfigs::default();
     require(order.worker.is_none() || is_bare, "a worker is told something of the control plane's")
 }

@@ -153,18 +153,29 @@ fn one_node_extends_the_ca_and_every_other_takes_that_copy_despite_a_kill_and_a_
 }
 
 #[test]
-fn an_extension_waits_for_a_pause_until_its_last_month_and_always_for_a_healthy_control_plane() -> Outcome {
+fn in_its_last_month_an_extension_waits_neither_for_a_pause_nor_for_a_node_that_is_down() -> Outcome {
     let mut sim = with_old_ca(40, "rollout: {paused: true}");
     linger(&mut sim)?;
     assert!(warning(&sim).contains("no longer-lived copy has come here yet"), "{}", warning(&sim));
+    assert!(restarted(&sim, Task::Renew).is_empty());
     sim.cluster.act(Action::PowerOff(2));
     sim.run_for(60)?;
     sim.cluster.now += 11 * DAY;
     linger(&mut sim)?;
-    assert!(restarted(&sim, Task::Renew).is_empty());
-    sim.cluster.act(Action::PowerOn(2));
+    let lasts: Vec<_> = ca_ends(&sim).into_iter().map(|end| end > 3650 * DAY).collect();
+    assert_eq!(lasts, [true, true, false, true, true]);
+    Ok(())
+}
+
+#[test]
+fn a_copy_that_someone_has_extended_on_the_control_plane_reaches_the_workers() -> Outcome {
+    let mut sim = with_old_ca(100, "");
+    for host in &mut sim.cluster.hosts {
+        host.ca_ends = 2000 * DAY;
+    }
     linger(&mut sim)?;
-    assert_eq!(restarted(&sim, Task::Renew).len(), 3);
+    assert_ready(&sim);
+    assert_eq!((ca_ends(&sim), restarted(&sim, Task::Renew)), (vec![2000 * DAY; 5], vec![]));
     Ok(())
 }
 

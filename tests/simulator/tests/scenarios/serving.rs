@@ -1,9 +1,9 @@
-use kubeturn_api::{Approval, ClusterConfigSpec};
+use kubeturn_api::{Approval, ClusterConfigSpec, Task};
 use kubeturn_core::certificates::requests::{Content, Request};
 use kubeturn_core::certificates::serving::{kubelets_ask, sets_flag};
-use kubeturn_simulator::{Action, Cluster, Simulation, WorkerAction, specs};
+use kubeturn_simulator::{Action, Cluster, Flaw, Simulation, WorkerAction, specs};
 
-use crate::{Outcome, assert_ready, assert_remark, assert_says, linger};
+use crate::{Outcome, assert_ready, assert_remark, assert_says, linger, restarted};
 
 fn on() -> ClusterConfigSpec {
     specs::parse("certificates: {kubeletServing: true}")
@@ -94,5 +94,17 @@ fn a_request_is_told_of_while_the_field_is_off_and_approved_once_it_is_on() -> O
     sim.run_for(300)?;
     assert_eq!(sim.cluster.api.requests, [request("w1")]);
     assert_remark(&sim, "w0 asks for w1, which belongs to the Node w1");
+    Ok(())
+}
+
+#[test]
+fn a_change_that_fails_after_a_half_step_is_undone_once() -> Outcome {
+    let mut sim = Simulation::new(0, 3).with_workers(1);
+    sim.cluster.act_on("w0", WorkerAction::PowerOff);
+    sim.cluster.hosts[1].flaw = Some(Flaw::Crashes);
+    sim.cluster.apply(on());
+    assert_eq!(linger(&mut sim)?, "NodeDown");
+    sim.cluster.apply(specs::bad());
+    assert_eq!((linger(&mut sim)?, restarted(&sim, Task::Undo)), ("RolledBack".into(), vec!["cp0"]));
     Ok(())
 }

@@ -112,13 +112,13 @@ async fn loopback(node: &ControlPlane) -> Option<Certificate> {
     is_it.then(|| describe(LOOPBACK, CertificateKind::InMemory, Some(&der)))
 }
 
-/// The CAs that the order asks to extend, as the node has them now.
-pub fn extended(node: &ControlPlane, order: &Order) -> BTreeMap<String, String> {
+/// As PEM, for the nodes that have an older copy.
+pub fn authorities(node: &ControlPlane) -> BTreeMap<String, String> {
     let read = |ca: &Ca| {
         let der = StoredCertificate::read(&node.pki.join(ca.file)).ok()?.der;
         Some((ca.name.to_owned(), copies::pem(&der)))
     };
-    AUTHORITIES.iter().filter(|ca| order.authorities.extend.contains_key(ca.name)).filter_map(read).collect()
+    AUTHORITIES.iter().filter_map(read).collect()
 }
 
 /// The spec's names that a certificate has lost or got back.

@@ -33,7 +33,7 @@ struct UnseenInApi;
 #[derive(Debug, thiserror::Error)]
 #[error(
     "has asked for a serving certificate, and nobody has approved that; see kubectl get csr and kubectl certificate \
-     approve. With certificates.kubeletServing: true, kubeturn approves what status.remarks does not object to"
+     approve. With certificates.kubeletServing: true, kubeturn approves such requests"
 )]
 struct AwaitsCertificate;
 

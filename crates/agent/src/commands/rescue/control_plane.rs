@@ -10,10 +10,12 @@ use kubeturn_core::yaml;
 use serde_json::{Value, json};
 
 use super::host::Host;
+use super::joining;
 use super::plan::{Judge, Plan};
 use super::ticket::Ticket;
 use crate::layout;
 use crate::pki::catalog::{AUTHORITIES, CLUSTER, Ca, ETCD, LEAVES, LOOPBACK};
+use crate::pki::draft::Draft;
 use crate::pki::handshake;
 use crate::pki::issue::{self, Term};
 
@@ -25,7 +27,8 @@ struct Planner<'a> {
 }
 
 pub async fn plan(host: &Host, pki: &Path, ticket: Option<&Ticket>, now: Timestamp) -> Result<Plan> {
-    let mut planner = Planner { host, pki, judge: Judge { now, is_wary: ticket.is_some() }, plan: Plan::default() };
+    let judge = Judge { now, is_wary: ticket.is_some() || has_any_expired(host, pki, now) };
+    let mut planner = Planner { host, pki, judge, plan: Plan::default() };
     let has_etcd = layout::manifest(Component::Etcd).exists();
     for ca in AUTHORITIES.iter().filter(|ca| pki.join(ca.file).exists()) {
         let given = ticket.filter(|_| *ca == CLUSTER).map(|ticket| ticket.authority.as_slice());
@@ -40,6 +43,12 @@ pub async fn plan(host: &Host, pki: &Path, ticket: Option<&Ticket>, now: Timesta
         plan.restarts.insert(Component::Kubelet);
     }
     Ok(plan)
+}
+
+fn has_any_expired(host: &Host, pki: &Path, now: Timestamp) -> bool {
+    let (judge, files) = (Judge { now, is_wary: false }, Draft::default());
+    let paths = LEAVES.iter().map(|entry| entry.path(pki)).chain(host.holders());
+    paths.filter_map(|path| files.certificate(&path).ok()).any(|stored| judge.has_expired(&stored.der))
 }
 
 impl Planner<'_> {
@@ -111,7 +120,11 @@ impl Planner<'_> {
 
     fn renew_kubelet(&mut self) -> Result<()> {
         let files = &self.host.kubelet;
-        let mut stored = self.plan.draft.certificate(&files.kubeconfig)?;
+        // Kubernetes' own advice for an expired one is to delete it, and with it goes the node's name.
+        let Ok(mut stored) = self.plan.draft.certificate(&files.kubeconfig) else {
+            let ticket = Ticket::issue(&self.plan.draft, self.pki, self.judge.now)?;
+            return joining::plan(&mut self.plan, self.host, &ticket, &[], self.judge.now);
+        };
         if !self.judge.is_due(&stored.der) {
             return Ok(());
         }

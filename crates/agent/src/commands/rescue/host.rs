@@ -17,6 +17,8 @@ use crate::pki::kubelet::KubeletFiles;
 use crate::pki::store;
 
 pub struct Host {
+    /// Its Node's.
+    pub name: String,
     pub kubelet: KubeletFiles,
     /// kubeadm's `certificatesDir`. `None` on a worker.
     pub pki: Option<PathBuf>,
@@ -27,7 +29,8 @@ pub struct Host {
 impl Host {
     pub async fn find() -> Result<Self> {
         ensure!(rustix::process::geteuid().is_root(), "run this as root");
-        let kubelet = KubeletFiles::of(&Setup::read().await.context("this host has no kubelet that can be read")?);
+        let setup = Setup::read().await.context("this host has no kubelet that can be read")?;
+        let (kubelet, name) = (KubeletFiles::of(&setup), node_name(&setup)?);
         ensure!(
             kubelet.kubeconfig.exists(),
             "{} is missing, so this host has not joined a cluster",
@@ -40,14 +43,14 @@ impl Host {
                 "{} is missing; put it back first",
                 layout::manifest(Component::ApiServer).display()
             );
-            return Ok(Self { kubelet, pki: None, server: None });
+            return Ok(Self { name, kubelet, pki: None, server: None });
         }
         let (server, _) = read_manifest(Component::ApiServer)?;
         let folder = |flag: &str| Some(server.host_path(Path::new(&server.value(flag)?))?.parent()?.to_owned());
         let mut folders = ["tls-cert-file", "client-ca-file"].into_iter().filter_map(folder);
         let pki = folders.find(|folder| folder.join(CLUSTER.file).exists());
         let pki = pki.context("no ca.crt is beside the API server's --tls-cert-file or --client-ca-file")?;
-        Ok(Self { kubelet, pki: Some(pki), server: advertised(&server).ok() })
+        Ok(Self { name, kubelet, pki: Some(pki), server: advertised(&server).ok() })
     }
 
     /// Every file that may hold a CA.
@@ -60,6 +63,15 @@ impl Host {
     pub fn authorities(&self, draft: &Draft) -> Vec<Vec<u8>> {
         self.holders().iter().flat_map(|path| draft.authorities_in(path)).collect()
     }
+}
+
+/// As the kubelet works it out.
+fn node_name(setup: &Setup) -> Result<String> {
+    let name = match setup.unit.value("hostname-override").filter(|name| !name.is_empty()) {
+        Some(name) => name,
+        None => std::fs::read_to_string("/proc/sys/kernel/hostname")?,
+    };
+    Ok(name.trim().to_lowercase())
 }
 
 /// The cluster that a kubeconfig leads to, as the `draft` has it.

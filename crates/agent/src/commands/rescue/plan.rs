@@ -11,7 +11,7 @@ use super::host::Host;
 use crate::pki::draft::Draft;
 use crate::pki::issue;
 
-/// Once one node has needed a rescue, the others' certificates may be about to expire too.
+/// Where one certificate has expired, others may be about to.
 const MARGIN: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub struct Plan {
 #[derive(Clone, Copy)]
 pub struct Judge {
     pub now: Timestamp,
-    /// Another node has been rescued.
+    /// Something has expired, here or on another node.
     pub is_wary: bool,
 }
 

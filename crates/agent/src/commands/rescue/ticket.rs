@@ -30,8 +30,8 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub fn issue(pki: &Path, now: Timestamp) -> Result<Self> {
-        let (authority, key) = (Draft::default().authority(&pki.join(CLUSTER.file))?, KeyPair::generate()?);
+    pub fn issue(draft: &Draft, pki: &Path, now: Timestamp) -> Result<Self> {
+        let (authority, key) = (draft.authority(&pki.join(CLUSTER.file))?, KeyPair::generate()?);
         let certificate = authority.issue(USER, GROUP, &key, Term::from_now(now, LIFETIME))?;
         Ok(Self { authority: authority.der, certificate, key })
     }
@@ -84,7 +84,7 @@ mod tests {
         let authority = rcgen::CertificateParams::default().self_signed(&key).unwrap();
         std::fs::write(folder.path().join("ca.crt"), authority.pem()).unwrap();
         std::fs::write(folder.path().join("ca.key"), key.serialize_pem()).unwrap();
-        let text = Ticket::issue(folder.path(), Timestamp::now()).unwrap().to_string();
+        let text = Ticket::issue(&Draft::default(), folder.path(), Timestamp::now()).unwrap().to_string();
 
         let wrapped = format!(" {}\r\n{}\n", &text[..80], &text[80..]);
         assert_eq!(Ticket::parse(&wrapped).unwrap().to_string(), text);

@@ -15,8 +15,6 @@ use super::plan::Plan;
 use crate::host::cri::Runtime;
 use crate::host::kubelet::service;
 use crate::host::other_pods::OtherPod;
-use crate::pki::draft::Draft;
-use crate::pki::issue;
 use crate::transaction::{Disk, KubeletRestart, RealDisk};
 use crate::{host, layout};
 
@@ -96,8 +94,7 @@ pub async fn restart(host: &Host, plan: &Plan) -> Result<()> {
 
 /// The kubelet starts them again.
 async fn stop_readers(host: &Host, plan: &Plan) -> Result<()> {
-    let (subject, _) = issue::parties(&Draft::default().certificate(&host.kubelet.kubeconfig)?.der)?;
-    let runtime = Runtime::new(subject.trim_start_matches("system:node:"))?;
+    let runtime = Runtime::new(&host.name)?;
     for &component in plan.restarts.iter().rev().filter(|component| **component != Component::Kubelet) {
         for running in runtime.containers(component).await?.iter().filter(|container| container.is_running()) {
             runtime.stop(&running.id).await?;

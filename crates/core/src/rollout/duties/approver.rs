@@ -26,7 +26,7 @@ const ABANDONED_AFTER: SignedDuration = SignedDuration::from_mins(16);
 
 /// Also once the `ClusterConfig` has gone, since the kubelets keep their settings then.
 fn is_on(ledger: &Ledger) -> bool {
-    ledger.applied.settings.kubelet_serving || ledger.rollout.revision.settings.kubelet_serving
+    [&ledger.rollout.revision, &ledger.applied, &ledger.workers.applied].iter().any(|it| it.settings.kubelet_serving)
 }
 
 pub fn approve(seen: &Snapshot) -> Vec<Effect> {

@@ -7,9 +7,9 @@
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
-use kubeturn_api::{CertificateKind, Component, Report};
+use kubeturn_api::{Certificate, CertificateKind, Component, Report};
 
-use crate::certificates::authorities::{CLUSTER, other_holders};
+use crate::certificates::authorities::{CLUSTER, other_holders, readers};
 use crate::certificates::{copies, expiry};
 use crate::rollout::cluster::{Config, Node};
 use crate::rollout::context::{Context, owner};
@@ -38,10 +38,16 @@ pub(super) fn due(seen: &Snapshot, ledger: &Ledger, config: &Config, node: &Node
     let is_held = config.pause().is_some()
         || upgrade::await_end(seen, ledger).is_break()
         || Schedule::new(&config.spec.rollout.windows).is_ok_and(|windows| windows.closed_until(seen.now).is_some());
-    // Unlike a renewal it restarts etcd, and must not stand in the way of a repair while it waits for that.
-    let is_healthy =
-        seen.down(node).is_empty() && matches!(gate::nodes(seen, node, &restarts, Purpose::Change), Gate::Open);
-    (is_healthy && (is_urgent || !is_held)).then_some(restarts)
+    if is_held && !is_urgent {
+        return None;
+    }
+    if seen.down(node).is_empty() && matches!(gate::nodes(seen, node, &restarts, Purpose::Change), Gate::Open) {
+        return Some(restarts);
+    }
+    // A wait for etcd would stand in the way of a repair, so its CA is left until everything is healthy.
+    let sparing_etcd = authorities::restarts(&authorities::cleared(seen, ledger, node, &readers(CLUSTER)));
+    let is_open = matches!(gate::nodes(seen, node, &sparing_etcd, Purpose::Essential), Gate::Open);
+    (is_urgent && is_open && !sparing_etcd.is_empty()).then_some(sparing_etcd)
 }
 
 /// For a renewal that has succeeded, before the node's new list takes the place of its old one.
@@ -53,12 +59,41 @@ pub(super) fn take_copies(ctx: &mut Duty, claim: &Claim, report: &Report) {
             extension.spread_at = now;
         }
     }
-    for (name, pem) in &report.extended {
+    for (name, pem) in &report.authorities {
         let [old, new] = [&before, &report.certificates].map(|all| all.iter().find(|entry| entry.name == *name));
-        if let Some((old, new)) = old.zip(new).filter(|(old, new)| old.not_after < new.not_after) {
-            let (key_id, old_end, new_end) = (new.key_id.clone(), old.not_after.0, new.not_after.0);
-            ctx.extensions()
-                .insert(name.clone(), Extension { pem: pem.clone(), key_id, old_end, new_end, spread_at: now });
+        if let Some((old, new)) =
+            old.zip(new).filter(|(old, new)| old.key_id == new.key_id && old.not_after < new.not_after)
+        {
+            record(ctx, name, pem, old, new);
+        }
+    }
+}
+
+fn record(ctx: &mut Duty, name: &str, pem: &str, old: &Certificate, new: &Certificate) {
+    let mut extension = Extension::new(pem, old, new, ctx.seen.now);
+    if let Some(earlier) = ctx.ledger().extensions.get(name).filter(|earlier| earlier.key_id == new.key_id) {
+        if earlier.replaces(old) {
+            return;
+        }
+        extension.old_end = extension.old_end.min(earlier.old_end);
+    }
+    ctx.extensions().insert(name.into(), extension);
+}
+
+/// Finds a longer-lived copy that no record tells of: from a rescue, a person, or a renewal whose report was lost.
+fn find_longer_copies(ctx: &mut Duty) {
+    let seen = ctx.seen;
+    let Some(margin) = seen.margins().authorities else { return };
+    let is_due = |copy: &Certificate| (seen.now..seen.now + margin).contains(&copy.not_after.0);
+    let on_workers = seen.workers.states.values().flat_map(|state| &state.certificates);
+    let on_planes = seen.ledger.inventories.values().flat_map(|inventory| &inventory.certificates);
+    let due: Vec<_> = on_planes.chain(on_workers).filter(|copy| !copy.key_id.is_empty() && is_due(copy)).collect();
+    for report in seen.reports.values() {
+        for new in report.certificates.iter().filter(|entry| entry.not_after.0 >= seen.now + margin) {
+            let old = due.iter().filter(|old| old.key_id == new.key_id).max_by_key(|old| old.not_after.0);
+            if let Some((pem, old)) = report.authorities.get(&new.name).zip(old) {
+                record(ctx, &new.name, pem, old, new);
+            }
         }
     }
 }
@@ -74,10 +109,11 @@ pub(super) fn rest_if_in_vain(ctx: &mut Duty, claim: &Claim) {
     }
 }
 
-/// Whoever has an old copy by then needs `kubeturn node rescue`.
-pub fn forget_expired(ctx: &mut Duty) {
+pub fn keep_records(ctx: &mut Duty) {
     let now = ctx.seen.now;
-    ctx.extensions().retain(|_, extension| now < extension.old_end);
+    // Whoever has an old copy by then needs `kubeturn node rescue`.
+    ctx.extensions().retain(|_, extension| now <= extension.old_end);
+    find_longer_copies(ctx);
 }
 
 /// Whether the next snapshot must have `cluster-info` and `kube-root-ca.crt`.

@@ -57,16 +57,24 @@ impl Renewal {
 pub struct Extension {
     pub pem: String,
     pub key_id: String,
+    /// When the first of the old copies expires.
     pub old_end: Timestamp,
+    /// A copy that ends before this is an old one. Nodes may have extended the CA apart, so new ones need not end together.
+    pub divide: Timestamp,
     pub new_end: Timestamp,
     /// When a control-plane node last took it.
     pub spread_at: Timestamp,
 }
 
 impl Extension {
-    /// Whether this is a copy from before. Nodes may have extended the CA apart, so their copies need not end together.
+    /// `new` is how `pem` is listed, and `old` a copy that it takes the place of.
+    pub fn new(pem: &str, old: &Certificate, new: &Certificate, now: Timestamp) -> Self {
+        let (old_end, new_end) = (old.not_after.0, new.not_after.0);
+        let divide = old_end + new_end.duration_since(old_end) / 2;
+        Self { pem: pem.into(), key_id: new.key_id.clone(), old_end, divide, new_end, spread_at: now }
+    }
+
     pub fn replaces(&self, copy: &Certificate) -> bool {
-        let midway = self.old_end + self.new_end.duration_since(self.old_end) / 2;
-        copy.key_id == self.key_id && copy.not_after.0 < midway
+        copy.key_id == self.key_id && copy.not_after.0 < self.divide
     }
 }

@@ -108,6 +108,10 @@ impl DriftRecord {
         inspection.findings = Findings { lost_at_upgrade, last_upgrade, ..Findings::default() };
     }
 
+    pub fn has_asked_in_vain(&self, worker: &str) -> bool {
+        self.extra.iter().any(|inspection| inspection.is_over && inspection.node == worker)
+    }
+
     /// The inspections of workers that are out.
     pub(in crate::rollout) fn open_inspections(&self) -> impl Iterator<Item = &WorkerInspection> {
         self.routine.iter().chain(&self.extra).filter(|inspection| !inspection.is_over)

@@ -11,8 +11,12 @@ use crate::rollout::stages::workers::WorkerStates;
 
 /// The revision to roll out now.
 pub fn next_towards(seen: &Snapshot, ledger: &Ledger, goal: Revision) -> Revision {
+    let begun = &ledger.rollout.revision;
     let is_safe = if goal.settings.kubelet_serving {
         has_begun_to_verify(ledger) || all_kubelets_ask(seen, ledger)
+    } else if begun.goal() == goal.id {
+        // A choice stands once it is made. Another would begin a new rollout, and forget that this one has failed.
+        !begun.is_half_step() || (ledger.is_control_plane_committed() && !may_still_verify(ledger))
     } else {
         sets_flag(&goal.settings) || !may_still_verify(ledger)
     };

@@ -1,7 +1,7 @@
 //! When a worker's list of certificates is out of date. They change seldom, and at times that can be foreseen.
 
 use jiff::{SignedDuration, Timestamp};
-use kubeturn_api::{CertificateKind, Report};
+use kubeturn_api::{Certificate, CertificateKind, Report};
 
 use super::inspection::has_restarted;
 use crate::certificates::expiry;
@@ -19,8 +19,11 @@ pub fn is_due(seen: &Snapshot, node: &Node) -> bool {
     let (certificates, asked) = (seen.workers.certificates(&node.name), Ledger::time_of_attempt(report.attempt));
     let rotated =
         certificates.iter().filter(|entry| entry.kind == CertificateKind::Kubelet).map(expiry::rotated_by).min();
+    let has_expired_since = |entry: &Certificate| (asked..seen.now).contains(&entry.not_after.0);
     let due = match rotated {
         Some(rotated) if rotated > asked => rotated.min(asked + LASTS),
+        // It is Ready, so it has been rescued since.
+        _ if certificates.iter().any(has_expired_since) => seen.now,
         _ => asked + LOOK_AGAIN,
     };
     seen.now >= due || has_restarted(seen, node, time_of(report))

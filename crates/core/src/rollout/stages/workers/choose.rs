@@ -21,6 +21,11 @@ pub(super) fn claim_next(ctx: &mut Stage, states: &WorkerStates, pending: &[&Wor
     if waits::asked_for(ctx.seen, ctx.ledger(), Purpose::of_worker(task)).is_break() {
         return;
     }
+    claim_at_once(ctx, states, pending, task);
+}
+
+/// Without the waits that the user asks for.
+pub(super) fn claim_at_once(ctx: &mut Stage, states: &WorkerStates, pending: &[&WorkerState], task: Task) {
     let choice = Choice { record: &ctx.ledger().workers, states, task, proven: states.proven(), now: ctx.seen.now };
     let mut chosen = choice.next(pending);
     chosen.truncate(choice.room(ctx.policy));

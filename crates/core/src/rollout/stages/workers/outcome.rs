@@ -53,7 +53,7 @@ fn take_success(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, report: &Repo
     let wanted = configuration(&record.revision(claim.task).settings, claim.overrides);
     if report.confirmed.as_ref().is_none_or(|said| said.kubelet != wanted || said.node_uid != node.uid) {
         fail(ctx, node, claim, Reason::HostUnfit, "it reported success for other settings than its order's");
-    } else if claim.task == Task::Apply && has_kept_old_copy(ctx, node, claim) {
+    } else if has_kept_old_copy(ctx, node, claim) {
         fail(ctx, node, claim, Reason::HostUnfit, "it still has the old copy of the CA; see kubeturn certificates");
     }
 }

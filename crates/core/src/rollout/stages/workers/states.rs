@@ -25,7 +25,9 @@ pub struct WorkerState<'a> {
     pub overrides: Matched,
     /// What it last said that it runs, unless that was about an earlier Node of its name.
     pub confirmed: Option<&'a Confirmed>,
-    /// It runs the revision.
+    /// Its kubelet has the revision's settings.
+    pub has_settings: bool,
+    /// It needs no order for the revision, or for anything else.
     pub runs: bool,
     /// Of its last inspection, while it has these settings.
     pub findings: Option<&'a Findings>,
@@ -64,7 +66,7 @@ impl<'a> WorkerStates<'a> {
                 || authorities::has_old_copy(ledger, seen.workers.certificates(&node.name));
             let runs = has_settings && !is_changing && !is_due;
             let findings = if has_settings { report.and_then(|report| report.findings.as_ref()) } else { None };
-            all.push(WorkerState { node, overrides, confirmed, runs, findings });
+            all.push(WorkerState { node, overrides, confirmed, has_settings, runs, findings });
         }
         Self { all, configurations }
     }
