@@ -95,6 +95,7 @@ pub fn kubelets_are_verified_from_one_field_and_logs_work_on_the_way_there_and_b
     cluster.roll(&json!({}));
     assert_eq!(listed(cluster, "w1", "kubelet-server")["renewedBy"], "nobody");
     assert_eq!(listed(cluster, "w1", "kubelet.conf")["issuer"], "kubernetes");
+    assert_eq!(listed(cluster, "cp1", "apiserver")["issuer"], "kubernetes");
     cluster.kubeturn("certificates").says(0, &["apiserver-loopback-client", "set certificates.renewBefore"]);
     let (manifests, stored) = (plane.manifests(), cluster.kubeadm_config());
     assert!(!is_verified(cluster, "w1"));

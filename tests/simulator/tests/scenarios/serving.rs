@@ -108,3 +108,25 @@ fn a_change_that_fails_after_a_half_step_is_undone_once() -> Outcome {
     assert_eq!((linger(&mut sim)?, restarted(&sim, Task::Undo)), ("RolledBack".into(), vec!["cp0"]));
     Ok(())
 }
+
+#[test]
+fn a_spec_that_follows_a_failed_second_step_reaches_the_workers_before_any_server_verifies() -> Outcome {
+    let mut sim = Simulation::new(0, 1).with_workers(1);
+    sim.cluster.apply(ClusterConfigSpec { certificates: on().certificates, ..specs::bad() });
+    for _ in 0..300 {
+        sim.run_for(1)?;
+        if all_kubelets_ask(&sim.cluster) {
+            sim.cluster.hosts[0].flaw = Some(Flaw::FailsRehearsal);
+        }
+    }
+    assert_eq!(linger(&mut sim)?, "RehearsalFailed");
+
+    sim.cluster.apply(specs::parse("{certificates: {kubeletServing: true}, kubelet: {config: {maxPods: 90}}}"));
+    for _ in 0..300 {
+        sim.run_for(1)?;
+        assert!(servers_that_verify(&sim.cluster) == 0 || sim.cluster.workers["w0"].kubelet().contains_key("maxPods"));
+    }
+    assert_ready(&sim);
+    assert_eq!(servers_that_verify(&sim.cluster), 1);
+    Ok(())
+}

@@ -2,7 +2,7 @@
 
 use kubeturn_api::Component;
 
-use crate::certificates::serving::{kubelets_ask, sets_flag};
+use crate::certificates::serving::sets_flag;
 use crate::revision::Revision;
 use crate::rollout::ledger::Ledger;
 use crate::rollout::shared::reads;
@@ -12,20 +12,22 @@ use crate::rollout::stages::workers::WorkerStates;
 /// The revision to roll out now.
 pub fn next_towards(seen: &Snapshot, ledger: &Ledger, goal: Revision) -> Revision {
     let begun = &ledger.rollout.revision;
-    let is_safe = if goal.settings.kubelet_serving {
-        has_begun_to_verify(ledger) || all_kubelets_ask(seen, ledger)
-    } else if begun.goal() == goal.id {
+    let is_on = goal.settings.kubelet_serving;
+    let is_safe = if begun.goal() == goal.id {
         // A choice stands once it is made. Another would begin a new rollout, and forget that this one has failed.
-        !begun.is_half_step() || (ledger.is_control_plane_committed() && !may_still_verify(ledger))
+        let is_half_done = if is_on {
+            ledger.applied.id == begun.id && all_kubelets_ask(seen, ledger)
+        } else {
+            ledger.is_control_plane_committed() && !may_still_verify(ledger)
+        };
+        !begun.is_half_step() || is_half_done
+    } else if is_on {
+        // Each spec has a first step of its own: workers change last, and it may be what mends their certificates.
+        sets_flag(&ledger.applied.settings) || may_still_verify(ledger)
     } else {
         sets_flag(&goal.settings) || !may_still_verify(ledger)
     };
     if is_safe { goal } else { goal.half_step() }
-}
-
-fn has_begun_to_verify(ledger: &Ledger) -> bool {
-    let rollout = &ledger.rollout.revision.settings;
-    sets_flag(&ledger.applied.settings) || (rollout.kubelet_serving && sets_flag(rollout))
 }
 
 /// The rehearsal of the next step then looks at what each of them serves.
@@ -33,7 +35,7 @@ fn all_kubelets_ask(seen: &Snapshot, ledger: &Ledger) -> bool {
     let applied = &ledger.applied;
     applied.settings.kubelet_serving
         && seen.control_plane().all(|node| ledger.has_confirmed(node, applied))
-        && kubelets_ask(&ledger.workers.applied.settings)
+        && ledger.workers.applied.id == applied.id
         && ledger.workers.publishing.is_none()
         && !reads::has_failed(seen, &Read::Workers)
         && WorkerStates::for_applied(seen, ledger).pending().next().is_none()
