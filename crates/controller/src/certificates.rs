@@ -8,9 +8,9 @@ use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use kubeturn_api::names::{CLUSTER_INFO, KUBE_PUBLIC, ROOT_CA};
-use kubeturn_core::certificates::requests::{Content, Request, SIGNER};
 use kubeturn_core::certificates::serving::FIELD;
 use kubeturn_core::rollout::{self, CertificateObjects, Ledger};
+use kubeturn_core::serving_requests::{Content, Request, SIGNER};
 use serde_json::json;
 use tokio::sync::Notify;
 

@@ -31,6 +31,7 @@ pub mod reload;
 pub mod revision;
 pub mod rollout;
 pub mod salt;
+pub mod serving_requests;
 pub mod stand_in;
 pub mod status;
 pub mod stored;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use kubeturn_api::{ClusterConfigStatus, NodeStateStatus, Order, Report, Settings};
 use kubeturn_core::addons::Addon;
 use kubeturn_core::addons::objects::Request;
-use kubeturn_core::certificates::requests;
 use kubeturn_core::drain::{Life, Pod};
 use kubeturn_core::rollout::{self, CertificateObjects, Config, JobState, KubeadmConfig, Ledger, Node, job_name};
+use kubeturn_core::serving_requests;
 use serde_json::Value;
 
 use crate::{AddonObjects, Event, specs};
@@ -32,7 +32,7 @@ pub struct Api {
     /// The Events that kubelets record when they start, by node.
     pub(crate) kubelet_starts: BTreeMap<String, Vec<jiff::Timestamp>>,
     /// The kubelets' requests for serving certificates that are pending.
-    pub requests: Vec<requests::Request>,
+    pub requests: Vec<serving_requests::Request>,
     /// The kubeconfig in `cluster-info`.
     pub cluster_info: String,
     /// One workload pod per node, until it is evicted.

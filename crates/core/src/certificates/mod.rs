@@ -5,5 +5,4 @@ pub mod copies;
 pub mod expiry;
 pub mod names;
 pub mod renewer;
-pub mod requests;
 pub mod serving;

@@ -9,11 +9,11 @@ use kubeturn_api::{
 };
 use serde_json::Value;
 
-use crate::certificates::requests::Request;
 use crate::document::tree::Tree;
 use crate::files::Sources;
 use crate::overrides::Matched;
 use crate::revision::Revision;
+use crate::serving_requests::Request;
 use crate::surroundings::outage::{FloatingAddress, Topology};
 
 /// The `ClusterConfig`, and the objects that it refers to.

@@ -1,7 +1,7 @@
 use kubeturn_api::{ClusterConfigSpec, Component};
-use kubeturn_core::certificates::requests::{Content, Member, Owners, Request};
 use kubeturn_core::certificates::{copies, serving};
 use kubeturn_core::revision::Revision;
+use kubeturn_core::serving_requests::{Content, Member, Owners, Request};
 use rcgen::{CertificateParams, DistinguishedName, DnType, IsCa, KeyPair, SanType, date_time_ymd};
 use serde_json::{Value, json};
 

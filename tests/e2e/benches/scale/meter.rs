@@ -55,8 +55,13 @@ impl<'a> Meter<'a> {
         [13, 14].into_iter().map(|field| number(stat.split(' ').nth(field)) * MS_PER_TICK).sum()
     }
 
+    /// Each API server counts only its own, so all are asked.
     pub fn requests(&self, schema: &str) -> f64 {
-        let metrics = self.cluster.kubectl(&["get", "--raw", "/metrics"]);
+        let read = |plane: &Node| {
+            let server = format!("--server=https://{}:6443", plane.address());
+            plane.sh(&format!("kubectl --kubeconfig /etc/kubernetes/admin.conf {server} get --raw /metrics"))
+        };
+        let metrics = self.cluster.planes().iter().map(read).collect::<Vec<_>>().join("\n");
         let name = format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{schema}\"");
         metrics.lines().filter(|line| line.starts_with(&name)).map(|line| number(line.rsplit(' ').next())).sum()
     }

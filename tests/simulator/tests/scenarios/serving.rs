@@ -1,6 +1,6 @@
 use kubeturn_api::{Approval, ClusterConfigSpec, Task};
-use kubeturn_core::certificates::requests::{Content, Request};
 use kubeturn_core::certificates::serving::{kubelets_ask, sets_flag};
+use kubeturn_core::serving_requests::{Content, Request};
 use kubeturn_simulator::{Action, Cluster, Flaw, Simulation, WorkerAction, specs};
 
 use crate::{Outcome, assert_ready, assert_remark, assert_says, linger, restarted};

@@ -1,7 +1,7 @@
 //! Approves the kubelets' requests for serving certificates while `certificates.kubeletServing` is on.
 //!
 //! It goes on beside whatever else happens, since a kubelet serves nothing while it waits. A request that breaks the
-//! [rules](crate::certificates::requests) is left pending, for a person or another approver.
+//! [rules](crate::serving_requests) is left pending, for a person or another approver.
 
 use std::net::SocketAddr;
 
@@ -9,13 +9,13 @@ use jiff::SignedDuration;
 use kubeturn_api::ServingCertificate;
 
 use crate::certificates::names::{Names, canonical};
-use crate::certificates::requests::{Member, Owners, Request};
 use crate::certificates::serving::FIELD;
 use crate::overrides::all_layers;
 use crate::rollout::decision::Effect;
 use crate::rollout::ledger::Ledger;
 use crate::rollout::shared::{first_few, reads};
 use crate::rollout::snapshot::{Read, Snapshot};
+use crate::serving_requests::{Member, Owners, Request};
 use crate::{items, text};
 
 /// In one reconcile.

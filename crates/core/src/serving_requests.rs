@@ -11,7 +11,7 @@ use serde_json::Value;
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest};
 
-use super::names::{Names, canonical, service_address};
+use crate::certificates::names::{Names, canonical, service_address};
 use crate::kubeadm;
 
 pub const SIGNER: &str = "kubernetes.io/kubelet-serving";
