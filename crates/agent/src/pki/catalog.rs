@@ -22,6 +22,9 @@ pub const AUTHORITIES: [Ca; 3] = [CLUSTER, ETCD, FRONT_PROXY];
 /// The API server makes it in memory, and serves it under this name.
 pub const LOOPBACK: &str = "apiserver-loopback-client";
 
+/// Why a node without etcd issues nothing for etcd's CA.
+pub const NOT_OURS: &str = "it belongs to the external etcd";
+
 pub struct Entry {
     pub name: &'static str,
     /// In the PKI folder. `None` for a kubeconfig, whose file has its name.

@@ -11,6 +11,9 @@ use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
+use super::catalog::LOOPBACK;
+use super::issue;
+
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A client that trusts only some CAs.
@@ -62,6 +65,12 @@ pub async fn presented(authority: &str, name: Option<&'static str>) -> Result<Ve
     let ending = tokio::time::timeout(TIMEOUT, handshake).await;
     let seen = recorder.0.get().cloned();
     seen.with_context(|| format!("{authority} presents no certificate: {:?}", ending.map(Result::err)))
+}
+
+/// The one with which the API server calls itself. It is in no file, but is served under its name.
+pub async fn loopback(server: &str) -> Option<Vec<u8>> {
+    let der = presented(server, Some(LOOPBACK)).await.ok()?;
+    issue::names(&der).ok()?.contains(LOOPBACK).then_some(der)
 }
 
 /// Notes the certificate and then ends the handshake, so nothing is ever trusted and no client certificate is needed.

@@ -54,11 +54,6 @@ pub fn sets_flag(settings: &Settings) -> bool {
     server.is_some_and(|server| server.extra_args.iter().any(|arg| arg.name == FLAG))
 }
 
-/// Whether they have the kubelets ask for certificates, by this field or directly.
-pub fn kubelets_ask(settings: &Settings) -> bool {
-    settings.kubelet.config.get(BOOTSTRAP).is_some_and(|value| *value == true)
-}
-
 /// The settings to take on the way to `goal`, in either direction.
 pub(crate) fn half_step(goal: &Settings) -> Settings {
     let mut settings = goal.clone();

@@ -1,5 +1,5 @@
 use kubeturn_api::{ClusterConfigSpec, Component};
-use kubeturn_core::certificates::{copies, serving};
+use kubeturn_core::certificates::copies;
 use kubeturn_core::revision::Revision;
 use kubeturn_core::serving_requests::{Content, Member, Owners, Request};
 use rcgen::{CertificateParams, DistinguishedName, DnType, IsCa, KeyPair, SanType, date_time_ymd};
@@ -17,7 +17,7 @@ fn the_field_stands_for_two_settings_and_its_half_step_for_one() {
     assert_eq!((&*flag.name, &*flag.value), ("kubelet-certificate-authority", "/etc/kubernetes/pki/ca.crt"));
     for goal in [goal, Revision::default()] {
         let half = goal.half_step();
-        assert!(serving::kubelets_ask(&half.settings) && half.settings.control_plane.is_empty());
+        assert!(half.settings.kubelet.config["serverTLSBootstrap"] == true && half.settings.control_plane.is_empty());
         assert_eq!((half.goal(), half.is_half_step(), goal.is_half_step()), (&*goal.id, true, false));
     }
 }

@@ -1,5 +1,5 @@
 use kubeturn_api::{Approval, ClusterConfigSpec, Task};
-use kubeturn_core::certificates::serving::{kubelets_ask, sets_flag};
+use kubeturn_core::certificates::serving::sets_flag;
 use kubeturn_core::serving_requests::{Content, Request};
 use kubeturn_simulator::{Action, Cluster, Flaw, Simulation, WorkerAction, specs};
 
@@ -14,7 +14,7 @@ fn servers_that_verify(cluster: &Cluster) -> usize {
 }
 
 fn all_kubelets_ask(cluster: &Cluster) -> bool {
-    cluster.hosts.iter().all(|host| kubelets_ask(&host.runs))
+    cluster.hosts.iter().all(|host| host.runs.kubelet.config.get("serverTLSBootstrap") == Some(&true.into()))
         && cluster.workers.values().all(|worker| worker.kubelet().contains_key("serverTLSBootstrap"))
 }
 

@@ -11,13 +11,11 @@ use kubeturn_core::certificates::copies;
 use super::leaves::{reissue, required};
 use crate::host::control_plane::ControlPlane;
 use crate::host::kubelet::setup::Setup;
-use crate::pki::catalog::{self, AUTHORITIES, CLUSTER, Ca, ETCD, Entry, LEAVES, LOOPBACK};
+use crate::pki::catalog::{self, AUTHORITIES, CLUSTER, Ca, ETCD, Entry, LEAVES, LOOPBACK, NOT_OURS};
 use crate::pki::draft::Draft;
 use crate::pki::kubelet::KubeletFiles;
 use crate::pki::store::StoredCertificate;
 use crate::pki::{handshake, issue};
-
-const NOT_OURS: &str = "it belongs to the external etcd";
 
 /// Every certificate on the node, which is a worker if it has no control plane.
 pub async fn inventory(control_plane: Option<&ControlPlane>, order: &Order) -> Vec<Certificate> {
@@ -42,8 +40,10 @@ pub async fn inventory(control_plane: Option<&ControlPlane>, order: &Order) -> V
             own.into_iter().filter(|(.., path)| path.exists()).map(|(name, kind, path)| in_file(name, kind, path)),
         );
     }
-    if let Some(node) = control_plane {
-        all.extend(loopback(node).await);
+    if let Some(node) = control_plane
+        && let Some(der) = handshake::loopback(&node.api_server()).await
+    {
+        all.push(describe(LOOPBACK, CertificateKind::InMemory, Some(&der)));
     }
     all
 }
@@ -67,8 +67,9 @@ fn obstacle<T>(trial: Result<T>) -> Option<String> {
 }
 
 fn leaf(node: &ControlPlane, order: &Order, entry: &Entry) -> Certificate {
-    let mut leaf = in_file(entry.name, CertificateKind::Leaf, &entry.path(&node.pki));
-    let trial = StoredCertificate::read(&entry.path(&node.pki)).and_then(|old| {
+    let stored = StoredCertificate::read(&entry.path(&node.pki));
+    let mut leaf = describe(entry.name, CertificateKind::Leaf, stored.as_ref().ok().map(|stored| &stored.der[..]));
+    let trial = stored.and_then(|old| {
         let names = issue::names(&old.der)?;
         leaf.missing_names = (&required(node, order, entry) - &names).into_iter().collect();
         if entry.serving == Some(ServingCertificate::ApiServer) {
@@ -103,13 +104,6 @@ fn older_copies(listed: &[Certificate], holders: &[PathBuf]) -> Vec<Certificate>
         }
     }
     found.into_values().collect()
-}
-
-/// The one with which the API server calls itself. It is in no file, but is served under its name.
-async fn loopback(node: &ControlPlane) -> Option<Certificate> {
-    let der = handshake::presented(&node.api_server(), Some(LOOPBACK)).await.ok()?;
-    let is_it = issue::names(&der).ok()?.contains(LOOPBACK);
-    is_it.then(|| describe(LOOPBACK, CertificateKind::InMemory, Some(&der)))
 }
 
 /// As PEM, for the nodes that have an older copy.

@@ -13,6 +13,7 @@ use crate::layout;
 use crate::pki::catalog::LEAVES;
 use crate::pki::draft::Draft;
 use crate::pki::issue;
+use crate::pki::store::StoredCertificate;
 
 /// As much as kubeadm backdates a certificate by.
 const SLACK: SignedDuration = SignedDuration::from_mins(5);
@@ -62,7 +63,7 @@ fn doubt(evidence: &Evidence, now: Timestamp) -> Option<String> {
 fn beginnings(host: &Host) -> Vec<(String, Timestamp)> {
     let leaves = host.pki.iter().flat_map(|pki| LEAVES.iter().map(|entry| entry.path(pki)));
     let beginning = |path: &Path| {
-        let stored = Draft::default().certificate(path).ok()?;
+        let stored = StoredCertificate::read(path).ok()?;
         Some((stored.path.display().to_string(), issue::validity(&stored.der).ok()?.0))
     };
     leaves.chain(host.holders()).filter_map(|path| beginning(&path)).collect()

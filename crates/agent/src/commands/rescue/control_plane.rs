@@ -14,10 +14,10 @@ use super::joining;
 use super::plan::{Judge, Plan};
 use super::ticket::Ticket;
 use crate::layout;
-use crate::pki::catalog::{AUTHORITIES, CLUSTER, Ca, ETCD, LEAVES, LOOPBACK};
-use crate::pki::draft::Draft;
+use crate::pki::catalog::{AUTHORITIES, CLUSTER, Ca, ETCD, LEAVES, LOOPBACK, NOT_OURS};
 use crate::pki::handshake;
 use crate::pki::issue::{self, Term};
+use crate::pki::store::StoredCertificate;
 
 struct Planner<'a> {
     host: &'a Host,
@@ -46,9 +46,9 @@ pub async fn plan(host: &Host, pki: &Path, ticket: Option<&Ticket>, now: Timesta
 }
 
 fn has_any_expired(host: &Host, pki: &Path, now: Timestamp) -> bool {
-    let (judge, files) = (Judge { now, is_wary: false }, Draft::default());
+    let judge = Judge { now, is_wary: false };
     let paths = LEAVES.iter().map(|entry| entry.path(pki)).chain(host.holders());
-    paths.filter_map(|path| files.certificate(&path).ok()).any(|stored| judge.has_expired(&stored.der))
+    paths.filter_map(|path| StoredCertificate::read(&path).ok()).any(|stored| judge.has_expired(&stored.der))
 }
 
 impl Planner<'_> {
@@ -64,7 +64,7 @@ impl Planner<'_> {
             None if is_own => {
                 draft.authority(&path).and_then(|it| it.extend(self.judge.now + authorities::DEFAULT_LIFETIME))
             }
-            None => Err(anyhow::anyhow!("it belongs to the external etcd")),
+            None => Err(anyhow::anyhow!(NOT_OURS)),
         };
         match new {
             Ok(new) => {
@@ -90,7 +90,7 @@ impl Planner<'_> {
             let trial = if has_etcd || !entry.is_etcds() {
                 self.reissue(&entry.authority, &der)
             } else {
-                Err(anyhow::anyhow!("it belongs to the external etcd"))
+                Err(anyhow::anyhow!(NOT_OURS))
             };
             match trial {
                 Ok(new) => renewable.push((entry, der, new)),
@@ -154,8 +154,7 @@ impl Planner<'_> {
     /// Only a restart replaces the certificate with which the API server calls itself.
     async fn replace_loopback(&mut self) {
         let Some(server) = self.host.server else { return };
-        if let Ok(der) = handshake::presented(&server.to_string(), Some(LOOPBACK)).await
-            && issue::names(&der).is_ok_and(|names| names.contains(LOOPBACK))
+        if let Some(der) = handshake::loopback(&server.to_string()).await
             && self.judge.has_expired(&der)
         {
             self.plan.steps.push(format!("replace {}", self.judge.describe(LOOPBACK, &der)));

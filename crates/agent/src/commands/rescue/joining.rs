@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep};
 use super::host::{Host, cluster_in};
 use super::plan::{Judge, Plan};
 use super::ticket::{self, Ticket};
-use crate::pki::draft::Draft;
 use crate::pki::issue;
+use crate::pki::store::StoredCertificate;
 
 /// The kubelet asks again at least twice a minute, and a controller manager may have yet to take the lead.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -64,7 +64,7 @@ pub async fn finish(host: &Host, say: &dyn Fn(&str)) -> Result<()> {
 
 /// A kubelet that has none at all stores the ticket's in its place for a moment.
 fn has_own_certificate(host: &Host) -> bool {
-    let Ok(stored) = Draft::default().certificate(&host.kubelet.kubeconfig) else { return false };
+    let Ok(stored) = StoredCertificate::read(&host.kubelet.kubeconfig) else { return false };
     let is_a_nodes = issue::parties(&stored.der).is_ok_and(|(subject, _)| subject.starts_with("system:node:"));
     is_a_nodes && !Judge { now: Timestamp::now(), is_wary: false }.has_expired(&stored.der)
 }
