@@ -40,13 +40,21 @@ pub enum Operator {
 
 impl NodeSelector {
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        let meets = |Requirement { key, operator, values }: &Requirement| match operator {
-            Operator::In => labels.get(key).is_some_and(|value| values.contains(value)),
-            Operator::NotIn => labels.get(key).is_none_or(|value| !values.contains(value)),
-            Operator::Exists => labels.contains_key(key),
-            Operator::DoesNotExist => !labels.contains_key(key),
+        self.matches_by(|key| labels.get(key).map(String::as_str))
+    }
+
+    /// `label` gives the value of one of the node's labels.
+    pub fn matches_by<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        let meets = |Requirement { key, operator, values }: &Requirement| {
+            let is_listed = label(key).is_some_and(|value| values.iter().any(|listed| listed == value));
+            match operator {
+                Operator::In => is_listed,
+                Operator::NotIn => !is_listed,
+                Operator::Exists => label(key).is_some(),
+                Operator::DoesNotExist => label(key).is_none(),
+            }
         };
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+        self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
             && self.match_expressions.iter().all(meets)
     }
 }

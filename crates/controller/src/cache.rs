@@ -15,7 +15,7 @@ use crate::Error;
 use crate::wake::WATCH_SECONDS;
 
 /// A page of Nodes is held whole while it is read.
-const PAGE: u32 = 200;
+const PAGE: u32 = 100;
 /// A watch that has failed for this long is no ground for a decision, and is begun again with a new list.
 const MOST_STALE: Duration = Duration::from_mins(1);
 const FIRST_LIST: Duration = Duration::from_secs(20);

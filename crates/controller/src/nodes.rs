@@ -89,7 +89,7 @@ pub fn describe(node: &Node, pods: &[Pod]) -> rollout::Node {
         unanswered_since: None,
         endpoint: mirror(Component::ApiServer).and_then(|pod| pod.annotations().get(ENDPOINT).cloned()),
         versions: versioned.filter_map(|component| version(mirror(component)?, component)).collect(),
-        labels: node.labels().clone(),
+        labels: node.labels().into(),
         taints: taints(node),
         kubelet_version: info.map(|info| info.kubelet_version.clone()).unwrap_or_default(),
         static_pods: Component::ALL.into_iter().filter_map(|c| mirror(c)?.annotations().get(MIRROR).cloned()).collect(),

@@ -21,6 +21,7 @@ pub mod files;
 pub mod guards;
 pub mod kubeadm;
 pub mod kubelet;
+pub mod labels;
 pub mod limits;
 pub mod manifest;
 pub mod order_log;

@@ -16,7 +16,11 @@ pub struct Matched(u64);
 
 impl Matched {
     pub fn of(settings: &Settings, labels: &BTreeMap<String, String>) -> Self {
-        let matching = settings.overrides.iter().enumerate().filter(|(_, entry)| entry.selector.matches(labels));
+        Self::by(settings, |selector| selector.matches(labels))
+    }
+
+    pub fn by(settings: &Settings, matches: impl Fn(&NodeSelector) -> bool) -> Self {
+        let matching = settings.overrides.iter().enumerate().filter(|(_, entry)| matches(&entry.selector));
         Self(matching.map(|(index, _)| 1 << index).sum())
     }
 

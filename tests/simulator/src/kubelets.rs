@@ -51,10 +51,10 @@ impl Cluster {
         for (name, worker) in &self.workers {
             let Some(node) = self.api.nodes.get(name) else { continue };
             let machine = worker.machine.to_string();
-            if node.is_ready() != worker.is_up || node.labels != worker.labels || node.machine != machine {
+            if node.is_ready() != worker.is_up || node.labels != (&worker.labels).into() || node.machine != machine {
                 self.api.edit_node(name, |node| {
                     node.ready_since = worker.is_up.then(|| node.ready_since.unwrap_or(time));
-                    (node.zone, node.labels, node.machine) = (worker.zone.clone(), worker.labels.clone(), machine);
+                    (node.zone, node.labels, node.machine) = (worker.zone.clone(), (&worker.labels).into(), machine);
                 });
             }
             run_workload(&mut self.api, name, worker.is_up);

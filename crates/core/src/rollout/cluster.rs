@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::document::tree::Tree;
 use crate::files::Sources;
+use crate::labels::Labels;
 use crate::overrides::Matched;
 use crate::revision::Revision;
 use crate::serving_requests::Request;
@@ -100,7 +101,7 @@ pub struct Node {
     pub endpoint: Option<String>,
     /// The Kubernetes versions in its static pods' images.
     pub versions: BTreeSet<String>,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     /// Those that keep pods away, as `key=value`. Not those that follow a cordon or a condition.
     pub taints: BTreeSet<String>,
     pub kubelet_version: String,
@@ -130,7 +131,7 @@ impl Node {
 
     /// The revision's overrides that match its labels.
     pub(super) fn matched(&self, revision: &Revision) -> Matched {
-        Matched::of(&revision.settings, &self.labels)
+        Matched::by(&revision.settings, |selector| self.labels.meet(selector))
     }
 
     pub(super) fn hosts(&self, member: &EtcdMember) -> bool {

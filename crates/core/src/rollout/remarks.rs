@@ -51,7 +51,7 @@ pub(super) fn unused_overrides(seen: &Snapshot, settings: &Settings) -> Vec<Stri
         return Vec::new();
     }
     let describe = |entry: &FrozenOverride| {
-        let matches = |node: &Node| entry.selector.matches(&node.labels);
+        let matches = |node: &Node| node.labels.meet(&entry.selector);
         let why = if !seen.all_nodes().any(matches) {
             "matches no node; compare its nodeSelector with kubectl get nodes --show-labels"
         } else if entry.settings.kubelet.is_empty() && !seen.control_plane().any(matches) {
