@@ -67,6 +67,7 @@ spec:
                       - EndsPods
                       - EtcdQuota
                       - Eviction
+                      - FormerEndpoint
                       - Heartbeat
                       - Installer
                       - LeaderElection
@@ -363,11 +364,21 @@ spec:
                     type: array
                 type: object
               certificates:
-                description: When to renew kubeadm's certificates and extend its CAs, and whether kubelets serve certificates from the CA.
+                description: When to renew kubeadm's certificates and extend or replace its CAs, and whether kubelets serve certificates from the CA.
                 properties:
                   authorities:
                     description: The cluster's CA, etcd's and the front proxy's.
                     properties:
+                      etcd:
+                        description: The CA of etcd's members and their clients.
+                        properties:
+                          keyVersion:
+                            description: A higher number than ever before replaces the key. The one that kubeadm made has version 0.
+                            format: uint32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            type: integer
+                        type: object
                       extendBefore:
                         description: |-
                           A CA with less than this left gets a longer life with the same key, for example `8760h`. That restarts what
@@ -376,11 +387,31 @@ spec:
                         nullable: true
                         pattern: ^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
                         type: string
+                      frontProxy:
+                        description: The CA with which extension API servers check the API server.
+                        properties:
+                          keyVersion:
+                            description: A higher number than ever before replaces the key. The one that kubeadm made has version 0.
+                            format: uint32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      kubernetes:
+                        description: The cluster's CA. Replacing it is the only way to revoke a client certificate.
+                        properties:
+                          keyVersion:
+                            description: A higher number than ever before replaces the key. The one that kubeadm made has version 0.
+                            format: uint32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            type: integer
+                        type: object
                     type: object
                   kubeletServing:
                     description: |-
                       Kubelets serve certificates from the cluster's CA, which kubeturn approves, and the API server verifies them.
-                      Unlike the other fields here, editing this starts a rollout.
+                      Editing this starts a rollout.
                     type: boolean
                   renewBefore:
                     description: |-
@@ -391,6 +422,13 @@ spec:
                     pattern: ^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
                     type: string
                 type: object
+              controlPlaneEndpoint:
+                description: |-
+                  Moves the cluster's clients to this `host:port`, which must lead to the API servers already. Leaving this out
+                  keeps the endpoint as it is.
+                maxLength: 260
+                nullable: true
+                type: string
               controllerManager:
                 description: Changes to kube-controller-manager.
                 properties:
@@ -2521,6 +2559,16 @@ spec:
                 required:
                 - enabled
                 type: object
+              serviceAccountKey:
+                description: The key that signs service-account tokens.
+                properties:
+                  keyVersion:
+                    description: A higher number than ever before replaces the key. The one that kubeadm made has version 0.
+                    format: uint32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
+                type: object
             type: object
           status:
             default:
@@ -2808,7 +2856,7 @@ spec:
                             type: string
                           type: array
                         stage:
-                          description: "`control plane`, `workers`, `kube-proxy`, `coredns`, `Secrets encryption`, `not rehearsed` for nodes that gave no answer, or `drifted` for what only a repair changes."
+                          description: "`control plane`, `workers`, `kube-proxy`, `coredns`, `Secrets encryption`, a phase of a rotation, `not rehearsed` for nodes that gave no answer, or `drifted` for what only a repair changes."
                           type: string
                       required:
                       - stage
@@ -2855,6 +2903,53 @@ spec:
                   - reason
                   type: object
                 type: array
+              rotation:
+                description: The replacement of CAs, the service-account key and the endpoint, once the spec has asked for one.
+                nullable: true
+                properties:
+                  current:
+                    description: The rotation in hand.
+                    nullable: true
+                    properties:
+                      approval:
+                        description: "While it waits: the value for the annotation `kubeturn.dev/approve`, which `kubeturn approve` sets."
+                        nullable: true
+                        type: string
+                      field:
+                        description: The field of the spec that asked for it.
+                        type: string
+                      isAbandoned:
+                        description: The field has been taken back, so the cluster returns to what it had.
+                        type: boolean
+                      leaving:
+                        description: The endpoint that clients are to leave, once the other is published.
+                        nullable: true
+                        type: string
+                      phase:
+                        description: "Such as `phase 3 of 7: trust both keys`."
+                        type: string
+                      wouldBreak:
+                        description: What kubeturn knows that the next phase would break.
+                        items:
+                          type: string
+                        type: array
+                    required:
+                    - field
+                    - phase
+                    type: object
+                  droppedAuthorities:
+                    description: The last few cluster CAs that were dropped, each as a hash. `kubeturn kubeconfig` takes them out.
+                    items:
+                      type: string
+                    type: array
+                  keyVersions:
+                    additionalProperties:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    description: By field, the highest version that each key has had. Only a higher one replaces it.
+                    type: object
+                type: object
               secretsEncryption:
                 description: How Secrets are stored, once the spec has had `secretsEncryption`.
                 nullable: true
@@ -3305,6 +3400,11 @@ spec:
                         description: The revision that brought it.
                         maxLength: 64
                         type: string
+                      rotation:
+                        description: The last pass of a rotation that it has taken.
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
                     required:
                     - kubelet
                     - nodeUid
@@ -3539,7 +3639,7 @@ spec:
                               type: string
                             text:
                               description: The ciphertext.
-                              maxLength: 256
+                              maxLength: 8192
                               type: string
                           required:
                           - name
@@ -3650,6 +3750,158 @@ spec:
                       type: string
                     maxItems: 5
                     type: array
+                  rotation:
+                    description: Where the node stands in the rotation in hand.
+                    nullable: true
+                    properties:
+                      concerns:
+                        description: What the next phase would break.
+                        items:
+                          maxLength: 2000
+                          type: string
+                        maxItems: 8
+                        type: array
+                      made:
+                        description: The key that it was asked to make.
+                        nullable: true
+                        properties:
+                          cross:
+                            description: The new CA signed by the old one, as PEM.
+                            maxLength: 8192
+                            nullable: true
+                            type: string
+                          new:
+                            description: The new one.
+                            properties:
+                              id:
+                                description: A hash of the key, or the endpoint as `host:port`.
+                                maxLength: 300
+                                type: string
+                              public:
+                                description: A CA's certificate or a public key, as PEM. For an endpoint, what `kubeadm-config` says, which may be nothing.
+                                maxLength: 8192
+                                type: string
+                              version:
+                                description: The `keyVersion` that it was made for.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - id
+                            - public
+                            type: object
+                          old:
+                            description: The one that it replaces.
+                            properties:
+                              id:
+                                description: A hash of the key, or the endpoint as `host:port`.
+                                maxLength: 300
+                                type: string
+                              public:
+                                description: A CA's certificate or a public key, as PEM. For an endpoint, what `kubeadm-config` says, which may be nothing.
+                                maxLength: 8192
+                                type: string
+                              version:
+                                description: The `keyVersion` that it was made for.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - id
+                            - public
+                            type: object
+                          wasThere:
+                            description: The node had it already, from a rotation that the ledger no longer knows.
+                            type: boolean
+                        required:
+                        - new
+                        - old
+                        type: object
+                      sealed:
+                        description: The private key that it was asked to make or pass on.
+                        items:
+                          description: A key that only one node can open.
+                          properties:
+                            name:
+                              description: The key's name.
+                              maxLength: 32
+                              type: string
+                            recipient:
+                              description: That node's public key.
+                              maxLength: 64
+                              type: string
+                            text:
+                              description: The ciphertext.
+                              maxLength: 8192
+                              type: string
+                          required:
+                          - name
+                          - recipient
+                          - text
+                          type: object
+                        maxItems: 64
+                        type: array
+                      servers:
+                        description: The addresses of the API servers behind the `kubernetes` Service.
+                        items:
+                          maxLength: 64
+                          type: string
+                        maxItems: 64
+                        type: array
+                      state:
+                        description: What the node has.
+                        properties:
+                          address:
+                            description: The one that its API server announces.
+                            maxLength: 64
+                            type: string
+                          holds:
+                            description: Which of the rotation's two private keys it has, each as a hash.
+                            items:
+                              maxLength: 32
+                              type: string
+                            maxItems: 2
+                            type: array
+                          lacks:
+                            description: How its files differ from what the phase asks for.
+                            maxLength: 2000
+                            nullable: true
+                            type: string
+                          obstacle:
+                            description: Why the rotation cannot begin there.
+                            maxLength: 2000
+                            nullable: true
+                            type: string
+                          publicKey:
+                            description: What keys are sealed to, for this node.
+                            maxLength: 64
+                            type: string
+                          trusted:
+                            description: The hash and version of each key that it trusts. The first one signs.
+                            items:
+                              properties:
+                                id:
+                                  description: A hash of the key.
+                                  maxLength: 32
+                                  type: string
+                                version:
+                                  description: The `keyVersion` that it was made for.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - id
+                              - version
+                              type: object
+                            maxItems: 8
+                            type: array
+                        required:
+                        - address
+                        - publicKey
+                        type: object
+                    required:
+                    - state
+                    type: object
                   settings:
                     additionalProperties:
                       type: string
@@ -3831,6 +4083,11 @@ spec:
                         description: The revision that brought it.
                         maxLength: 64
                         type: string
+                      rotation:
+                        description: The last pass of a rotation that it has taken.
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
                     required:
                     - kubelet
                     - nodeUid
@@ -4065,7 +4322,7 @@ spec:
                               type: string
                             text:
                               description: The ciphertext.
-                              maxLength: 256
+                              maxLength: 8192
                               type: string
                           required:
                           - name
@@ -4176,6 +4433,158 @@ spec:
                       type: string
                     maxItems: 5
                     type: array
+                  rotation:
+                    description: Where the node stands in the rotation in hand.
+                    nullable: true
+                    properties:
+                      concerns:
+                        description: What the next phase would break.
+                        items:
+                          maxLength: 2000
+                          type: string
+                        maxItems: 8
+                        type: array
+                      made:
+                        description: The key that it was asked to make.
+                        nullable: true
+                        properties:
+                          cross:
+                            description: The new CA signed by the old one, as PEM.
+                            maxLength: 8192
+                            nullable: true
+                            type: string
+                          new:
+                            description: The new one.
+                            properties:
+                              id:
+                                description: A hash of the key, or the endpoint as `host:port`.
+                                maxLength: 300
+                                type: string
+                              public:
+                                description: A CA's certificate or a public key, as PEM. For an endpoint, what `kubeadm-config` says, which may be nothing.
+                                maxLength: 8192
+                                type: string
+                              version:
+                                description: The `keyVersion` that it was made for.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - id
+                            - public
+                            type: object
+                          old:
+                            description: The one that it replaces.
+                            properties:
+                              id:
+                                description: A hash of the key, or the endpoint as `host:port`.
+                                maxLength: 300
+                                type: string
+                              public:
+                                description: A CA's certificate or a public key, as PEM. For an endpoint, what `kubeadm-config` says, which may be nothing.
+                                maxLength: 8192
+                                type: string
+                              version:
+                                description: The `keyVersion` that it was made for.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - id
+                            - public
+                            type: object
+                          wasThere:
+                            description: The node had it already, from a rotation that the ledger no longer knows.
+                            type: boolean
+                        required:
+                        - new
+                        - old
+                        type: object
+                      sealed:
+                        description: The private key that it was asked to make or pass on.
+                        items:
+                          description: A key that only one node can open.
+                          properties:
+                            name:
+                              description: The key's name.
+                              maxLength: 32
+                              type: string
+                            recipient:
+                              description: That node's public key.
+                              maxLength: 64
+                              type: string
+                            text:
+                              description: The ciphertext.
+                              maxLength: 8192
+                              type: string
+                          required:
+                          - name
+                          - recipient
+                          - text
+                          type: object
+                        maxItems: 64
+                        type: array
+                      servers:
+                        description: The addresses of the API servers behind the `kubernetes` Service.
+                        items:
+                          maxLength: 64
+                          type: string
+                        maxItems: 64
+                        type: array
+                      state:
+                        description: What the node has.
+                        properties:
+                          address:
+                            description: The one that its API server announces.
+                            maxLength: 64
+                            type: string
+                          holds:
+                            description: Which of the rotation's two private keys it has, each as a hash.
+                            items:
+                              maxLength: 32
+                              type: string
+                            maxItems: 2
+                            type: array
+                          lacks:
+                            description: How its files differ from what the phase asks for.
+                            maxLength: 2000
+                            nullable: true
+                            type: string
+                          obstacle:
+                            description: Why the rotation cannot begin there.
+                            maxLength: 2000
+                            nullable: true
+                            type: string
+                          publicKey:
+                            description: What keys are sealed to, for this node.
+                            maxLength: 64
+                            type: string
+                          trusted:
+                            description: The hash and version of each key that it trusts. The first one signs.
+                            items:
+                              properties:
+                                id:
+                                  description: A hash of the key.
+                                  maxLength: 32
+                                  type: string
+                                version:
+                                  description: The `keyVersion` that it was made for.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - id
+                              - version
+                              type: object
+                            maxItems: 8
+                            type: array
+                        required:
+                        - address
+                        - publicKey
+                        type: object
+                    required:
+                    - state
+                    type: object
                   settings:
                     additionalProperties:
                       type: string

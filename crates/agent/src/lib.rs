@@ -30,6 +30,8 @@ pub use host::enter;
 pub use host::stand_in::call;
 pub use orders::change::{restore_at_boot, run_change, unpark};
 pub use orders::read_only::run_read_only;
+pub use pki::create::{lifetime_seconds, request_like};
+pub use pki::issue::is_signed_by;
 pub use proofs::service_probe::probe_service;
 pub use proofs::witness::run_witness;
 pub use rehearsal::inside::rehearse_control_plane;

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Component, Duration, is_default};
+use crate::{Component, Duration, KeyVersion, is_default};
 
 /// In a [`Certificate`].
 pub const MOST_NAMES: usize = 256;
@@ -20,7 +20,7 @@ pub struct CertificatesSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub renew_before: Option<Duration>,
     /// Kubelets serve certificates from the cluster's CA, which kubeturn approves, and the API server verifies them.
-    /// Unlike the other fields here, editing this starts a rollout.
+    /// Editing this starts a rollout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet_serving: bool,
     /// The cluster's CA, etcd's and the front proxy's.
@@ -35,6 +35,15 @@ pub struct AuthoritiesSpec {
     /// reads it, one node at a time. Without it no CA is extended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub extend_before: Option<Duration>,
+    /// The CA of etcd's members and their clients.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub etcd: KeyVersion,
+    /// The CA with which extension API servers check the API server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub front_proxy: KeyVersion,
+    /// The cluster's CA. Replacing it is the only way to revoke a client certificate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kubernetes: KeyVersion,
 }
 
 /// What an order asks for the CAs.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AcceptedRisk, Arg, CertificatesSpec, ClusterConfigStatus, Component, ComponentSpec, CoreDnsSpec, DriftSpec, EnvVar,
-    FLAG_PATTERN, File, KubeProxySpec, KubeletSpec, NodeSelector, Patch, RolloutSpec, SecretsEncryption,
+    FLAG_PATTERN, File, KeyVersion, KubeProxySpec, KubeletSpec, NodeSelector, Patch, RolloutSpec, SecretsEncryption,
     ServingCertificate, is_default,
 };
 
@@ -29,6 +29,11 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterConfigSpec {
+    /// Moves the cluster's clients to this `host:port`, which must lead to the API servers already. Leaving this out
+    /// keeps the endpoint as it is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 260))]
+    pub control_plane_endpoint: Option<String>,
     /// Changes to kube-apiserver.
     #[serde(default, skip_serializing_if = "is_default")]
     pub api_server: ApiServer,
@@ -54,9 +59,12 @@ pub struct ClusterConfigSpec {
     /// Changes to CoreDNS.
     #[serde(default, rename = "coreDNS", skip_serializing_if = "is_default")]
     pub core_dns: CoreDnsSpec,
-    /// When to renew kubeadm's certificates and extend its CAs, and whether kubelets serve certificates from the CA.
+    /// When to renew kubeadm's certificates and extend or replace its CAs, and whether kubelets serve certificates from the CA.
     #[serde(default, skip_serializing_if = "is_default")]
     pub certificates: CertificatesSpec,
+    /// The key that signs service-account tokens.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service_account_key: KeyVersion,
     /// Encryption of Secrets in etcd. Leaving this out keeps it as it is.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets_encryption: Option<SecretsEncryption>,

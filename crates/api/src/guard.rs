@@ -17,6 +17,7 @@ pub enum Guard {
     EndsPods,
     EtcdQuota,
     Eviction,
+    FormerEndpoint,
     Heartbeat,
     Installer,
     LeaderElection,

@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{MESSAGE_LIMIT, is_default};
+use crate::{MESSAGE_LIMIT, RotationTask, is_default};
 
 /// The most entries in each list of a [`KeyReport`].
 pub const MOST_KEYS: usize = 64;
@@ -46,7 +46,7 @@ pub struct SealedKey {
     #[schemars(length(max = 64))]
     pub recipient: String,
     /// The ciphertext.
-    #[schemars(length(max = 256))]
+    #[schemars(length(max = 8192))]
     pub text: String,
 }
 
@@ -69,13 +69,19 @@ pub enum CampaignTask {
     /// Say what the node has, and which API servers are running.
     RollCall,
     /// Make a key, and seal it to each of these public keys.
-    Generate { version: u32, recipients: Vec<String> },
+    Generate {
+        version: u32,
+        recipients: Vec<String>,
+    },
     /// Seal each named key to its public key.
     Seal(Vec<(String, String)>),
     /// Rewrite a batch of the Secrets that are not stored as the keyring writes, from this `namespace/name` on.
-    Rewrite { from: String },
+    Rewrite {
+        from: String,
+    },
     /// Clear the Secrets' earlier forms out of the node's snapshots and its etcd member's file.
     Purge,
+    Rotation(RotationTask),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

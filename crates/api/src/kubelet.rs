@@ -62,4 +62,7 @@ pub struct Confirmed {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 64))]
     pub machine: String,
+    /// The last pass of a rotation that it has taken.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rotation: u64,
 }

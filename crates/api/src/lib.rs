@@ -25,8 +25,10 @@ mod order;
 mod plan;
 mod report;
 mod rollout;
+mod rotation;
 mod schema;
 mod selector;
+mod stance;
 mod status;
 mod witness;
 
@@ -61,8 +63,13 @@ pub use report::{
 pub use rollout::{
     Approval, ControlPlaneRollout, Day, DrainMode, DrainSpec, ObjectRef, OnFailure, RolloutSpec, Window, WorkerRollout,
 };
+pub use rotation::{CurrentRotation, KeyVersion, RotationSettings, RotationStatus, Subject};
 pub use schema::crds;
 pub use selector::{NodeSelector, Operator, Requirement};
+pub use stance::{
+    Credential, MOST_CONCERNS, MOST_CREDENTIALS, NewKey, RotationOrder, RotationPhase, RotationReport, RotationState,
+    RotationTask, Stance, TrustedKey,
+};
 pub use status::{ClusterConfigStatus, CurrentStep, HistoryEntry, NodeCounts, Remark, RemarkReason};
 pub use witness::{Summons, Witness};
 

@@ -136,11 +136,6 @@ pub const KUBEADM_FIELDS: &[(&str, &str, &str)] = &[
         "Set them during kubeadm upgrade. A component's gates are its feature-gates flag",
     ),
     (
-        "controlPlaneEndpoint",
-        "every kubeconfig and serving certificate names it",
-        "Point its DNS name or load balancer elsewhere",
-    ),
-    (
         "networking",
         "Services, nodes and pods keep the addresses and domain that they were given",
         "Add a ServiceCIDR object, or an address pool in the network plugin",

@@ -9,7 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::{
     AcceptedRisk, AuthorityOrder, Component, ComponentSpec, CoreDnsSpec, FrozenFile, KeyOrder, KubeProxySpec,
-    KubeletSpec, NameChanges, NodeSelector, PublishedField, SecretsEncryption, ServingCertificate, is_default,
+    KubeletSpec, NameChanges, NodeSelector, PublishedField, RotationOrder, RotationSettings, SecretsEncryption,
+    ServingCertificate, is_default,
 };
 
 /// An agent refuses an order of a later format.
@@ -38,6 +39,8 @@ pub struct Settings {
     pub core_dns: CoreDnsSpec,
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets_encryption: Option<SecretsEncryption>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rotation: RotationSettings,
     /// kubeturn approves the kubelets' requests for serving certificates. The settings that need those are above.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet_serving: bool,
@@ -135,6 +138,9 @@ pub struct Order {
     /// Without it, as in every undo, the node leaves its encryption keys as they are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<KeyOrder>,
+    /// Likewise for the rotation in hand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Box<RotationOrder>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

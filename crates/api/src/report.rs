@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Certificate, Component, Confirmed, Diff, Difference, Findings, Installer, KeyReport, MESSAGE_LIMIT, MOST_CHANGES,
-    MOST_DIFFS, Summons, is_default, one_line,
+    MOST_DIFFS, RotationReport, Summons, is_default, one_line,
 };
 
 /// Of what a component that failed has written.
@@ -90,6 +90,9 @@ pub struct Report {
     /// The node's encryption keys, by name or sealed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keys: Option<Box<KeyReport>>,
+    /// Where the node stands in the rotation in hand.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rotation: Option<Box<RotationReport>>,
     /// The pods that the node needs now to prove its change.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 2))]
@@ -119,6 +122,7 @@ impl Report {
             installer: None,
             findings: None,
             keys: None,
+            rotation: None,
             summons: Vec::new(),
         }
     }

@@ -31,6 +31,9 @@ mod tests {
     fn only_a_whole_key_is_found() {
         let map = [("a", ""), ("beta.size", "small"), ("size", "large"), ("size2", "x")];
         let labels = super::Labels::from(&map.map(|(key, value)| (key.into(), value.into())).into());
-        assert_eq!(["a", "size", "siz", "large", ""].map(|key| labels.get(key)), [Some(""), Some("large"), None, None, None]);
+        assert_eq!(
+            ["a", "size", "siz", "large", ""].map(|key| labels.get(key)),
+            [Some(""), Some("large"), None, None, None]
+        );
     }
 }

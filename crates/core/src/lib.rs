@@ -31,6 +31,7 @@ pub mod redact;
 pub mod reload;
 pub mod revision;
 pub mod rollout;
+pub mod rotation;
 pub mod salt;
 pub mod serving_requests;
 pub mod stand_in;

@@ -10,7 +10,7 @@ use kubeturn_core::rollout::Reason;
 use kubeturn_core::yaml;
 use serde_json::{Value, json};
 
-use crate::commands::{certificates, check, history, inspect, logs, plan, requests, status, validate};
+use crate::commands::{certificates, check, history, inspect, kubeconfig, logs, plan, requests, status, validate};
 use crate::kubeconfig::KubeconfigArgs;
 use crate::node::NodeCommand;
 use crate::output::{self, Exit, Format, Output};
@@ -45,6 +45,8 @@ enum Command {
     Inspect(inspect::Args),
     /// List every node's certificates, with issuer, expiry, who renews each and when
     Certificates(certificates::Args),
+    /// Bring your kubeconfig up to a CA or an endpoint that is being replaced
+    Kubeconfig(kubeconfig::Args),
     /// List what changed, who applied it and how it ended; or print the spec of one revision
     History(history::list::Args),
     /// Compare the specs of two revisions
@@ -97,6 +99,7 @@ impl Cli {
             Command::Plan(args) => return Box::pin(args.run(cluster)).await,
             Command::Status(args) => return Box::pin(args.run(cluster)).await,
             Command::Request(request) => return Box::pin(request.run(cluster)).await,
+            Command::Kubeconfig(args) => return Box::pin(args.run(cluster)).await,
             Command::Inspect(args) => return Box::pin(args.run(cluster)).await,
             Command::Rollback(args) => return Box::pin(args.run(cluster)).await,
             Command::Logs(args) => Box::pin(args.run(cluster)).await?,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
 #[derive(Args, Default, PartialEq)]
@@ -34,6 +34,32 @@ impl KubeconfigArgs {
         *self != Self::default()
     }
 
+    /// In the order in which they count.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+        match (&self.kubeconfig, listed) {
+            (Some(path), _) => vec![path.clone()],
+            (None, Some(list)) => std::env::split_paths(&list).filter(|path| path.is_file()).collect(),
+            (None, None) => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+        }
+    }
+
+    /// The names of the cluster and the user in use.
+    pub fn names(&self) -> Result<(String, Option<String>)> {
+        let kubeconfig = self.read().map_err(without_content)?;
+        let name = self.context.as_ref().or(kubeconfig.current_context.as_ref());
+        let context = kubeconfig.contexts.iter().find(|context| Some(&context.name) == name);
+        let context = context.and_then(|named| named.context.clone()).unwrap_or_default();
+        Ok((self.cluster.clone().unwrap_or(context.cluster), self.credentials.clone().or(context.user)))
+    }
+
+    fn read(&self) -> Result<Kubeconfig, KubeconfigError> {
+        match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => Kubeconfig::read(),
+        }
+    }
+
     /// It asks again after a 429 or 503, which is what an API server that has just restarted answers.
     pub async fn client(&self) -> Result<Client> {
         self.connect(true).await
@@ -52,11 +78,8 @@ impl KubeconfigArgs {
         Client::try_from(config).context("cannot use the kubeconfig's credentials")
     }
 
-    async fn config(&self) -> Result<Config> {
-        let read = match &self.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path),
-            None => Kubeconfig::read(),
-        };
+    pub async fn config(&self) -> Result<Config> {
+        let read = self.read();
         // As with kubectl, a pod's service account serves only where no kubeconfig is asked for or found.
         let is_asked = self.is_given() || std::env::var_os("KUBECONFIG").is_some();
         if read.is_err()
@@ -65,13 +88,7 @@ impl KubeconfigArgs {
         {
             return Ok(config);
         }
-        // The parser's message quotes the file, which holds credentials.
-        let kubeconfig = read.map_err(|error| match error {
-            kube::config::KubeconfigError::ReadConfig(cause, path) => {
-                anyhow::anyhow!("cannot read the kubeconfig {}: {cause}", path.display())
-            }
-            _ => anyhow::anyhow!("the kubeconfig is missing or not valid; `kubectl config view` says why"),
-        })?;
+        let kubeconfig = read.map_err(without_content)?;
         let options = KubeConfigOptions {
             context: self.context.clone(),
             cluster: self.cluster.clone(),
@@ -85,6 +102,16 @@ impl KubeconfigArgs {
             config.proxy_url = named_proxy;
         }
         Ok(config)
+    }
+}
+
+/// The parser's message quotes the file, which holds credentials.
+fn without_content(error: KubeconfigError) -> anyhow::Error {
+    match error {
+        KubeconfigError::ReadConfig(cause, path) => {
+            anyhow::anyhow!("cannot read the kubeconfig {}: {cause}", path.display())
+        }
+        _ => anyhow::anyhow!("the kubeconfig is missing or not valid; `kubectl config view` says why"),
     }
 }
 

@@ -7,7 +7,7 @@ use kubeturn_e2e::{Layout, Shape};
 use crate::bad_changes::{early, later_node, live, useless};
 use crate::{
     addons, certificates, control, daily_loop, drain, drift, encryption, examples, export, failed_reads, faults, files,
-    hosts, kubelet, leaving, lifetimes, pace, packaging, plan, policies, released, repair, serving, stand_in,
+    hosts, kubelet, leaving, lifetimes, pace, packaging, plan, policies, released, repair, rotation, serving, stand_in,
     static_pods, surroundings, trust, upgrade,
 };
 
@@ -70,7 +70,28 @@ pub fn all() -> Vec<Group> {
         packaging(),
     ];
     groups.splice(1..1, certificate_lives());
+    groups.splice(1..1, rotations());
     groups
+}
+
+/// Each leaves other keys or another endpoint than it found.
+fn rotations() -> [Group; 6] {
+    use rotation::{authority, endpoint, keys};
+    let (small, large) = (Layout::of(1, 1), Layout { kubeadm: SHUTDOWN_DELAY, ..Layout::of(3, 1) });
+    let three_keys = keys::the_etcd_ca_the_front_proxy_ca_and_the_service_account_key_are_replaced;
+    let killed = authority::the_cluster_ca_is_replaced_although_the_controller_is_killed_in_every_phase;
+    let upgraded = authority::a_replacement_outlasts_an_upgrade_and_is_abandoned;
+    let grown = endpoint::a_cluster_without_an_endpoint_gets_one_and_grows;
+    let moved = Test::new(Full, endpoint::the_endpoint_moves_and_the_old_address_is_switched_off);
+    [
+        alone("new-ca", small, Test::new(Core, authority::a_new_cluster_ca_revokes_a_leaked_admin_conf)),
+        alone("ca-kills", large, Test::new(Full, killed)),
+        alone("new-keys", large, Test::new(Full, three_keys).not_on(Shape::ExternalEtcd)),
+        alone("ca-back", Layout { version: Some(upgrade::OLD), ..small }, Test::new(Full, upgraded)),
+        // Only there does the lab have a load balancer that can take a second address.
+        alone("move", large, moved.not_on(Shape::FloatingAddress)),
+        alone("grow", small, Test::new(Full, grown).only_on(Shape::NoEndpoint)),
+    ]
 }
 
 /// Each leaves other certificates than it found, so none shares its cluster.

@@ -25,6 +25,7 @@ mod plan;
 mod policies;
 mod released;
 mod repair;
+mod rotation;
 mod serving;
 mod stand_in;
 mod static_pods;

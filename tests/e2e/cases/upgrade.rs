@@ -4,7 +4,7 @@ use kubeturn_e2e::{Cluster, Node, arg, args, assert_mentions, until, with};
 use serde_json::{Value, json};
 
 pub const OLD: &str = "1.33.4";
-const NEW: &str = "1.34.3";
+pub const NEW: &str = "1.34.3";
 const PATCHES: [&str; 2] = ["--patches", "/etc/kubernetes/kubeturn/patches"];
 const AUDIT: &str = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n";
 

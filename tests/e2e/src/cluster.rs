@@ -40,6 +40,8 @@ pub struct Cluster {
     pub(crate) planes: Mutex<BTreeSet<String>>,
     started: Instant,
     proxy: Mutex<Option<Proxy>>,
+    /// Where its clients reach the API.
+    address: Mutex<String>,
     /// The last progress line that was printed.
     pub(crate) said: Mutex<String>,
     /// Whether `apply` shortens the waits that a spec does not name.
@@ -88,6 +90,7 @@ impl Cluster {
             planes: Mutex::new((1..=planes).map(|number| format!("cp{number}")).collect()),
             started: Instant::now(),
             proxy: Mutex::default(),
+            address: Mutex::new(shape::api_address().into()),
             said: Mutex::default(),
             is_hurried: AtomicBool::new(false),
             tidying: Mutex::default(),
@@ -189,12 +192,20 @@ impl Cluster {
     }
 
     pub fn proxy(&self) -> Proxy {
-        Proxy::start(&self.name, shape::api_address())
+        Proxy::start(&self.name, &self.address.lock().expect("another thread failed"))
     }
 
     /// Replaces the administrator's kubeconfig, for when the first one expires.
     pub fn use_kubeconfig(&self, text: &str) {
         self.try_lab(&["run", "sh", "-c", "cat >$KUBECONFIG"], text).expect("cannot store the kubeconfig");
+        *self.proxy.lock().expect("another thread failed") = None;
+    }
+
+    /// For when the administrator's kubeconfig has been changed in place.
+    pub fn reconnect(&self) {
+        let server = self.kubectl(&["config", "view", "--minify", "-o", "jsonpath={.clusters[0].cluster.server}"]);
+        let address = server.trim().trim_start_matches("https://").trim_end_matches(":6443");
+        *self.address.lock().expect("another thread failed") = address.into();
         *self.proxy.lock().expect("another thread failed") = None;
     }
 

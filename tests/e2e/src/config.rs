@@ -95,7 +95,8 @@ impl Status {
 
     /// Empty outside a rollout of several passes.
     pub fn pass(&self) -> &str {
-        self.whole["secretsEncryption"]["pass"].as_str().unwrap_or_default()
+        let of_rotation = self.whole["rotation"]["current"]["phase"].as_str();
+        self.whole["secretsEncryption"]["pass"].as_str().or(of_rotation).unwrap_or_default()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use kubeturn_api::{ClusterConfigSpec, Duration, Keyring};
+use kubeturn_api::{ClusterConfigSpec, Duration, Keyring, RotationSettings};
 use kubeturn_core::rollout::Config;
 use serde_json::json;
 
@@ -78,6 +78,7 @@ impl Cluster {
         // Longer than the rest that shows that a cluster has settled.
         spec.drift.interval.get_or_insert(Duration("12h".into()));
         self.largest_budget = self.largest_budget.max(specs::budget(&spec, self.workers.len()));
+        self.rotates |= specs::settings(&spec).rotation != RotationSettings::default();
         self.api.resource.get_or_insert_default();
         self.api.edit_resource(|resource| {
             resource.generation += i64::from(resource.generation == 0 || resource.config.spec != spec);
@@ -124,6 +125,8 @@ impl Cluster {
                 let (mut host, peer) = (Host::new(format!("cp{}", self.hosts.len())), &self.hosts[0]);
                 (host.runs, host.committed) = (peer.runs.clone(), peer.committed.clone());
                 host.keys.keyring = keyring.clone();
+                // kubeadm copies a peer's files, and none of the keys that kubeturn keeps.
+                host.material.of.clone_from(&peer.material.of);
                 self.has_had_stray |= self.hosts.iter().any(|host| host.keyring() != keyring);
                 self.hosts.push(host);
                 self.register_host(self.hosts.len() - 1);
@@ -161,6 +164,7 @@ impl Cluster {
             WorkerAction::Join => {
                 self.api.nodes.remove(name);
                 self.workers.insert(name.into(), Worker::new("a"));
+                self.worker(name).material = self.for_new_workers.clone();
                 self.register_worker(name);
             }
             WorkerAction::ReplaceMachine => {

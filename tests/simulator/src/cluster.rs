@@ -3,22 +3,31 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use kubeturn_api::{Component, EtcdMember, EtcdView, Order};
+use kubeturn_api::{Component, EtcdMember, EtcdView, Order, Stance, Subject};
 use serde_json::{Value, json};
 
 use crate::api::Write;
-use crate::{Api, Event, Host, Secrets, Worker, trace};
+use crate::{Action, Api, Event, Host, Material, Secrets, Worker, trace};
 
 pub(crate) const TICK: i64 = 5;
 pub(crate) const START: Timestamp = Timestamp::constant(1_700_000_000, 0);
 
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "each is another thing that has happened to it")]
 pub struct Cluster {
     pub api: Api,
     /// The control plane.
     pub hosts: Vec<Host>,
     pub workers: BTreeMap<String, Worker>,
     pub secrets: Secrets,
+    /// Some spec has asked for a rotation.
+    pub(crate) rotates: bool,
+    /// The keys and the endpoint that someone outside uses. They move only when that person approves.
+    pub(crate) person: BTreeMap<Subject, String>,
+    /// That person approves each rotation as soon as it waits.
+    pub approves: bool,
+    /// What a worker gets if it joins now.
+    pub(crate) for_new_workers: Material,
     /// The workers that had an order to change at the same time, each time that this set changed.
     pub batches: Vec<BTreeSet<String>>,
     /// Someone has gone past kubeturn, as by joining with other keys, so for a time a server may not read a Secret.
@@ -42,6 +51,10 @@ impl Cluster {
             hosts: (0..size).map(|index| Host::new(format!("cp{index}"))).collect(),
             workers: BTreeMap::new(),
             secrets: Secrets::default(),
+            rotates: false,
+            person: Material::default().of.into_iter().map(|(subject, holding)| (subject, holding.used)).collect(),
+            approves: false,
+            for_new_workers: Material::default(),
             batches: Vec::new(),
             has_had_stray: false,
             now: 0,
@@ -139,6 +152,29 @@ impl Cluster {
             self.run_kubelets();
             self.run_addons();
             self.run_jobs();
+            if self.approves {
+                self.approve_rotation();
+            }
+        }
+    }
+
+    /// Follows the instructions first. Does nothing unless a rotation waits.
+    pub fn approve_rotation(&mut self) {
+        let waiting = self.api.status().and_then(|status| status.rotation.as_ref()?.current.as_ref()?.approval.clone());
+        let Some((approval, rotation)) = waiting.zip(self.api.ledger.rotation.current.as_ref()) else { return };
+        if self.api.resource.as_ref().is_some_and(|resource| resource.config.approve.as_ref() != Some(&approval)) {
+            self.person.insert(rotation.subject, rotation.goal_and_other().0.id.clone());
+            self.act(Action::Approve(approval));
+        }
+    }
+
+    /// What a node's task does to `kubeadm-config` and `cluster-info`.
+    pub(crate) fn share(&mut self, subject: Subject, stance: &Stance, by: usize) {
+        self.for_new_workers.of.insert(subject, self.hosts[by].material.of[&subject].clone());
+        let stored = &self.api.kubeadm.config;
+        let wanted = kubeturn_core::rotation::published::kubeadm_config(subject, stance, stored, true);
+        if subject == Subject::Endpoint && wanted != *stored {
+            self.api.edit_kubeadm_config(|config| *config = wanted);
         }
     }
 

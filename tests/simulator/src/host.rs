@@ -14,7 +14,7 @@ use kubeturn_core::rollout::etcd_objection;
 use crate::authority::YEAR;
 use crate::cluster::time;
 use crate::relay::Mailbox;
-use crate::{Keys, Secrets, authority, specs};
+use crate::{Keys, Material, Secrets, authority, specs};
 
 pub(crate) const RESTART_TAKES: i64 = 10;
 const RECOVERY_TAKES: i64 = 90;
@@ -54,6 +54,8 @@ pub struct Host {
     pub leaves_end: i64,
     pub ca_ends: i64,
     pub keys: Keys,
+    /// Outside a change.
+    pub material: Material,
     /// So it cannot run a stand-in.
     pub lacks_nft: bool,
     pub(crate) is_up: bool,
@@ -69,6 +71,7 @@ struct Change {
     order: Rc<Order>,
     restarts: BTreeSet<Component>,
     keyring: Keyring,
+    material: Material,
     /// Why it is being undone.
     undo: Option<Outcome>,
     due: i64,
@@ -90,6 +93,7 @@ impl Host {
             leaves_end: YEAR,
             ca_ends: 10 * YEAR,
             keys: Keys::default(),
+            material: Material::default(),
             lacks_nft: false,
             is_up: true,
             boots: 0,
@@ -106,6 +110,11 @@ impl Host {
     /// A new API server takes requests before it has been verified.
     pub(crate) fn keyring(&self) -> &Keyring {
         self.open.as_ref().filter(|change| change.undo.is_none()).map_or(&self.keys.keyring, |change| &change.keyring)
+    }
+
+    /// Likewise.
+    pub(crate) fn material_now(&self) -> &Material {
+        self.open.as_ref().filter(|change| change.undo.is_none()).map_or(&self.material, |change| &change.material)
     }
 
     pub(crate) fn has_work(&self) -> bool {
@@ -140,6 +149,7 @@ impl Host {
     ) -> Report {
         let report = |outcome, message: &str| Report {
             keys: self.keys.report(order).map(Box::new),
+            rotation: self.material.report(order).map(Box::new),
             ..Report::new(order.attempt, outcome, message)
         };
         let answer = Report {
@@ -155,10 +165,14 @@ impl Host {
             _ if self.open.is_some() && !self.restore_failed() => {
                 report(Outcome::Deferred, "an earlier change is still running")
             }
-            _ if order.task == Task::Campaign => match self.keys.run_task(order, secrets, servers) {
-                Ok(keys) => Report { keys: Some(keys.into()), ..answer },
-                Err(why) => report(Outcome::HostUnfit, &why),
-            },
+            _ if order.task == Task::Campaign => {
+                match (self.keys.run_task(order, secrets, servers), self.material.run_task(order, servers)) {
+                    (Ok(keys), Ok(rotation)) => {
+                        Report { keys: Some(keys.into()), rotation: rotation.map(Box::new), ..answer }
+                    }
+                    (Err(why), _) | (_, Err(why)) => report(Outcome::HostUnfit, &why),
+                }
+            }
             _ if self.keys.is_hand_made && order.settings.secrets_encryption.is_some() => {
                 report(Outcome::Refused, "the flag names another file")
             }
@@ -166,7 +180,7 @@ impl Host {
             Some(Flaw::FailsRehearsal) if !order.shares_rehearsal => {
                 report(Outcome::RehearsalFailed, "invalid argument for --v")
             }
-            _ => match self.keys.wanted(order, secrets) {
+            _ => match self.material.after(order).and_then(|_| self.keys.wanted(order, secrets)) {
                 Ok(keyring) => {
                     let (restarts, changes) = (self.restarts(order, &keyring), self.changes(order));
                     let no_stand_in = (order.stand_in && self.lacks_nft).then(|| "nft is not installed".into());
@@ -251,7 +265,9 @@ impl Host {
         let differs = |c: &Component| self.runs.control_plane.get(c) != order.settings.control_plane.get(c);
         let rekeyed = (*keyring != self.keys.keyring).then_some(Component::ApiServer);
         let kubelet = (self.runs.kubelet != order.settings.kubelet).then_some(Component::Kubelet);
-        Component::ALL.into_iter().filter(differs).chain(self.edited.clone()).chain(rekeyed).chain(kubelet).collect()
+        let rotated = self.material.after(order).map(|next| self.material.restarts(&next)).unwrap_or_default();
+        let own = Component::ALL.into_iter().filter(differs).chain(self.edited.clone());
+        own.chain(rekeyed).chain(kubelet).chain(rotated).collect()
     }
 
     fn begin(&mut self, order: Rc<Order>, now: i64, etcd: &EtcdView, secrets: &Secrets) -> Option<Task> {
@@ -259,7 +275,8 @@ impl Host {
         let keyring = wanted.clone().unwrap_or_default();
         let restarts = self.restarts(&order, &keyring);
         let task = order.task;
-        if let Some(why) = wanted.err().or_else(|| self.objection(&order, &restarts, etcd)) {
+        let material = self.material.after(&order);
+        if let Some(why) = wanted.err().or(material.clone().err()).or_else(|| self.objection(&order, &restarts, etcd)) {
             self.mailbox.journal = Some(Report::new(order.attempt, Outcome::Deferred, &why));
             return None;
         }
@@ -273,7 +290,9 @@ impl Host {
         }
         self.mailbox.journal = Some(Report::new(order.attempt, Outcome::Working, "restarting"));
         self.keys.kept.extend(keyring.reads.iter().chain(&self.keys.keyring.reads).cloned());
-        let change = Change { order, restarts, keyring, undo: None, due: now + RESTART_TAKES };
+        let material = material.unwrap_or_default();
+        self.material.private_keys.clone_from(&material.private_keys);
+        let change = Change { order, restarts, keyring, material, undo: None, due: now + RESTART_TAKES };
         if change.restarts.is_empty() {
             self.open = None;
             self.advance(change, now, etcd);
@@ -314,6 +333,7 @@ impl Host {
             (None, _) => {
                 self.runs = change.order.settings.clone();
                 self.keys.keyring = change.keyring.clone();
+                self.material = change.material.clone();
                 self.edited.clear();
                 self.committed.push(self.runs.clone());
                 self.broken = &self.broken - &change.restarts;
@@ -324,6 +344,7 @@ impl Host {
         if outcome.is_final() {
             (report.restarts, report.etcd) = (change.restarts, Some(etcd.clone()));
             (report.certificates, report.keys) = (self.certificates(), self.keys.report(&change.order).map(Box::new));
+            report.rotation = self.material.report(&change.order).map(Box::new);
             report.authorities = authority::reported(self.ca_ends);
             // The view was taken while this host's own member was still restarting.
             for member in report.etcd.iter_mut().flat_map(|view| &mut view.members) {

@@ -119,6 +119,7 @@ impl Keys {
             CampaignTask::Rewrite { from } => {
                 report.batch = Some(secrets.rewrite(from.parse().unwrap_or(0), self));
             }
+            CampaignTask::Rotation(_) => {}
             CampaignTask::Purge => {
                 secrets.purged.push(order.node.clone());
                 report.leftover = secrets.is_etcd_old.then(|| "etcd 3.5.16 is not safe to defragment".into());

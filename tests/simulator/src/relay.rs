@@ -9,7 +9,7 @@ use kubeturn_core::rollout::JobState;
 
 use crate::api::Job;
 use crate::cluster::TICK;
-use crate::{Cluster, Event, WorkerFlaw};
+use crate::{Cluster, Event, WorkerFlaw, rotation};
 
 /// As in the agent: an order that the relay has stopped renewing is dropped.
 const ORDER_LIFE: i64 = 30;
@@ -108,6 +108,9 @@ impl Cluster {
         let index = self.hosts.iter().position(|host| host.name == order.node)?;
         if order.task.writes() {
             return self.hosts[index].mailbox.hand_over(order, self.now);
+        }
+        if let Some((subject, stance)) = rotation::shared_by(order) {
+            self.share(subject, stance, index);
         }
         let host = &self.hosts[index];
         let etcd = host.is_healthy(Component::Etcd).then(|| self.etcd());

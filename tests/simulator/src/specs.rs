@@ -1,7 +1,7 @@
 //! The specs that simulated users apply, and the values in them that the simulated machines react to.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kubeturn_api::{Arg, ClusterConfigSpec, Component, ObjectRef, SecretsEncryption, Settings};
+use kubeturn_api::{Arg, ClusterConfigSpec, Component, ObjectRef, SecretsEncryption, Settings, Subject};
 use kubeturn_core::revision::Revision;
 use kubeturn_core::yaml;
 use serde_json::{Value, json};
@@ -62,6 +62,17 @@ pub fn bad() -> ClusterConfigSpec {
 pub fn encrypted(version: u32) -> ClusterConfigSpec {
     let wish = SecretsEncryption { enabled: true, key_version: Some(version) };
     ClusterConfigSpec { secrets_encryption: Some(wish), ..ClusterConfigSpec::default() }
+}
+
+/// Asks for the subject's next key, or for a new endpoint.
+pub fn rotating(subject: Subject, version: u32) -> ClusterConfigSpec {
+    parse(&match subject {
+        Subject::EtcdCa => format!("certificates: {{authorities: {{etcd: {{keyVersion: {version}}}}}}}"),
+        Subject::FrontProxyCa => format!("certificates: {{authorities: {{frontProxy: {{keyVersion: {version}}}}}}}"),
+        Subject::ServiceAccountKey => format!("serviceAccountKey: {{keyVersion: {version}}}"),
+        Subject::ClusterCa => format!("certificates: {{authorities: {{kubernetes: {{keyVersion: {version}}}}}}}"),
+        Subject::Endpoint => format!("controlPlaneEndpoint: api{version}.example:6443"),
+    })
 }
 
 pub fn decrypted() -> ClusterConfigSpec {

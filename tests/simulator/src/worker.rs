@@ -11,6 +11,7 @@ use crate::authority::{self, YEAR};
 use crate::cluster::time;
 use crate::host::RESTART_TAKES;
 use crate::relay::Mailbox;
+use crate::rotation::{self, Material};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WorkerFlaw {
@@ -33,6 +34,7 @@ pub struct Worker {
     /// When its copy of the CA and its kubelet's certificate expire, in seconds on the simulation's clock.
     pub ca_ends: i64,
     pub kubelet_ends: i64,
+    pub material: Material,
     /// The fields that its kubelet has on top of kubeadm's, outside a change.
     pub(crate) kubelet: Map<String, Value>,
     pub(crate) zone: String,
@@ -63,6 +65,7 @@ impl Worker {
             inspections: 0,
             ca_ends: 10 * YEAR,
             kubelet_ends: YEAR,
+            material: Material::default(),
             kubelet: Map::new(),
             zone: zone.into(),
             labels: BTreeMap::new(),
@@ -157,7 +160,9 @@ impl Worker {
     }
 
     fn would_change(&self, order: &Order) -> bool {
-        order.settings.kubelet.config != self.kubelet || authority::after(order, self.ca_ends, 0) != self.ca_ends
+        order.settings.kubelet.config != self.kubelet
+            || authority::after(order, self.ca_ends, 0) != self.ca_ends
+            || self.material.after(order).is_ok_and(|next| self.material.restarts(&next).contains(&Component::Kubelet))
     }
 
     fn disturbs_pods(&self, order: &Order) -> bool {
@@ -180,7 +185,11 @@ impl Worker {
     fn commit(&mut self, order: &Order) {
         self.kubelet.clone_from(&order.settings.kubelet.config);
         self.ca_ends = authority::after(order, self.ca_ends, 0);
+        if let Ok(next) = self.material.after(order) {
+            self.material = next;
+        }
         self.confirmed = Some(Confirmed {
+            rotation: rotation::pass(order).or(self.confirmed.as_ref().map(|said| said.rotation)).unwrap_or(0),
             node_uid: order.node_uid.clone(),
             revision: order.revision.clone(),
             kubelet: order.worker.clone().unwrap_or_default(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -43,6 +43,13 @@ pub fn read_manifest(component: Component) -> Result<(Manifest, String)> {
     let path = layout::manifest(component);
     let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok((Manifest::parse(component, &text).map_err(|why| anyhow!("{}: {why}", path.display()))?, text))
+}
+
+/// Whether one of the values of a flag is this file of the host's.
+pub fn names_file(manifest: &Manifest, flag: &str, file: &Path) -> bool {
+    let real = |path: &Path| path.canonicalize().ok();
+    let mut paths = manifest.values(flag).into_iter().filter_map(|path| manifest.host_path(Path::new(&path)));
+    paths.any(|path| real(&path).is_some_and(|path| Some(path) == real(file)))
 }
 
 /// The address and port of the API server that has this manifest.

@@ -57,6 +57,15 @@ impl Etcd {
         Http::new(config)
     }
 
+    /// Fails unless a new connection with this client certificate and key gets an answer. Both are in base64.
+    pub async fn accepts(&self, certificate: String, key: String) -> Result<()> {
+        let mut config = Config::new(self.url.parse()?);
+        config.root_cert_file = Some(self.pki.join("ca.crt"));
+        config.auth_info.client_certificate_data = Some(certificate);
+        config.auth_info.client_key_data = Some(key.into());
+        Http::new(config)?.post("/v3/maintenance/status", &json!({})).await?.granted().map(drop)
+    }
+
     async fn call(&self, url: &str, path: &str, body: Value) -> Result<Value> {
         let answer = self.client(url)?.post(path, &body).await.with_context(|| format!("etcd at {url} fails"))?;
         ensure!(answer.is_ok(), "etcd at {url} answers {}", answer.complaint());

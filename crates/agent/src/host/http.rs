@@ -11,6 +11,7 @@ use kube::api::AttachParams;
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
+use kubeturn_core::{items, text};
 use serde_json::Value;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -97,6 +98,24 @@ impl Http {
     pub async fn get(&self, path: &str, headers: &[(String, String)]) -> Result<Answer> {
         let request = headers.iter().fold(Request::get(path), |request, (name, value)| request.header(name, value));
         self.answer(request.body(Body::from(Vec::new()))?, ANSWER_TIMEOUT).await
+    }
+
+    /// Goes through a list page by page. `path` has a query, which may be empty.
+    pub async fn pick<T>(
+        &self,
+        path: &str,
+        headers: &[(String, String)],
+        pick: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let (mut picked, mut next) = (Vec::new(), String::new());
+        loop {
+            let page = self.get(&format!("{path}&limit=500&continue={next}"), headers).await?.granted()?;
+            picked.extend(items(&page["items"]).iter().filter_map(&pick));
+            next = text(&page["metadata"]["continue"]).into();
+            if next.is_empty() {
+                return Ok(picked);
+            }
+        }
     }
 
     pub async fn post(&self, path: &str, body: &Value) -> Result<Answer> {

@@ -11,6 +11,7 @@ pub mod cri;
 pub mod etcd;
 pub mod floating_address;
 pub mod http;
+pub mod identity;
 pub mod kubelet;
 pub mod membership;
 pub mod nft;

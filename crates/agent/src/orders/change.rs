@@ -16,6 +16,7 @@ use crate::host::progress::ProgressNote;
 use crate::host::waiting::Waiting;
 use crate::host::{self, bypass, lock_file, membership, stand_in};
 use crate::layout;
+use crate::pki::store::is_kubeconfig;
 use crate::transaction::{Change, Disk, FailedAttempt, FileChange, FileKind, Journal, RealDisk, Transaction};
 use crate::work::{OrderWithFiles, Role};
 
@@ -156,7 +157,8 @@ fn make_folders(change: &Change) -> Result<()> {
 /// A copy of the old and new manifests and kubelet files, for people. Other files may hold keys or secrets.
 fn keep_in_history(change: &Change) -> Result<()> {
     let mut change = change.clone();
-    let may_hold_a_key = |file: &FileChange| file.path.ends_with("kubelet.conf");
+    // Drop-ins also end in `.conf`.
+    let may_hold_a_key = |file: &FileChange| is_kubeconfig(&file.path) && !file.path.to_string_lossy().contains(".d/");
     change.files.retain(|file| matches!(file.kind, FileKind::Manifest | FileKind::Kubelet) && !may_hold_a_key(file));
     if change.files.is_empty() {
         return Ok(());

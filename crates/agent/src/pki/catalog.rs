@@ -16,7 +16,7 @@ pub struct Ca {
 
 pub const CLUSTER: Ca = Ca { name: authorities::CLUSTER, file: "ca.crt" };
 pub const ETCD: Ca = Ca { name: authorities::ETCD, file: "etcd/ca.crt" };
-const FRONT_PROXY: Ca = Ca { name: authorities::FRONT_PROXY, file: "front-proxy-ca.crt" };
+pub const FRONT_PROXY: Ca = Ca { name: authorities::FRONT_PROXY, file: "front-proxy-ca.crt" };
 pub const AUTHORITIES: [Ca; 3] = [CLUSTER, ETCD, FRONT_PROXY];
 
 /// The API server makes it in memory, and serves it under this name.
@@ -66,6 +66,8 @@ pub static LEAVES: [Entry; 11] = [
     kubeconfig("controller-manager.conf", ControllerManager),
     kubeconfig("scheduler.conf", Scheduler),
 ];
+
+pub static API_SERVER: &Entry = &LEAVES[0];
 
 impl Entry {
     pub fn path(&self, pki: &Path) -> PathBuf {

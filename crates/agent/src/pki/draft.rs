@@ -5,11 +5,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use kubeturn_core::certificates::copies;
+use kubeturn_core::yaml;
 
 use super::issue::Authority;
-use super::store::{StoredCertificate, is_kubeconfig};
+use super::store::{StoredCertificate, current_user, is_kubeconfig};
 
+#[derive(Clone)]
 pub struct Edit {
     pub path: PathBuf,
     pub old: String,
@@ -17,7 +21,7 @@ pub struct Edit {
 }
 
 /// In the order in which the files were first edited.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Draft(Vec<Edit>);
 
 /// Installers reach the certificates' folder through a link.
@@ -54,6 +58,33 @@ impl Draft {
 
     pub fn replace_certificate(&mut self, old: &StoredCertificate, new: &[u8]) -> Result<()> {
         self.set(&old.path, old.with(new))
+    }
+
+    /// Gives a certificate file or a kubeconfig a new certificate and key. `chain` is PEM, and starts with the leaf.
+    pub fn replace_pair(&mut self, path: &Path, chain: &str, key: &str) -> Result<()> {
+        if !is_kubeconfig(path) {
+            let is_both = path.extension().is_some_and(|extension| extension == "pem");
+            return self.set_pair(path, &if is_both { path.into() } else { path.with_extension("key") }, chain, key);
+        }
+        let text = self.text(path)?;
+        let config = yaml::parse(&text).ok().with_context(|| format!("{} is not YAML", path.display()))?;
+        let field = |name: &str| current_user(&config)[name].as_str().filter(|value| !value.is_empty());
+        if let Some((old_chain, old_key)) = field("client-certificate-data").zip(field("client-key-data")) {
+            let text = text.replace(old_chain, &BASE64_STANDARD.encode(chain));
+            return self.set(path, text.replace(old_key, &BASE64_STANDARD.encode(key)));
+        }
+        let files = field("client-certificate").zip(field("client-key"));
+        let files = files.with_context(|| format!("{} embeds only half of its credentials", path.display()))?;
+        let folder = path.with_file_name("");
+        self.set_pair(&folder.join(files.0), &folder.join(files.1), chain, key)
+    }
+
+    fn set_pair(&mut self, chain_file: &Path, key_file: &Path, chain: &str, key: &str) -> Result<()> {
+        if is_same_file(chain_file, key_file) {
+            return self.set(chain_file, format!("{chain}{key}"));
+        }
+        self.set(key_file, key.into())?;
+        self.set(chain_file, chain.into())
     }
 
     pub fn authority(&self, path: &Path) -> Result<Authority> {

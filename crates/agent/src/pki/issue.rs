@@ -21,7 +21,7 @@ use x509_parser::prelude::{ASN1Time, GeneralName, ParsedExtension, X509Certifica
 /// Another node's clock may be behind.
 const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
-fn parse(der: &[u8]) -> Result<X509Certificate<'_>> {
+pub(super) fn parse(der: &[u8]) -> Result<X509Certificate<'_>> {
     Ok(x509_parser::parse_x509_certificate(der).context("it is not a certificate")?.1)
 }
 
@@ -40,6 +40,11 @@ pub fn parties(der: &[u8]) -> Result<(String, String)> {
     };
     let certificate = parse(der)?;
     Ok((short(certificate.subject()), short(certificate.issuer())))
+}
+
+/// Its `SubjectPublicKeyInfo`.
+pub fn public_key(der: &[u8]) -> Result<Vec<u8>> {
+    Ok(parse(der)?.public_key().raw.to_vec())
 }
 
 /// Its DNS names and addresses.
@@ -115,7 +120,7 @@ impl Authority {
         Self::new(der, key)
     }
 
-    fn new(der: Vec<u8>, key: KeyPair) -> Result<Self> {
+    pub fn new(der: Vec<u8>, key: KeyPair) -> Result<Self> {
         Ok(Self { issuer: Issuer::from_ca_cert_der(&der.as_slice().into(), key)?, der })
     }
 
@@ -128,6 +133,26 @@ impl Authority {
         self.sign_like(&old, &params)
     }
 
+    /// A certificate like one from another CA, for a new key.
+    pub fn adopt(&self, old: &[u8], key: &KeyPair, term: Term) -> Result<Vec<u8>> {
+        let (names, old) = (names(old)?, parse(old)?);
+        let mut params = like(&old, &names)?;
+        params.custom_extensions =
+            extensions(&old, &[OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER, OID_X509_EXT_SUBJECT_KEY_IDENTIFIER])?;
+        let der = self.sign(params, key, term)?;
+        ensure!(
+            parse(&der)?.subject().as_raw() == old.subject().as_raw(),
+            "its subject, {}, cannot be copied",
+            old.subject()
+        );
+        Ok(der)
+    }
+
+    pub(super) fn sign(&self, mut params: CertificateParams, key: &KeyPair, term: Term) -> Result<Vec<u8>> {
+        self.set_term(&mut params, term)?;
+        Ok(params.signed_by(key, &self.issuer)?.der().to_vec())
+    }
+
     /// A client certificate for a new key.
     pub fn issue(&self, user: &str, group: &str, key: &KeyPair, term: Term) -> Result<Vec<u8>> {
         let mut params = CertificateParams::default();
@@ -135,18 +160,15 @@ impl Authority {
         params.distinguished_name.push(DnType::OrganizationName, group);
         params.distinguished_name.push(DnType::CommonName, user);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        self.set_term(&mut params, term)?;
-        Ok(params.signed_by(key, &self.issuer)?.der().to_vec())
+        self.sign(params, key, term)
     }
 
     /// A leaf never outlasts the CA, since nothing would trust it then.
     fn set_term(&self, params: &mut CertificateParams, term: Term) -> Result<()> {
         let end = (term.now + term.lifetime).min(validity(&self.der)?.1);
         ensure!(end > term.now, "its CA has expired");
-        params.not_before = ASN1Time::from_timestamp(term.start.as_second())?.to_datetime();
-        params.not_after = ASN1Time::from_timestamp(end.as_second())?.to_datetime();
         params.use_authority_key_identifier_extension = true;
-        Ok(())
+        set_dates(params, term.start, end)
     }
 
     /// The CA's own certificate with a later end. It verifies the same leaves, and they verify against either.
@@ -197,17 +219,27 @@ fn names_a_serial(extension: &ParsedExtension) -> bool {
 }
 
 /// The old subject, these names and a new serial.
-fn like(old: &X509Certificate, names: &Names) -> Result<CertificateParams> {
+pub(super) fn like(old: &X509Certificate, names: &Names) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(names.iter().cloned().collect::<Vec<_>>())?;
     let others =
         alternative_names(old)?.into_iter().filter(|name| !matches!(name, SanType::DnsName(_) | SanType::IpAddress(_)));
     params.subject_alt_names.extend(others);
     params.distinguished_name = copy_name(old.subject())?;
     // rcgen would derive the serial from the key, which stays the same.
+    params.serial_number = Some(random_serial()?);
+    Ok(params)
+}
+
+pub(super) fn random_serial() -> Result<SerialNumber> {
     let mut serial = [0; 16];
     ensure!(aws_lc_rs::default_provider().secure_random.fill(&mut serial).is_ok(), "there is no randomness");
-    params.serial_number = Some(SerialNumber::from_slice(&serial));
-    Ok(params)
+    Ok(SerialNumber::from_slice(&serial))
+}
+
+pub(super) fn set_dates(params: &mut CertificateParams, start: Timestamp, end: Timestamp) -> Result<()> {
+    params.not_before = ASN1Time::from_timestamp(start.as_second())?.to_datetime();
+    params.not_after = ASN1Time::from_timestamp(end.as_second())?.to_datetime();
+    Ok(())
 }
 
 /// All but its names and those that are `made_anew`.

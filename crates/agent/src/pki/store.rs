@@ -41,7 +41,7 @@ impl StoredCertificate {
                 return Ok(Self { path: path.into(), der: first(&text)?, text, embedded: None });
             }
             let config = yaml::parse(&text)?;
-            let user = current(&config, "users", "user");
+            let user = current_user(&config);
             if let Some(data) = user["client-certificate-data"].as_str() {
                 let pem = String::from_utf8(BASE64_STANDARD.decode(data)?)?;
                 anyhow::ensure!(text.contains(data), "its certificate is not on one line");
@@ -76,6 +76,11 @@ impl StoredCertificate {
 /// The API server that a kubeconfig leads to, as it describes it.
 pub fn current_cluster(config: &Value) -> &Value {
     current(config, "clusters", "cluster")
+}
+
+/// The credentials that it uses there.
+pub fn current_user(config: &Value) -> &Value {
+    current(config, "users", "user")
 }
 
 fn current<'a>(config: &'a Value, list: &str, kind: &str) -> &'a Value {

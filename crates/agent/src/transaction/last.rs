@@ -21,7 +21,7 @@ impl Journal {
             return self.last.clone();
         }
         // Taking back an undo or a renewal would bring back what was wrong.
-        if change.order.task != Task::Apply || changes_encryption(change) {
+        if change.order.task != Task::Apply || changes_encryption(change) || rotates(change) {
             return None;
         }
         Some(Box::new(Last { change: without_secrets(change)?, before: self.committed.clone() }))
@@ -42,6 +42,13 @@ fn without_secrets(change: &Change) -> Option<Change> {
         }
     }
     Some(kept)
+}
+
+/// The other nodes may since have stopped accepting the old files, which also hold the old private keys.
+fn rotates(change: &Change) -> bool {
+    let Some(rotation) = &change.order.rotation else { return false };
+    change.files.iter().any(|file| matches!(file.kind, FileKind::Certificate { .. }))
+        || change.kubelet.iter().flat_map(|restart| &restart.fields).any(|field| field == rotation.subject.field())
 }
 
 /// Data written since may need a key that the old files lack.
@@ -79,7 +86,7 @@ impl<D: Disk> Transaction<'_, D> {
     pub fn reopen_last(&mut self, cause: FailedAttempt) -> Result<()> {
         ensure!(self.journal.open.is_none(), "a change is open; undo that first, with node restore and no --last");
         let Last { mut change, before } = *self.journal.last.clone().context(
-            "this node has no change to take back. Only its last one is kept, and never an undo, a renewal, or one that \
+            "this node has no change to take back. Only its last one is kept, and never an undo, a renewal, a rotation, or one that \
              changed encryption keys, removed a file or replaced one from a Secret",
         )?;
         change.files.retain(|file| file.path != Path::new(layout::MARKER));

@@ -33,6 +33,14 @@ pub struct Record {
     /// The node has the files from before `revision`, by a person's command.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_taken_back: bool,
+    /// The last pass of a rotation that it has taken, or 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub rotation: u64,
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 impl Record {
@@ -43,6 +51,7 @@ impl Record {
             revision: self.revision.clone(),
             kubelet: self.kubelet.as_ref()?.name.clone(),
             machine: self.machine.clone(),
+            rotation: self.rotation,
         })
     }
 }

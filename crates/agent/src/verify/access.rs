@@ -236,14 +236,7 @@ impl Access {
     async fn read_all(&self, path: &str) -> Result<()> {
         let admin = self.admin().await?;
         let accept = [("accept".into(), "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1".into())];
-        let mut next = String::new();
-        loop {
-            let page = admin.get(&format!("{path}?limit=500&continue={next}"), &accept).await?.granted()?;
-            next = text(&page["metadata"]["continue"]).into();
-            if next.is_empty() {
-                return Ok(());
-            }
-        }
+        admin.pick(&format!("{path}?"), &accept, |_| None::<()>).await.map(drop)
     }
 }
 

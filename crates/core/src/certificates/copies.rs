@@ -11,17 +11,22 @@ use x509_parser::parse_x509_certificate;
 
 use crate::{items, yaml};
 
-const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-const END: &str = "-----END CERTIFICATE-----";
+pub const CERTIFICATE: &str = "CERTIFICATE";
 
 /// Each certificate of a PEM text, and where its base64 is. It ends at the first that is damaged.
 pub fn blocks(pem: &str) -> Vec<(Vec<u8>, Range<usize>)> {
+    labelled(pem, CERTIFICATE)
+}
+
+/// The same for any kind of block.
+pub fn labelled(pem: &str, label: &str) -> Vec<(Vec<u8>, Range<usize>)> {
+    let (begin, end) = (format!("-----BEGIN {label}-----"), format!("-----END {label}-----"));
     let block = |(start, _): (usize, &str)| {
-        let start = start + BEGIN.len();
-        let place = start..start + pem[start..].find(END)?;
+        let start = start + begin.len();
+        let place = start..start + pem[start..].find(&end)?;
         Some((BASE64_STANDARD.decode(pem[place.clone()].split_whitespace().collect::<String>()).ok()?, place))
     };
-    pem.match_indices(BEGIN).map_while(block).collect()
+    pem.match_indices(&begin).map_while(block).collect()
 }
 
 pub fn first(pem: &str) -> Option<Vec<u8>> {
@@ -36,7 +41,7 @@ pub fn body(der: &[u8]) -> String {
 }
 
 pub fn pem(der: &[u8]) -> String {
-    format!("{BEGIN}{}{END}\n", body(der))
+    format!("-----BEGIN {CERTIFICATE}-----{}-----END {CERTIFICATE}-----\n", body(der))
 }
 
 /// Its subject and key, and when it ends.

@@ -49,7 +49,11 @@ fn by_name(settings: &Settings) -> BTreeMap<String, Vec<Value>> {
     for (name, value) in flags(&settings.kubelet.extra_args, &settings.kubelet.remove_args) {
         add(format!("kubelet.{name}"), value);
     }
+    for (subject, version) in &settings.rotation.versions {
+        add(subject.field().into(), json!(version));
+    }
     let others = json!({
+        "controlPlaneEndpoint": settings.rotation.endpoint,
         "kubelet": {"config": settings.kubelet.config},
         "kubeProxy": settings.kube_proxy,
         "coreDNS": settings.core_dns,

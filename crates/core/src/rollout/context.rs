@@ -12,7 +12,7 @@ use kubeturn_api::{EtcdView, MOST_WARNINGS, Report, Task, one_line};
 use super::decision::{Effect, Progress};
 use super::ledger::{
     AddonsRecord, CampaignRecord, ControlPlaneRecord, DriftRecord, EncryptionRecord, EtcdObservation, Extension,
-    Failure, Inventory, Ledger, Place, ReadOnlyJob, Renewal, WorkersRecord,
+    Failure, Inventory, Ledger, Place, ReadOnlyJob, Renewal, RotationRecord, WorkersRecord,
 };
 use super::policy::Policy;
 use super::reason::Reason;
@@ -200,6 +200,15 @@ impl Context<'_, owner::Campaigns> {
 
     pub(super) fn encryption(&mut self) -> &mut EncryptionRecord {
         &mut self.ledger.encryption
+    }
+
+    pub(super) fn rotation(&mut self) -> &mut RotationRecord {
+        &mut self.ledger.rotation
+    }
+
+    /// The CA has been replaced, so nobody needs its longer-lived copy.
+    pub(super) fn forget_extension(&mut self, name: &str) {
+        self.ledger.extensions.remove(name);
     }
 
     /// The orders are about to carry something else.

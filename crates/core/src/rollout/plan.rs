@@ -49,9 +49,9 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger) -> Plan {
     for rehearsal in ledger.addons.stages.values().filter_map(|record| record.rehearsal.as_ref()) {
         warnings.extend(rehearsal.notes.iter().cloned());
     }
-    for (group, note) in campaigns::ALL.iter().filter_map(|campaign| campaign.plan(seen, ledger)) {
-        groups.push(group);
-        notes.push(note);
+    for (phases, its_notes) in campaigns::ALL.iter().map(|campaign| campaign.plan(seen, ledger)) {
+        groups.extend(phases);
+        notes.extend(its_notes);
     }
     if let Some((group, note)) = second_step(seen, ledger) {
         groups.push(group);

@@ -29,15 +29,15 @@ pub enum Reason {
     Settling,
     /// A node is being uncordoned.
     Releasing,
-    /// `kubeadm-config` or `kubelet-config` is being updated.
+    /// `kubeadm-config`, `kubelet-config` or `cluster-info` is being updated.
     Publishing,
     /// Nodes are being compared with their revision, or one cannot be.
     Inspecting,
     /// Between two passes, each control-plane node says what it runs.
     RollCall,
-    /// A node makes a new encryption key.
+    /// A node makes a new key.
     Generating,
-    /// A node seals an encryption key for the nodes that lack it.
+    /// A node seals a key for the nodes that lack it.
     Sealing,
     /// Secrets are being stored with the present key.
     Rewriting,
@@ -122,7 +122,7 @@ pub enum Reason {
     NodeSilent,
     /// A node or an addon could not be put back. Mend the cause, then set `kubeturn.dev/retry` or apply a good spec.
     UndoFailed,
-    /// No control-plane node has the key that Secrets are written with. Restore `encryption.yaml` on one, then set
+    /// No control-plane node has a key that is needed. Restore the file that the message names on one, then set
     /// `kubeturn.dev/retry`.
     KeyMissing,
     /// The ledger is damaged or of another version, so the controller does nothing. Install the version that wrote

@@ -21,7 +21,7 @@ pub enum Request {
     Pause(Output),
     /// End a pause
     Resume(Output),
-    /// Let the revision that waits for approval go ahead
+    /// Let the revision or the rotation that waits for approval go ahead
     Approve {
         /// Refuse unless the spec is still at this revision
         revision: Option<String>,
@@ -79,6 +79,10 @@ impl Request {
             }
             Self::Resume(_) => (names::PAUSED, None, "Resumed.".into()),
             Self::Approve { revision, .. } => {
+                if let Some((field, approval)) = waiting_rotation(config, revision.as_ref()) {
+                    let message = format!("Approved the next phase for {field}. {follow}");
+                    return Ok((names::APPROVE, Some(approval.clone()), message));
+                }
                 let revision = approvable(config, revision.as_ref())?;
                 (names::APPROVE, Some(revision.clone()), format!("Approved revision {revision}. {follow}"))
             }
@@ -90,9 +94,19 @@ impl Request {
     }
 }
 
+/// Its field, and the value that approves it.
+fn waiting_rotation<'a>(config: &'a ClusterConfig, asked: Option<&String>) -> Option<(&'a String, &'a String)> {
+    let status =
+        config.status.as_ref().filter(|status| Some(status.observed_generation) == config.metadata.generation)?;
+    let current = status.rotation.as_ref()?.current.as_ref()?;
+    // Whoever names a revision means its rollout, and may be a script that knows of no rotation.
+    let approval = current.approval.as_ref().filter(|approval| asked.is_none_or(|asked| asked == *approval))?;
+    Some((&current.field, approval))
+}
+
 fn approvable<'a>(config: &'a ClusterConfig, asked: Option<&String>) -> Result<&'a String, String> {
     if config.spec.rollout.approval != Approval::Manual {
-        return Err("Nothing needs approval: rollout.approval is Automatic.".into());
+        return Err("Nothing needs approval: rollout.approval is Automatic, and no rotation waits.".into());
     }
     let status = config.status.as_ref().filter(|status| Some(status.observed_generation) == config.metadata.generation);
     let status = status.ok_or("Not approved: the controller has yet to see the latest edit.")?;

@@ -1,6 +1,7 @@
 //! What must hold at every moment, and what must hold once the cluster has settled.
 
 mod addons;
+mod rotation;
 mod secrets;
 mod status;
 mod workers;
@@ -37,6 +38,7 @@ pub(crate) fn always(cluster: &Cluster) -> Verdict {
         no_host(cluster, "more than one control-plane node is disturbed", disturbed)?;
     }
     readable(cluster)?;
+    rotation::nobody_is_locked_out(cluster)?;
     workers::always(cluster)?;
     addons::always(cluster)?;
     let uncordoned = api.nodes.values().any(|node| cluster.cordoned_by_hand.contains(&node.uid) && !node.unschedulable);
@@ -45,7 +47,8 @@ pub(crate) fn always(cluster: &Cluster) -> Verdict {
         Some(resource) => no_host(cluster, "Ready is true, but not every node runs the revision", |host| {
             !runs(host, &resource.settings) || host.is_in_mid_change()
         })
-        .and_then(|()| if cluster.has_had_stray { Ok(()) } else { encrypted_as_asked(cluster) }),
+        .and_then(|()| if cluster.has_had_stray { Ok(()) } else { encrypted_as_asked(cluster) })
+        .and_then(|()| rotation::rotated_as_asked(cluster)),
         None => Ok(()),
     }
 }
@@ -81,10 +84,14 @@ fn kubeadm_config(settings: &Settings) -> Value {
     kubeadm::apply(&specs::kubeadm_as_found(), &kubeadm::edits(settings))
 }
 
-/// Without the flag for encryption, which no revision has.
+/// Without the flag for encryption and the endpoint, which campaigns write.
 fn published(cluster: &Cluster) -> Value {
     let config = &cluster.api.kubeadm.config;
-    kubeadm::apply(config, &[encryption::published(config, false)])
+    let mut config = kubeadm::apply(config, &[encryption::published(config, false)]);
+    if let Some(fields) = config.as_object_mut().filter(|_| cluster.rotates) {
+        fields.remove("controlPlaneEndpoint");
+    }
+    config
 }
 
 fn publication(cluster: &Cluster) -> Verdict {

@@ -2,7 +2,7 @@
 
 use kubeturn_simulator::{Action, Fate, Simulation, Violation, specs};
 
-use crate::at_every_write;
+use crate::{at_every_tick, at_every_write};
 
 /// Enabling, rotating and disabling, each about to begin.
 fn campaigns(nodes: usize) -> Result<Vec<Simulation>, Violation> {
@@ -13,23 +13,6 @@ fn campaigns(nodes: usize) -> Result<Vec<Simulation>, Violation> {
         sim.settle()?;
     }
     Ok(all)
-}
-
-/// Forks the faultless run at each tick. `accident` may leave the fork anywhere.
-fn at_every_tick(
-    mut sim: Simulation,
-    accident: impl Fn(&mut Simulation) -> Result<(), Violation>,
-) -> Result<(), Violation> {
-    while !sim.cluster.api.is("Ready") {
-        let mut fork = sim.clone();
-        accident(&mut fork)?;
-        fork.settle()?;
-        if !fork.cluster.api.is("Ready") {
-            return Err(fork.violation("it does not end Ready"));
-        }
-        sim.tick()?;
-    }
-    Ok(())
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod control_plane;
 mod encryption;
 mod later_stages;
 mod random;
+mod rotation;
 
 use kubeturn_simulator::{Fate, Faults, Misread, Simulation, Violation};
 
@@ -52,6 +53,23 @@ fn fork_at_each(
                 return Err(fork.violation("it ends with another configuration than the faultless run"));
             }
         }
+    }
+    Ok(())
+}
+
+/// Forks the faultless run at each tick. `accident` may leave the fork anywhere.
+fn at_every_tick(
+    mut sim: Simulation,
+    accident: impl Fn(&mut Simulation) -> Result<(), Violation>,
+) -> Result<(), Violation> {
+    while !sim.cluster.api.is("Ready") {
+        let mut fork = sim.clone();
+        accident(&mut fork)?;
+        fork.settle()?;
+        if !fork.cluster.api.is("Ready") {
+            return Err(fork.violation("it does not end Ready"));
+        }
+        sim.tick()?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The campaign engine, with a campaign that uses what encryption does not: workers, addons, a person and an undo.
+//! The campaign engine, with a campaign that uses what encryption does not: workers, addons and an undo.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -7,7 +7,7 @@ use kubeturn_api::{Component, Order, Task};
 use kubeturn_core::addons::Addon;
 use kubeturn_core::rollout::campaigns::{self, Campaign, Ctx, Phase, Reach, Undo};
 use kubeturn_core::rollout::{Flow, GO_ON, Ledger, Progress, Reason};
-use kubeturn_simulator::{Action, Event, Flaw, Simulation, Violation, WorkerAction, specs};
+use kubeturn_simulator::{Event, Flaw, Simulation, Violation, WorkerAction, specs};
 
 use crate::{Outcome, assert_ready, assert_says, linger, restarted};
 
@@ -15,14 +15,9 @@ const EVERYTHING: &[Reach] =
     &[Reach::ControlPlane, Reach::Workers, Reach::Addon(Addon::KubeProxy), Reach::Addon(Addon::CoreDns)];
 
 const PHASES: [Phase; 3] = [
-    Phase { name: "Ask", reaches: &[], waits_for_a_person: None, undo: Undo::Impossible },
-    Phase {
-        name: "Trust",
-        reaches: EVERYTHING,
-        waits_for_a_person: Some("restart your pods"),
-        undo: Undo::By(|_| PHASE.set(Some(0))),
-    },
-    Phase { name: "Drop", reaches: &[Reach::ControlPlane], waits_for_a_person: None, undo: Undo::Impossible },
+    Phase { name: "Ask", reaches: &[], undo: Undo::Impossible },
+    Phase { name: "Trust", reaches: EVERYTHING, undo: Undo::By(|_| PHASE.set(Some(0))) },
+    Phase { name: "Drop", reaches: &[Reach::ControlPlane], undo: Undo::Impossible },
 ];
 
 // A real campaign keeps these in the ledger.
@@ -43,7 +38,9 @@ impl Campaign for Rotation {
         PHASE.get().map(|index| PHASES[index])
     }
 
-    fn follow_spec(&self, _: &mut Ctx) {}
+    fn follow_spec(&self, _: &mut Ctx) -> Flow {
+        GO_ON
+    }
 
     fn advance(&self, ctx: &mut Ctx) -> Flow {
         PHASE.set(PHASE.get().map(|index| index + 1).filter(|next| *next < PHASES.len()));
@@ -77,18 +74,10 @@ fn applied_on(sim: &Simulation) -> Vec<&str> {
     sim.cluster.orders().filter(|order| order.task == Task::Apply).map(|order| order.node.as_str()).collect()
 }
 
-fn approve(sim: &mut Simulation, phase: &str) {
-    let approval = format!("{}/{phase}", sim.cluster.api.ledger.applied.id);
-    sim.cluster.act(Action::Approve(approval));
-}
-
 #[test]
-fn a_phase_reaches_nodes_workers_and_addons_and_then_waits_for_a_person() -> Outcome {
+fn a_phase_reaches_nodes_workers_and_addons() -> Outcome {
     let mut sim = rotating()?;
-    linger(&mut sim)?;
-    let revision = sim.cluster.api.ledger.applied.id.clone();
-    let words = format!("restart your pods, then set the annotation kubeturn.dev/approve={revision}/Trust");
-    assert_says(&sim, "Reconciling", "AwaitingApproval", &format!("{words}; rotation is in its Trust pass"));
+    sim.run_until(|_| PHASE.get() == Some(2))?;
     assert_eq!(applied_on(&sim), ["cp0", "cp1", "cp2", "w0", "w1"]);
     let started = |wanted: Addon| -> Vec<&String> {
         let nodes = sim.cluster.events().filter_map(|event| match event {
@@ -100,10 +89,7 @@ fn a_phase_reaches_nodes_workers_and_addons_and_then_waits_for_a_person() -> Out
     assert_eq!(BTreeSet::from_iter(started(Addon::KubeProxy)).len(), 5);
     assert_eq!(started(Addon::CoreDns).len(), 2);
 
-    approve(&mut sim, "Ask");
-    assert_eq!(linger(&mut sim)?, "AwaitingApproval");
     sim.forget_trace();
-    approve(&mut sim, "Trust");
     sim.run_until(|_| PHASE.get().is_none())?;
     sim.settle()?;
     assert_ready(&sim);
@@ -115,7 +101,6 @@ fn a_phase_reaches_nodes_workers_and_addons_and_then_waits_for_a_person() -> Out
 fn a_phase_that_reaches_workers_waits_for_one_that_is_down() -> Outcome {
     let mut sim = rotating()?;
     sim.cluster.act_on("w1", WorkerAction::PowerOff);
-    approve(&mut sim, "Trust");
     assert_eq!((linger(&mut sim)?, PHASE.get()), ("NodeDown".into(), Some(1)));
     sim.cluster.act_on("w1", WorkerAction::PowerOn);
     sim.run_until(|_| PHASE.get().is_none())?;
@@ -130,7 +115,6 @@ fn a_failure_puts_the_other_nodes_back_only_in_a_phase_that_can_be_undone() -> O
         let mut sim = rotating()?;
         BAD_PHASE.set(Some(bad_phase));
         sim.cluster.hosts[1].flaw = Some(Flaw::Crashes);
-        approve(&mut sim, "Trust");
         linger(&mut sim)?;
         assert_says(&sim, "Stalled", "RolledBack", "cp1");
         assert_eq!((restarted(&sim, Task::Undo), PHASE.get()), (undone, Some(ends_in)));

@@ -15,6 +15,7 @@ mod leaving;
 mod order;
 mod renewal;
 mod restarts;
+mod rotation;
 mod serving;
 mod silence;
 mod status;

@@ -17,6 +17,8 @@ use crate::pki::kubelet::KubeletFiles;
 use crate::pki::{issue, store};
 use crate::transaction::{FileChange, FileKind, KubeletRestart};
 
+const FIELD: &str = "certificates.authorities";
+
 pub async fn on_control_plane(node: &ControlPlane, order: &Order, plan: &mut Plan) -> Result<()> {
     let mut readers = catalog::holders(&node.pki);
     let mut kubelet = None;
@@ -45,7 +47,7 @@ pub async fn on_control_plane(node: &ControlPlane, order: &Order, plan: &mut Pla
         plan.files.push(change(reader, kind, edit)?);
     }
     match kubelet {
-        Some(files) => restart_kubelet(&files.kubeconfig, plan).await,
+        Some(files) => restart_kubelet(&files.kubeconfig, FIELD, plan).await,
         None => Ok(()),
     }
 }
@@ -60,7 +62,7 @@ pub async fn on_worker(order: &Order, plan: &mut Plan) -> Result<()> {
     for edit in draft.edits() {
         plan.files.push(change(Component::Kubelet, FileKind::Kubelet, edit)?);
     }
-    if draft.edits().is_empty() { Ok(()) } else { restart_kubelet(&files.kubeconfig, plan).await }
+    if draft.edits().is_empty() { Ok(()) } else { restart_kubelet(&files.kubeconfig, FIELD, plan).await }
 }
 
 fn spread_copies(draft: &mut Draft, order: &Order, holders: &[PathBuf]) -> Result<()> {
@@ -102,16 +104,13 @@ fn change(reader: Component, kind: FileKind, Edit { path, old, new }: &Edit) -> 
 }
 
 /// It reads the CA only when it starts. Writing any of its files restarts it.
-async fn restart_kubelet(kubeconfig: &Path, plan: &mut Plan) -> Result<()> {
+pub async fn restart_kubelet(kubeconfig: &Path, field: &str, plan: &mut Plan) -> Result<()> {
     if !plan.restarts().contains(&Component::Kubelet) {
         let text = Draft::default().text(kubeconfig)?;
         plan.files.push(FileChange::of(Component::Kubelet, FileKind::Kubelet, kubeconfig.into(), text.clone(), text)?);
     }
-    plan.kubelet_restart = Some(KubeletRestart {
-        invocation: service::current().await?.invocation,
-        stale_state: Vec::new(),
-        skips_reload: true,
-        fields: vec!["certificates.authorities".into()],
-    });
+    let invocation = service::current().await?.invocation;
+    let restart = KubeletRestart { invocation, stale_state: Vec::new(), skips_reload: true, fields: Vec::new() };
+    plan.kubelet_restart.get_or_insert(restart).fields.push(field.into());
     Ok(())
 }

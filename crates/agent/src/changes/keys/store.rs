@@ -1,30 +1,27 @@
-//! The keys that a node has, and how they get to another: sealed with HPKE (RFC 9180) to its public key.
+//! The encryption keys that a node has, and how they get to another.
 //!
 //! No key is ever deleted here, and no undo reaches this folder.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kubeturn_api::SealedKey;
 use kubeturn_core::encryption::{is_named, key_name, version};
 use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
-use tokio_rustls::rustls::crypto::aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_AES_256 as SUITE;
-use tokio_rustls::rustls::crypto::hpke::{EncapsulatedSecret, Hpke, HpkePublicKey};
 
+use crate::host::identity::{self, Identity};
 use crate::transaction::{Disk, RealDisk};
-use crate::{host, layout};
 
 const PURPOSE: &[u8] = b"kubeturn secretsEncryption key";
-/// A secretbox key, and each half of an X25519 pair.
+/// A secretbox key.
 const KEY_BYTES: usize = 32;
 
 pub struct KeyStore {
     folder: PathBuf,
-    public: Vec<u8>,
-    private: Vec<u8>,
+    identity: Identity,
 }
 
 /// A new key's name, and the key in base64.
@@ -36,40 +33,20 @@ pub fn generate(version: u32) -> Result<(String, String)> {
 }
 
 pub fn seal(name: &str, secret: &str, recipient: &str) -> Result<SealedKey> {
-    let public = HpkePublicKey(BASE64_STANDARD.decode(recipient).context("a node's public key is damaged")?);
-    let (shared, text) =
-        SUITE.seal(PURPOSE, name.as_bytes(), secret.as_bytes(), &public).context("cannot seal a key")?;
-    let text = BASE64_STANDARD.encode([shared.0, text].concat());
-    Ok(SealedKey { name: name.into(), recipient: recipient.into(), text })
+    identity::seal(PURPOSE, name, secret, recipient)
 }
 
 impl KeyStore {
     pub fn of_node() -> Result<Self> {
-        Self::open(&Path::new(layout::STATE).join("keys"))
+        Self::open(&identity::folder())
     }
 
-    /// Makes the node's key pair if it has none.
     fn open(folder: &Path) -> Result<Self> {
-        let path = folder.join("identity");
-        if !path.exists() {
-            host::private_folder(folder)?;
-            host::lasting_folder(folder)?;
-            let (public, private) = SUITE.generate_key_pair().context("cannot make a key pair")?;
-            let draft = tempfile::NamedTempFile::new_in(folder)?;
-            std::fs::write(&draft, [&public.0, private.secret_bytes()].concat())?;
-            draft.as_file().sync_all()?;
-            // If another agent was first, its pair is read below.
-            let _ = draft.persist_noclobber(&path);
-            RealDisk.sync(folder)?;
-        }
-        let pair = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        ensure!(pair.len() == 2 * KEY_BYTES, "{} is damaged; delete it, and a new one is made", path.display());
-        let (public, private) = pair.split_at(KEY_BYTES);
-        Ok(Self { folder: folder.into(), public: public.into(), private: private.into() })
+        Ok(Self { folder: folder.into(), identity: Identity::open(folder)? })
     }
 
     pub fn public_key(&self) -> String {
-        BASE64_STANDARD.encode(&self.public)
+        self.identity.public_key()
     }
 
     pub fn kept(&self, name: &str) -> Option<String> {
@@ -100,11 +77,7 @@ impl KeyStore {
 
     /// `None` if it is for another node, or is not the key of its name.
     pub fn unseal(&self, sealed: &SealedKey) -> Option<String> {
-        let bytes = BASE64_STANDARD.decode(&sealed.text).ok()?;
-        let (shared, text) = bytes.split_at_checked(KEY_BYTES)?;
-        let shared = EncapsulatedSecret(shared.into());
-        let secret = SUITE.open(&shared, PURPOSE, sealed.name.as_bytes(), text, &self.private.clone().into()).ok()?;
-        String::from_utf8(secret).ok().filter(|secret| is_named(&sealed.name, secret))
+        self.identity.unseal(PURPOSE, sealed).filter(|secret| is_named(&sealed.name, secret))
     }
 }
 

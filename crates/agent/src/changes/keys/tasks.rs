@@ -12,8 +12,7 @@ use super::configuration::Configuration;
 use super::etcd_folder::EtcdFolder;
 use super::{purge, store};
 use crate::host::control_plane::ControlPlane;
-use crate::host::http::{self, Http};
-use crate::layout;
+use crate::host::http::Http;
 
 /// Fifty a second. Each one wakes every watcher of Secrets.
 const PACE: Duration = Duration::from_millis(20);
@@ -26,6 +25,7 @@ pub async fn perform(node: &ControlPlane, order: &KeyOrder, attempt: u64) -> Res
     let present = Configuration::read(node)?;
     let mut report = KeyReport { state: present.state(node, order).await?, ..KeyReport::default() };
     match order.task.as_ref().context("the order names no campaign task")? {
+        CampaignTask::Rotation(_) => {}
         CampaignTask::RollCall if order.keyring.reads.is_empty() => {}
         CampaignTask::RollCall => {
             let leases = EtcdFolder::open("masterleases")?.page("").await?.entries.into_iter();
@@ -33,7 +33,7 @@ pub async fn perform(node: &ControlPlane, order: &KeyOrder, attempt: u64) -> Res
         }
         CampaignTask::Generate { version, recipients } => {
             // Nothing begins that could not be confirmed.
-            secrets(&admin(node).await?).await?;
+            secrets(&node.admin().await?).await?;
             let (name, secret) = store::generate(*version)?;
             report.sealed = recipients.iter().map(|to| store::seal(&name, &secret, to)).collect::<Result<_>>()?;
         }
@@ -45,15 +45,11 @@ pub async fn perform(node: &ControlPlane, order: &KeyOrder, attempt: u64) -> Res
         CampaignTask::Rewrite { from } => {
             let has_keyring = report.state.is_loaded && report.state.keyring == order.keyring;
             ensure!(has_keyring, "its API server does not have the keys that Secrets are to be rewritten with");
-            report.batch = Some(rewrite(&admin(node).await?, &report.state, from).await?);
+            report.batch = Some(rewrite(&node.admin().await?, &report.state, from).await?);
         }
         CampaignTask::Purge => report.leftover = purge::purge(node, attempt).await?,
     }
     Ok(report)
-}
-
-async fn admin(node: &ControlPlane) -> Result<Http> {
-    Http::direct(http::kubeconfig(layout::ADMIN_KUBECONFIG).await?, &node.api_server())
 }
 
 /// Looking in the wrong place would pass for proof that no Secret needs a key.

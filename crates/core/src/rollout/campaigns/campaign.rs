@@ -19,8 +19,6 @@ pub struct Phase {
     pub name: &'static str,
     /// What its pass goes over, in the order of the stages. Empty if it has only tasks.
     pub reaches: &'static [Reach],
-    /// What a person must see to once it has reached those. The next phase then waits for their approval.
-    pub waits_for_a_person: Option<&'static str>,
     pub undo: Undo,
 }
 
@@ -50,12 +48,18 @@ pub trait Campaign {
     /// The phase in hand. `None` at rest.
     fn phase(&self, ledger: &Ledger) -> Option<Phase>;
 
-    /// Enters the first phase if the revision, which every node now runs, asks for something new.
-    fn follow_spec(&self, ctx: &mut Ctx);
+    /// Enters the first phase if the revision, which every node now runs, asks for something new. It ends the reconcile if
+    /// that phase is a pass.
+    fn follow_spec(&self, ctx: &mut Ctx) -> Flow;
 
     /// For when the phase has reached all that it names, and the roll call is complete. It begins a pass, asks for a
     /// task, or ends the campaign and goes on.
     fn advance(&self, ctx: &mut Ctx) -> Flow;
+
+    /// For status while it is in this phase.
+    fn note(&self, _ledger: &Ledger, phase: &Phase) -> String {
+        format!("{} is in its {} pass", self.field(), phase.name)
+    }
 
     /// Adds what the phase carries. Every order passes through here.
     fn complete_order(&self, _ledger: &Ledger, _order: &mut Order) {}
@@ -104,9 +108,9 @@ pub trait Campaign {
         GO_ON
     }
 
-    /// What the rollout's revision would have it do, with a note.
-    fn plan(&self, _seen: &Snapshot, _ledger: &Ledger) -> Option<(PlanGroup, String)> {
-        None
+    /// What the rollout's revision would have it do, with notes.
+    fn plan(&self, _seen: &Snapshot, _ledger: &Ledger) -> (Vec<PlanGroup>, Vec<String>) {
+        (Vec::new(), Vec::new())
     }
 
     /// Whether a control-plane node needs `kubeturn node prepare` before it joins.

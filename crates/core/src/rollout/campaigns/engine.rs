@@ -1,12 +1,12 @@
 //! Runs the campaigns: it decides when each may take its next step, and hands it the nodes' answers.
 
-use kubeturn_api::{CampaignTask, OnFailure, Order, Outcome, names};
+use kubeturn_api::{CampaignTask, OnFailure, Order, Outcome};
 
 use super::campaign::{Campaign, Ctx, Phase, Reach, Undo};
 use super::tasks;
 use crate::addons::Addon;
 use crate::rollout::cluster::Node;
-use crate::rollout::decision::{Flow, GO_ON, Progress};
+use crate::rollout::decision::{Flow, GO_ON};
 use crate::rollout::ledger::Ledger;
 use crate::rollout::reason::Reason;
 use crate::rollout::shared::gate::Purpose;
@@ -25,12 +25,11 @@ pub fn advance(ctx: &mut Ctx, campaigns: &[&dyn Campaign], later: &LaterStages) 
     let mut in_order = campaigns.to_vec();
     in_order.sort_by_key(|campaign| campaign.phase(ctx.ledger()).is_none());
     for campaign in in_order {
-        campaign.follow_spec(ctx);
+        campaign.follow_spec(ctx)?;
         let Some(phase) = campaign.phase(ctx.ledger()) else { continue };
         await_stages(&phase, later)?;
         upgrade::await_end(ctx.seen, ctx.ledger())?;
         waits::asked_for(ctx.seen, ctx.ledger(), Purpose::Change)?;
-        await_person(ctx, &phase)?;
         let known_servers = campaigns.iter().flat_map(|any| any.known_servers(ctx.ledger())).collect();
         tasks::roll_call(ctx, &known_servers)?;
         campaign.advance(ctx)?;
@@ -47,16 +46,6 @@ fn await_stages(phase: &Phase, later: &LaterStages) -> Flow {
         }
     }
     GO_ON
-}
-
-fn await_person(ctx: &Ctx, phase: &Phase) -> Flow {
-    let Some(duty) = phase.waits_for_a_person else { return GO_ON };
-    let approval = format!("{}/{}", ctx.ledger().rollout.revision.id, phase.name);
-    if ctx.seen.config.as_ref().is_some_and(|config| config.approve.as_ref() == Some(&approval)) {
-        return GO_ON;
-    }
-    let message = format!("{duty}, then set the annotation {}={approval}", names::APPROVE);
-    Progress::working(Reason::AwaitingApproval, message).wait()
 }
 
 /// For when some control-plane nodes are about to be changed.
@@ -130,7 +119,7 @@ pub fn notes(ledger: &Ledger, campaigns: &[&dyn Campaign]) -> Vec<String> {
     let mut notes = Vec::new();
     for campaign in campaigns {
         if let Some(phase) = campaign.phase(ledger) {
-            notes.push(format!("{} is in its {} pass", campaign.field(), phase.name));
+            notes.push(campaign.note(ledger, &phase));
         }
     }
     notes

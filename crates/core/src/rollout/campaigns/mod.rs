@@ -1,4 +1,4 @@
-//! Operations that take several passes over the nodes, such as turning Secrets encryption on.
+//! Operations that take several passes over the nodes, such as turning Secrets encryption on or replacing a CA.
 //!
 //! A campaign goes through named [phases](Phase). A phase is a pass, or tasks that change no node's configuration.
 //! A pass is an ordinary rollout of the revision that the nodes have already, with orders that carry something more.
@@ -12,10 +12,11 @@ mod campaign;
 mod encryption;
 pub(super) mod engine;
 mod passes;
+mod rotation;
 mod tasks;
 
 pub use campaign::{Campaign, Ctx, Phase, Reach, Undo};
 pub use passes::{begin_pass, forget_phase};
 
 /// Every campaign that kubeturn has.
-pub const ALL: &[&dyn Campaign] = &[&encryption::Encryption];
+pub const ALL: &[&dyn Campaign] = &[&encryption::Encryption, &rotation::Rotations];

@@ -14,6 +14,9 @@ pub struct CampaignRecord {
     pub answered: BTreeSet<String>,
     /// The addresses of the API servers that they saw.
     pub servers: BTreeSet<String>,
+    /// Since they answered, a rotation has brought the API's objects up to its phase.
+    #[serde(rename = "isShared", skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
     /// The next task waits for this.
     #[serde(rename = "rest")]
     pub delay: Option<Delay>,
@@ -28,5 +31,6 @@ impl CampaignRecord {
     pub(in crate::rollout) fn forget_roll_call(&mut self) {
         self.answered.clear();
         self.servers.clear();
+        self.is_shared = false;
     }
 }

@@ -91,8 +91,8 @@ pub fn campaigns(reconcile: &mut Reconcile, later_stages: &LaterStages) -> Flow 
     let Flow::Break(mut decision) = engine::advance(&mut reconcile.context(), campaigns, later_stages) else {
         return GO_ON;
     };
-    // A webhook can hold up a task for days, and drift must not wait for that.
-    if reconcile.draft.ledger.campaign.delay.is_some() {
+    // A webhook or a person can hold it up for days, and drift must not wait for that.
+    if reconcile.draft.ledger.campaign.delay.is_some() || decision.progress.reason == Reason::AwaitingApproval {
         decision.progress = drift::answer(&mut reconcile.context(), decision.progress);
     }
     Flow::Break(decision)

@@ -112,6 +112,11 @@ impl View {
             let leftover = secrets.leftover.as_ref().map(|why| format!("; {why}"));
             format!("Secrets: written {key}{}{}", pass.unwrap_or_default(), leftover.unwrap_or_default())
         }));
+        let rotation = status.rotation.as_ref().and_then(|rotation| rotation.current.as_ref());
+        head.extend(rotation.map(|current| {
+            let way = if current.is_abandoned { ", on the way back" } else { "" };
+            format!("Rotation: {}{way}, {}", current.field, current.phase)
+        }));
         head.extend(status.earliest_expiry.iter().map(|first| {
             format!("Earliest expiry: {} on {}, {}", first.name, first.node, first.not_after.0.strftime("%F"))
         }));
@@ -119,6 +124,7 @@ impl View {
         head.extend(warning.map(|warning| format!("{NOTE}Warning:{NOTE:#} {}", warning.message)));
 
         let sections = [
+            section("The next phase would break", rotation.iter().flat_map(|current| &current.would_break)),
             section("Drifted", &status.drift),
             section("Would be lost at the next kubeadm upgrade", &status.lost_at_upgrade),
             section("Remarks", status.remarks.iter().map(|remark| format!("{}: {}", remark.reason, remark.message))),

@@ -30,7 +30,7 @@ pub fn describe(phase: EncryptionPass) -> Phase {
         // Each node clears out the Secrets' earlier forms.
         EncryptionPass::Purge => ("Purge", ONLY_TASKS),
     };
-    Phase { name, reaches, waits_for_a_person: None, undo: Undo::Impossible }
+    Phase { name, reaches, undo: Undo::Impossible }
 }
 
 /// Takes the record's keyring to every server. Returns what status says.

@@ -63,6 +63,7 @@ impl<'a> WorkerStates<'a> {
             };
             let is_changing = record.claims.get(&node.name).is_some_and(|claim| claim.task.writes());
             let is_due = record.due.contains(&node.name)
+                || ledger.rotation.is_owed_by(confirmed)
                 || authorities::has_old_copy(ledger, seen.workers.certificates(&node.name));
             let runs = has_settings && !is_changing && !is_due;
             let findings = if has_settings { report.and_then(|report| report.findings.as_ref()) } else { None };

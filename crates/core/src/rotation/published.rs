@@ -1,0 +1,67 @@
+//! What a phase means for the objects that kubeadm and its pods read. Each is written only once every node has the phase.
+
+use std::path::Path;
+
+use kubeturn_api::{Component, RotationPhase, Stance, Subject};
+use serde_json::{Value, json};
+
+use super::{bundle, endpoint};
+use crate::kubeadm::{self, Entries, List};
+use crate::yaml;
+
+/// The controller manager exits unless this names a file with one certificate. While `ca.crt` has two, it names
+/// `ca.key`, which then holds its own certificate too. kubeadm copies that file to a node that joins.
+pub const SIGNING_FLAG: &str = "cluster-signing-cert-file";
+
+/// kubeadm's `ClusterConfiguration`. `has_one_ca` is about the nodes' `ca.crt`.
+pub fn kubeadm_config(subject: Subject, stance: &Stance, stored: &Value, has_one_ca: bool) -> Value {
+    match subject {
+        Subject::ClusterCa => {
+            let key = kubeadm::pki(stored).join("ca.key");
+            let flag = json!({"name": SIGNING_FLAG, "value": key});
+            let is_needed = stance.phase < RotationPhase::Drop || !has_one_ca;
+            let place = Entries {
+                component: Component::ControllerManager,
+                list: List::ExtraArgs,
+                name: SIGNING_FLAG.into(),
+                values: Vec::from_iter(is_needed.then_some(flag)),
+            };
+            let is_ours = |value: &Value| value["value"].as_str().is_some_and(|path| Path::new(path) == key);
+            if is_needed || place.read(stored).values.iter().any(is_ours) {
+                kubeadm::apply(stored, &[place])
+            } else {
+                stored.clone()
+            }
+        }
+        Subject::Endpoint if stance.phase >= RotationPhase::Sign => {
+            let mut config = stored.as_object().cloned().unwrap_or_default();
+            if stance.goal.public.is_empty() {
+                config.remove("controlPlaneEndpoint");
+            } else {
+                config.insert("controlPlaneEndpoint".into(), stance.goal.public.clone().into());
+            }
+            config.into()
+        }
+        _ => stored.clone(),
+    }
+}
+
+/// The kubeconfig in `cluster-info`, or the one in kube-proxy's ConfigMap. The CA that signs comes first.
+pub fn kubeconfig(subject: Subject, stance: &Stance, stored: &str) -> Result<String, yaml::Error> {
+    match subject {
+        Subject::ClusterCa => bundle::in_kubeconfig(stored, |file| bundle::for_signer(subject, file, stance)),
+        Subject::Endpoint if stance.phase >= RotationPhase::Sign => {
+            endpoint::move_servers(stored, &stance.other.id, &stance.goal.id)
+        }
+        _ => Ok(stored.into()),
+    }
+}
+
+/// The key of `extension-apiserver-authentication` that has this CA. The API servers only ever add to it.
+pub fn extension_key(subject: Subject) -> Option<&'static str> {
+    match subject {
+        Subject::ClusterCa => Some("client-ca-file"),
+        Subject::FrontProxyCa => Some("requestheader-client-ca-file"),
+        _ => None,
+    }
+}
