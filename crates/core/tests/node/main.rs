@@ -22,6 +22,7 @@ mod planning;
 mod proofs;
 mod reload;
 mod review;
+mod rotation;
 mod secrets;
 mod serving;
 mod stand_in;

@@ -107,6 +107,10 @@ fn nodes_may_join_in_every_phase_and_the_rotation_may_then_be_reverted() -> Resu
 #[test]
 fn a_key_is_replaced_once_although_the_ledger_is_lost() -> Result<(), Violation> {
     in_every_phase(about_to_begin(Subject::ClusterCa, 2), |fork| {
+        // The manual leaves the last two phases to a person then.
+        if phase(fork) >= Some(RotationPhase::Drop) {
+            fork.settle()?;
+        }
         fork.cluster.act(Action::DeleteResource);
         fork.settle()?;
         fork.cluster.act(Action::DeleteLedger);

@@ -92,14 +92,18 @@ fn group(seen: &Snapshot, rotation: &Rotation, phase: RotationPhase) -> PlanGrou
         }
         _ => None,
     };
+    let policy = seen.policy();
+    let drains = !components.is_empty()
+        && policy.drain_mode == DrainMode::Always
+        && seen.control_plane().any(|node| seen.has_room_for_pods_of(&node.name));
+    let spares_workers = drains && reaches.contains(&Reach::Workers) && policy.worker_drain != DrainMode::Always;
+    let remarks = remark.into_iter().chain(spares_workers.then_some("a worker only restarts its kubelet, with no drain"));
     PlanGroup {
         stage: format!("{}, {}", subject.noun(), phases::in_words(subject, phase, rotation.is_abandoned)),
         count: u32::try_from(nodes.len()).unwrap_or(u32::MAX),
         nodes: nodes.iter().take(MOST_NAMED).map(|node| node.name.clone()).collect(),
-        changes: remark.iter().map(|it| Difference::new(it, "", "")).collect(),
-        drains: !components.is_empty()
-            && seen.policy().drain_mode == DrainMode::Always
-            && seen.control_plane().any(|node| seen.has_room_for_pods_of(&node.name)),
+        changes: remarks.map(|remark| Difference::new(remark, "", "")).collect(),
+        drains,
         restarts,
         diffs: Vec::new(),
     }
