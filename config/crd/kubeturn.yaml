@@ -2921,10 +2921,6 @@ spec:
                       isAbandoned:
                         description: The field has been taken back, so the cluster returns to what it had.
                         type: boolean
-                      leaving:
-                        description: The endpoint that clients are to leave, once the other is published.
-                        nullable: true
-                        type: string
                       phase:
                         description: "Such as `phase 3 of 7: trust both keys`."
                         type: string
@@ -2937,11 +2933,6 @@ spec:
                     - field
                     - phase
                     type: object
-                  droppedAuthorities:
-                    description: The last few cluster CAs that were dropped, each as a hash. `kubeturn kubeconfig` takes them out.
-                    items:
-                      type: string
-                    type: array
                   keyVersions:
                     additionalProperties:
                       format: uint32
@@ -3856,7 +3847,7 @@ spec:
                             maxLength: 64
                             type: string
                           holds:
-                            description: Which of the rotation's two private keys it has, each as a hash.
+                            description: Of which two trusted keys, or which of the rotation's two, it has the private half.
                             items:
                               maxLength: 32
                               type: string
@@ -4539,7 +4530,7 @@ spec:
                             maxLength: 64
                             type: string
                           holds:
-                            description: Which of the rotation's two private keys it has, each as a hash.
+                            description: Of which two trusted keys, or which of the rotation's two, it has the private half.
                             items:
                               maxLength: 32
                               type: string

@@ -65,3 +65,5 @@ pub const SALT: &str = "kubeturn-salt";
 pub fn stored_spec(revision: &str) -> String {
     format!("kubeturn-spec-{revision}")
 }
+/// On `cluster-info`: the last few CAs and endpoints that clients are to give up, for `kubeturn kubeconfig`.
+pub const RETIRED: &str = "kubeturn.dev/retired";

@@ -69,9 +69,6 @@ pub struct RotationStatus {
     /// By field, the highest version that each key has had. Only a higher one replaces it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub key_versions: BTreeMap<String, u32>,
-    /// The last few cluster CAs that were dropped, each as a hash. `kubeturn kubeconfig` takes them out.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub dropped_authorities: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -84,9 +81,6 @@ pub struct CurrentRotation {
     /// The field has been taken back, so the cluster returns to what it had.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_abandoned: bool,
-    /// The endpoint that clients are to leave, once the other is published.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub leaving: Option<String>,
     /// While it waits: the value for the annotation `kubeturn.dev/approve`, which `kubeturn approve` sets.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval: Option<String>,

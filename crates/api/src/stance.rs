@@ -122,7 +122,7 @@ pub struct RotationState {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = MOST_CREDENTIALS))]
     pub trusted: Vec<TrustedKey>,
-    /// Which of the rotation's two private keys it has, each as a hash.
+    /// Of which two trusted keys, or which of the rotation's two, it has the private half.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Vec<String>", length(max = 2), inner(length(max = 32)))]
     pub holds: BTreeSet<String>,

@@ -116,12 +116,15 @@ impl Material {
         let subject = order.rotation.as_ref()?.subject;
         let Holding { trusted, signer, .. } = &self.of[&subject];
         let in_order = [signer].into_iter().chain(trusted.iter().filter(|id| *id != signer));
-        let both = stance_in(order).into_iter().flat_map(|(_, stance)| [&stance.goal.id, &stance.other.id]);
+        let both: Vec<_> = match stance_in(order) {
+            Some((_, stance)) => vec![&stance.goal.id, &stance.other.id],
+            None => trusted.iter().collect(),
+        };
         let state = RotationState {
             public_key: order.node.clone(),
             address: order.node.clone(),
             trusted: in_order.map(|id| TrustedKey { id: id.clone(), version: credential(id).version }).collect(),
-            holds: both.filter(|id| self.holds(subject, id)).cloned().collect(),
+            holds: both.into_iter().filter(|id| self.holds(subject, id)).cloned().collect(),
             ..RotationState::default()
         };
         Some(RotationReport { state, ..RotationReport::default() })

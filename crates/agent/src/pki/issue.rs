@@ -219,7 +219,7 @@ fn names_a_serial(extension: &ParsedExtension) -> bool {
 }
 
 /// The old subject, these names and a new serial.
-pub(super) fn like(old: &X509Certificate, names: &Names) -> Result<CertificateParams> {
+fn like(old: &X509Certificate, names: &Names) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(names.iter().cloned().collect::<Vec<_>>())?;
     let others =
         alternative_names(old)?.into_iter().filter(|name| !matches!(name, SanType::DnsName(_) | SanType::IpAddress(_)));

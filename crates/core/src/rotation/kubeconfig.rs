@@ -12,6 +12,9 @@ pub fn embedded(field: &Value) -> Option<String> {
 }
 
 pub fn edit_clusters(kubeconfig: &str, edit: impl Fn(&mut Value)) -> Result<String, yaml::Error> {
+    if kubeconfig.is_empty() {
+        return Ok(String::new());
+    }
     let found = yaml::parse(kubeconfig)?;
     let mut wanted = found.clone();
     let entries = wanted.get_mut("clusters").and_then(Value::as_array_mut).into_iter().flatten();

@@ -5,7 +5,7 @@ use std::path::Path;
 use kubeturn_api::{Component, RotationPhase, Stance, Subject};
 use serde_json::{Value, json};
 
-use super::{bundle, endpoint};
+use super::{bundle, kubeconfig};
 use crate::kubeadm::{self, Entries, List};
 use crate::yaml;
 
@@ -46,15 +46,28 @@ pub fn kubeadm_config(subject: Subject, stance: &Stance, stored: &Value, has_one
     }
 }
 
-/// The kubeconfig in `cluster-info`, or the one in kube-proxy's ConfigMap. The CA that signs comes first.
-pub fn kubeconfig(subject: Subject, stance: &Stance, stored: &str) -> Result<String, yaml::Error> {
+/// The kubeconfig in `cluster-info`, from which joins take their server and CAs. The CA that signs comes first.
+pub fn cluster_info(subject: Subject, stance: &Stance, stored: &str) -> Result<String, yaml::Error> {
     match subject {
         Subject::ClusterCa => bundle::in_kubeconfig(stored, |file| bundle::for_signer(subject, file, stance)),
-        Subject::Endpoint if stance.phase >= RotationPhase::Sign => {
-            endpoint::move_servers(stored, &stance.other.id, &stance.goal.id)
-        }
+        Subject::Endpoint if stance.phase >= RotationPhase::Sign => kubeconfig::edit_clusters(stored, |cluster| {
+            cluster["server"] = format!("https://{}", stance.goal.id).into();
+        }),
         _ => Ok(stored.into()),
     }
+}
+
+/// The annotation [`RETIRED`](kubeturn_api::names::RETIRED), newest first.
+pub fn retired(subject: Subject, stance: &Stance, stored: &str) -> String {
+    const KEPT: usize = 10;
+    let from = if subject == Subject::Endpoint { RotationPhase::Sign } else { RotationPhase::Drop };
+    let (goal, other) = (stance.goal.id.as_str(), stance.other.id.as_str());
+    if stance.phase < from {
+        return stored.into();
+    }
+    let earlier = stored.split_whitespace().filter(|id| *id != other);
+    let all: Vec<_> = [other].into_iter().chain(earlier).filter(|id| *id != goal).take(KEPT).collect();
+    all.join(" ")
 }
 
 /// The key of `extension-apiserver-authentication` that has this CA. The API servers only ever add to it.

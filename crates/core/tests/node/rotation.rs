@@ -59,9 +59,10 @@ fn a_verifier_is_not_rewritten_for_the_order_or_for_someone_elses_ca() {
 #[test]
 fn two_clusters_with_one_ca_each_get_the_new_one_once() {
     let [old, new] = [0, 1].map(|version| key(CA, version));
-    let entry = |pem: &str| format!("- cluster:\n    certificate-authority-data: {}\n  name: a\n", BASE64_STANDARD.encode(pem));
+    let entry =
+        |pem: &str| format!("- cluster:\n    certificate-authority-data: {}\n  name: a\n", BASE64_STANDARD.encode(pem));
     let config = |pem: &str| format!("# mine\nclusters:\n{0}{0}", entry(pem));
-    let edited = published::kubeconfig(CA, &stance(RotationPhase::Trust, &new, &old), &config(&old.public));
+    let edited = published::cluster_info(CA, &stance(RotationPhase::Trust, &new, &old), &config(&old.public));
     assert_eq!(edited.unwrap(), config(&format!("{}{}", old.public, new.public)));
 }
 
@@ -81,7 +82,8 @@ fn an_endpoint_has_one_spelling_or_is_refused_with_the_cause() {
         let spec = json!({"controlPlaneEndpoint": given, "apiServer": {"removeCertSANs": ["gone.example"]}});
         Revision::freeze(&serde_json::from_value(spec).unwrap()).map(|revision| revision.settings.rotation.endpoint)
     };
-    let good = [(" API.Example.com:6443", "api.example.com:6443"), ("[2001:DB8::0:1]:443", "[2001:db8::1]:443"), ("lb", "lb")];
+    let good =
+        [(" API.Example.com:6443", "api.example.com:6443"), ("[2001:DB8::0:1]:443", "[2001:db8::1]:443"), ("lb", "lb")];
     for (given, frozen) in good {
         assert_eq!(freeze(given), Ok(Some(frozen.into())));
     }
@@ -119,4 +121,16 @@ fn a_copy_of_the_endpoint_is_its_whole_host() {
     let names = |value| survey::pod_names(&pod(value), "192.0.2.1:6443");
     assert!(["192.0.2.1", "https://192.0.2.1:6443", "--address=192.0.2.1"].into_iter().all(names));
     assert!(!names("192.0.2.10"));
+}
+
+#[test]
+fn cluster_info_gets_the_endpoint_whatever_it_had_and_says_which_one_to_leave() {
+    let [old, new] = ["old:1", "new:2"].map(|id| Credential { id: id.into(), ..Credential::default() });
+    let (forward, back) = (stance(RotationPhase::Sign, &new, &old), stance(RotationPhase::Sign, &old, &new));
+    let moved =
+        published::cluster_info(Subject::Endpoint, &forward, "clusters:\n- cluster:\n    server: https://stale:3\n");
+    assert!(moved.unwrap().contains("https://new:2"));
+    assert_eq!(published::retired(Subject::Endpoint, &forward, "old:1 first:0"), "old:1 first:0");
+    assert_eq!(published::retired(Subject::Endpoint, &back, "old:1 first:0"), "new:2 first:0");
+    assert_eq!(published::retired(CA, &forward, ""), "");
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubeturn_e2e::{Cluster, assert_mentions, default_stand_in, pki, resource, until, with};
+use kubeturn_e2e::{Cluster, assert_mentions, default_stand_in, eventually, pki, resource, until, with};
 use serde_json::{Value, json};
 
 use super::{Clients, approve, await_approval, join, no_key_is_left, reboot, update_kubeconfig};
@@ -57,6 +57,24 @@ fn assert_revoked(cluster: &Cluster) {
     }
 }
 
+/// The path of a kubeconfig with two groups, whose only right is to ask for certificates.
+fn developer(cluster: &Cluster) -> String {
+    let path = format!("{}.developer", cluster.lab(&["run", "printenv", "KUBECONFIG"]).trim());
+    let made = cluster.node("cp1").sh("kubeadm kubeconfig user --client-name dev --org red --org blue");
+    std::fs::write(&path, made).unwrap();
+    cluster.kubectl(&["create", "clusterrolebinding", "dev", "--clusterrole=system:node-bootstrapper", "--user=dev"]);
+    path
+}
+
+fn renew_with_help(cluster: &Cluster, kubeconfig: &str) {
+    let command = cluster.kubeturn_command(&format!("kubeconfig --kubeconfig {kubeconfig}")).spawn().unwrap();
+    let own = ["get", "csr", "-o", "jsonpath={.items[?(@.spec.username=='dev')].metadata.name}"];
+    let request = eventually("the request", || Some(cluster.kubectl(&own)).filter(|name| !name.is_empty()));
+    cluster.kubectl(&["certificate", "approve", &request]);
+    let output = command.wait_with_output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
 pub fn a_new_cluster_ca_revokes_a_leaked_admin_conf(cluster: &Cluster) {
     cluster.install();
     leak(cluster);
@@ -67,6 +85,7 @@ pub fn a_new_cluster_ca_revokes_a_leaked_admin_conf(cluster: &Cluster) {
     let phases = ["cluster CA, phase 3 of 8: trust both keys", "waits for kubeturn approve", "the point of no return"];
     assert_mentions(&cluster.kubeturn_with("plan -f -", &file).out, &phases);
 
+    let developer = developer(cluster);
     let clients = Clients::start(cluster);
     cluster.apply(&spec(1));
     assert_mentions(
@@ -78,11 +97,13 @@ pub fn a_new_cluster_ca_revokes_a_leaked_admin_conf(cluster: &Cluster) {
     use_leak(cluster).remove(0).unwrap();
 
     update_kubeconfig(cluster, &["trusts the cluster's present CAs", "has a new key"]);
+    renew_with_help(cluster, &developer);
     let clients = Clients::start(cluster);
     approve(cluster);
     assert_eq!(cluster.wait_ready().whole["rotation"]["keyVersions"][FIELD], 1);
     clients.had_no_failure();
     assert_revoked(cluster);
+    assert_mentions(&cluster.kubectl(&["--kubeconfig", &developer, "auth", "whoami"]), &["dev", "red", "blue"]);
     assert_only(cluster, NEW, &["cp1", "w1"]);
     no_key_is_left(cluster);
     update_kubeconfig(cluster, &["trusts the cluster's present CAs"]);
@@ -150,6 +171,7 @@ pub fn a_replacement_outlasts_an_upgrade_and_is_abandoned(cluster: &Cluster) {
     assert_mentions(&cluster.node("w1").sh(served), &[NEW]);
 
     // kubeadm renews the certificates, and leaves out the chain and the second CA.
+    cluster.lab(&["install", "w1", upgrade::NEW, "kubeadm"]);
     plane.upgrade(upgrade::NEW, true, &[]);
     plane.upgrade_kubelet(upgrade::NEW);
     until("the chain to be back", || cluster.status().is_some() && chain().trim() == "2");
@@ -160,7 +182,7 @@ pub fn a_replacement_outlasts_an_upgrade_and_is_abandoned(cluster: &Cluster) {
     await_approval(cluster, FIELD);
 
     cluster.apply(&serving(0));
-    assert_mentions(&await_approval(cluster, FIELD).message, &["the new cluster CA is about to be refused"]);
+    assert_mentions(&await_approval(cluster, FIELD).message, &["the new cluster CA is about to be taken out"]);
     update_kubeconfig(cluster, &["has a new key"]);
     approve(cluster);
     assert_eq!(cluster.wait_ready().whole["rotation"]["keyVersions"], Value::Null);

@@ -82,5 +82,8 @@ fn no_key_is_left(cluster: &Cluster) {
     for node in cluster.planes().into_iter().chain([cluster.node("w1")]) {
         node.sh("! journalctl -u 'kubeturn*' | grep -q 'PRIVATE KEY' && ! grep -rl 'PRIVATE KEY' /var/lib/kubeturn --exclude-dir=snapshots");
     }
+    for node in cluster.planes() {
+        node.sh(&format!("test ! -e {}/kubeturn-rotation", kubeturn_e2e::pki()));
+    }
     cluster.node("w1").sh("! ls /etc/kubernetes/pki/*.key");
 }

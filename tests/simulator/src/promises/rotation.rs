@@ -42,7 +42,8 @@ pub(super) fn rotated_as_asked(cluster: &Cluster) -> Verdict {
     let Some(resource) = cluster.api.resource.as_ref().filter(|_| cluster.rotates) else { return Ok(()) };
     let (asked, first) = (&resource.settings.rotation, &cluster.hosts[0].material);
     no_host(cluster, "Ready with a second key or name on", |host| {
-        !host.material.private_keys.is_empty() || host.material.of.values().any(|holding| holding.trusted.len() != 1)
+        !host.material.private_keys.is_empty()
+            || host.material.of.values().any(|holding| holding.trusted.iter().filter(|id| *id != "own").count() != 1)
     })?;
     for (subject, version) in &asked.versions {
         let has = first.of[subject].signer.split('-').nth(1).and_then(|number| number.parse::<u32>().ok());

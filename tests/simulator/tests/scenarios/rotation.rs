@@ -57,7 +57,7 @@ fn a_worker_that_is_down_holds_it_up_and_is_named() -> Outcome {
 #[test]
 fn a_node_that_loses_the_phase_during_the_wait_gets_it_again() -> Outcome {
     let mut sim = waiting(Subject::ClusterCa)?;
-    // As `kubeadm certs renew` does to a kubeconfig. Here it is the private keys' folder too.
+    // As if restored from a backup.
     let first = Material::default().of[&Subject::ClusterCa].used.clone();
     sim.cluster.hosts[1].material.of.get_mut(&Subject::ClusterCa).unwrap().used = first;
     sim.cluster.hosts[1].material.private_keys.clear();
@@ -135,5 +135,34 @@ fn encryption_and_a_rotation_take_turns() -> Outcome {
     });
     sim.settle()?;
     assert_ready(&sim);
+    Ok(())
+}
+
+#[test]
+fn a_key_of_the_users_own_is_not_taken_for_the_old_one_after_the_ledger_is_lost() -> Outcome {
+    let mut sim = waiting(Subject::EtcdCa)?;
+    sim.cluster.approves = true;
+    sim.settle()?;
+    sim.cluster.act(Action::DeleteResource);
+    sim.cluster.act(Action::DeleteLedger);
+    for host in &mut sim.cluster.hosts {
+        host.material.of.get_mut(&Subject::EtcdCa).unwrap().trusted.insert("own".into());
+    }
+    sim.forget_trace();
+    sim.cluster.apply(specs::rotating(Subject::EtcdCa, 1));
+    sim.settle()?;
+    assert_eq!((trusted(&sim, Subject::EtcdCa), restarted(&sim, Task::Apply)), (2, vec![]));
+    Ok(())
+}
+
+#[test]
+fn the_old_ca_leaves_the_clusters_objects_although_a_worker_is_down() -> Outcome {
+    let mut sim = waiting(Subject::ClusterCa)?;
+    sim.cluster.act_on("w1", WorkerAction::PowerOff);
+    sim.cluster.approves = true;
+    sim.run_for(1000)?;
+    assert_says(&sim, "Reconciling", "NodeDown", "phase 7 of 8");
+    sim.cluster.act_on("w2", WorkerAction::Join);
+    assert_eq!(sim.cluster.worker("w2").material.of[&Subject::ClusterCa].trusted.len(), 1);
     Ok(())
 }

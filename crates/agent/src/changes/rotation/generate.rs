@@ -22,7 +22,8 @@ pub fn generate(
 ) -> Result<(NewKey, Option<String>)> {
     let trusted = material::trusted(node, subject)?;
     let keys = PrivateKeys::of(node, subject, &trusted, &[])?;
-    let old = trusted.iter().find(|key| key.version != version).context("the node has no key to replace")?;
+    let others = trusted.iter().filter(|key| key.version != version);
+    let old = others.min_by_key(|key| keys.get(key).is_err()).context("the node has no key to replace")?;
     let term = Term::from_now(Timestamp::now(), authorities::lifetime(&order.kubeadm.stored, SignedDuration::ZERO));
     let name = bundle::common_name(subject, version);
 

@@ -24,9 +24,9 @@ pub async fn edit(edits: &mut Edits<'_>, files: &KubeletFiles) -> Result<()> {
     let is_old =
         |edits: &Edits, path: &Path| edits.draft.certificate(path).is_ok_and(|it| edits.is_from_other(&it.der));
     let (kind, serving) = &files.serving;
-    if *kind == CertificateKind::Provided && is_old(edits, serving) {
+    if *kind != CertificateKind::Kubelet && is_old(edits, serving) {
         bail!(
-            "the kubelet's tlsCertFile, {}, is from the CA that goes, and only you can replace it",
+            "the kubelet's serving certificate, {}, is from the CA that goes, and only you can replace it",
             serving.display()
         );
     }

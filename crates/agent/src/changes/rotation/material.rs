@@ -98,6 +98,14 @@ pub fn check_flags(node: &ControlPlane, subject: Subject) -> Result<()> {
         );
     }
     if subject == Subject::ClusterCa {
+        let (server, _) = read_manifest(ApiServer)?;
+        for flag in ["etcd-cafile", "requestheader-client-ca-file"] {
+            let is_shared = names_file(&server, flag, &public_file(node, subject));
+            ensure!(
+                !is_shared,
+                "apiServer.{flag} names the cluster CA's file too, and what it verifies would be refused"
+            );
+        }
         let (manager, _) = read_manifest(ControllerManager)?;
         let is_own = ["ca.crt", "ca.key"].iter().any(|file| names_file(&manager, SIGNING_FLAG, &node.pki.join(file)));
         ensure!(is_own, "controllerManager.{SIGNING_FLAG} names a file that is not kubeadm's");

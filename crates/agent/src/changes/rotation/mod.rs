@@ -76,7 +76,7 @@ impl HostChange for Rotation {
 
     fn before_writing(&self) -> anyhow::Result<()> {
         match &self.keys {
-            Some((_, RotationPhase::Tidy)) => private_keys::forget(),
+            Some((keys, RotationPhase::Tidy)) => keys.forget(),
             Some((keys, _)) => keys.keep(),
             None => Ok(()),
         }

@@ -1,6 +1,7 @@
 //! The rotation's two private keys on a control-plane node.
 //!
-//! Only one is in kubeadm's file at a time. Both are kept in a folder that no undo reaches, until the last phase.
+//! Only one is in kubeadm's file at a time. Until the last phase, both are kept in a folder that no undo reaches. It is
+//! among the certificates, so that `kubeadm reset` deletes it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,31 +21,20 @@ use crate::transaction::{Disk, RealDisk};
 
 const PURPOSE: &[u8] = b"kubeturn rotation key";
 
-/// As PEM, by the hash of the public side.
-#[derive(Default)]
-pub struct PrivateKeys(BTreeMap<String, String>);
-
-fn folder() -> PathBuf {
-    identity::folder().join("rotation")
+pub struct PrivateKeys {
+    folder: PathBuf,
+    /// As PEM, by the hash of the public side.
+    keys: BTreeMap<String, String>,
 }
 
 pub fn seal(credential: &Credential, key: &str, recipients: &[String]) -> Result<Vec<SealedKey>> {
     recipients.iter().map(|recipient| identity::seal(PURPOSE, &credential.id, key, recipient)).collect()
 }
 
-pub fn forget() -> Result<()> {
-    let folder = folder();
-    if folder.exists() {
-        fs::remove_dir_all(&folder).with_context(|| format!("cannot delete {}", folder.display()))?;
-        RealDisk.sync(&identity::folder())?;
-    }
-    Ok(())
-}
-
 impl PrivateKeys {
     /// Those of the order's stance, also from its sealed copies.
     pub fn find(node: &ControlPlane, order: &Order) -> Result<Self> {
-        let Some(rotation) = &order.rotation else { return Ok(Self::default()) };
+        let rotation = order.rotation.as_ref().context("the order has no rotation")?;
         let both = rotation.stance.iter().flat_map(|stance| [&stance.goal, &stance.other]);
         Self::of(node, rotation.subject, both, &rotation.sealed)
     }
@@ -58,7 +48,8 @@ impl PrivateKeys {
     ) -> Result<Self> {
         let identity = Identity::open(&identity::folder())?;
         let mut candidates: Vec<_> = sealed.iter().filter_map(|key| identity.unseal(PURPOSE, key)).collect();
-        let kept = fs::read_dir(folder()).into_iter().flatten().flatten().map(|entry| entry.path());
+        let folder = node.pki.join("kubeturn-rotation");
+        let kept = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
         for path in kept.chain([material::private_file(node, subject)]) {
             candidates.extend(fs::read_to_string(path).map(|text| material::key_in(&text).to_owned()));
         }
@@ -66,26 +57,34 @@ impl PrivateKeys {
             let key = candidates.iter().rfind(|key| material::is_key_of(subject, credential, key))?;
             Some((credential.id.clone(), key.clone()))
         };
-        Ok(Self(credentials.into_iter().filter_map(find).collect()))
+        Ok(Self { keys: credentials.into_iter().filter_map(find).collect(), folder })
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &String> {
-        self.0.keys()
+        self.keys.keys()
     }
 
     pub fn get(&self, credential: &Credential) -> Result<&String> {
-        self.0.get(&credential.id).with_context(|| format!("this node does not have the key {}", credential.id))
+        self.keys.get(&credential.id).with_context(|| format!("this node does not have the key {}", credential.id))
     }
 
     pub fn authority(&self, subject: Subject, credential: &Credential) -> Result<Authority> {
         Authority::new(bundle::der(subject, credential), KeyPair::from_pem(self.get(credential)?)?)
     }
 
+    pub fn forget(&self) -> Result<()> {
+        if self.folder.exists() {
+            fs::remove_dir_all(&self.folder).with_context(|| format!("cannot delete {}", self.folder.display()))?;
+            RealDisk.sync(&self.folder.with_file_name(""))?;
+        }
+        Ok(())
+    }
+
     pub fn keep(&self) -> Result<()> {
-        let folder = folder();
-        host::private_folder(&folder)?;
-        host::lasting_folder(&folder)?;
-        for key in self.0.values() {
+        let folder = &self.folder;
+        host::private_folder(folder)?;
+        host::lasting_folder(folder)?;
+        for key in self.keys.values() {
             // The order's own words make no path.
             let path = folder.join(kubeturn_core::revision::short_hash(key.as_bytes()));
             if !path.exists() {

@@ -5,7 +5,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use kubeturn_api::names::{CLUSTER_INFO, KUBE_PUBLIC, RETIRED};
 use kubeturn_api::{RotationPhase, Stance, Subject};
+use kubeturn_core::rotation::endpoint::move_servers;
 use kubeturn_core::rotation::{bundle, published, survey};
 use kubeturn_core::{kubeadm, list_first, text, yaml};
 use serde_json::json;
@@ -24,19 +26,24 @@ pub async fn share(node: &ControlPlane, subject: Subject, stance: &Stance) -> Re
     let admin = node.admin().await?;
     if matches!(subject, Subject::ClusterCa | Subject::Endpoint) {
         let has_one_ca = material::trusted(node, Subject::ClusterCa)?.len() == 1;
-        edit(&admin, "kube-system", "kubeadm-config", "ClusterConfiguration", |stored| {
+        edit(&admin, "kube-system", "kubeadm-config", ["data", "ClusterConfiguration"], |stored| {
             let found = kubeadm::parse(stored).map_err(|why| anyhow!(why))?;
             let wanted = published::kubeadm_config(subject, stance, &found, has_one_ca);
             Ok(if wanted == found { stored.into() } else { yaml::rewrite(stored, &wanted)? })
         })
         .await?;
-        let kubeconfig = |stored: &str| Ok(published::kubeconfig(subject, stance, stored)?);
-        edit(&admin, "kube-public", "cluster-info", "kubeconfig", kubeconfig).await?;
-        edit(&admin, "kube-system", "kube-proxy", "kubeconfig.conf", kubeconfig).await?;
+        let kubeconfig = |stored: &str| Ok(published::cluster_info(subject, stance, stored)?);
+        edit(&admin, KUBE_PUBLIC, CLUSTER_INFO, ["data", "kubeconfig"], kubeconfig).await?;
+        let retired = |stored: &str| Ok(published::retired(subject, stance, stored));
+        edit(&admin, KUBE_PUBLIC, CLUSTER_INFO, ["metadata", "annotations", RETIRED], retired).await?;
+    }
+    if subject == Subject::Endpoint && stance.phase >= Sign {
+        let moved = |stored: &str| Ok(move_servers(stored, &stance.other.id, &stance.goal.id)?);
+        edit(&admin, "kube-system", "kube-proxy", ["data", "kubeconfig.conf"], moved).await?;
     }
     if let Some(key) = published::extension_key(subject).filter(|_| stance.phase >= Drop) {
         let prune = |stored: &str| Ok(bundle::for_verifier(subject, stored, stance));
-        edit(&admin, "kube-system", "extension-apiserver-authentication", key, prune).await?;
+        edit(&admin, "kube-system", "extension-apiserver-authentication", ["data", key], prune).await?;
     }
     if subject != Subject::Endpoint && [Prepare, Trust, Sign, Drop].contains(&stance.phase) {
         // `kubeadm join --control-plane` would install the keys as they were when someone uploaded them.
@@ -52,11 +59,11 @@ pub async fn share(node: &ControlPlane, subject: Subject, stance: &Stance) -> Re
 }
 
 /// A cluster may do without the ConfigMap. A write in between makes this one fail.
-async fn edit(
+async fn edit<const N: usize>(
     admin: &Http,
     namespace: &str,
     name: &str,
-    key: &str,
+    field: [&str; N],
     change: impl Fn(&str) -> Result<String>,
 ) -> Result<()> {
     let path = format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
@@ -66,11 +73,11 @@ async fn edit(
             return Ok(());
         }
         let object = answer.granted()?;
-        let Some(old) = object["data"][key].as_str() else { return Ok(()) };
+        let old = text(field.iter().fold(&object, |value, key| &value[key]));
         let new = change(old)?;
         if new != old {
-            let body =
-                json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "data": {key: new}});
+            let mut body = field.iter().rev().fold(json!(new), |inner, key| json!({*key: inner}));
+            body["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
             admin.patch(&path, &body.to_string(), "application/json").await?.granted()?;
         }
         anyhow::Ok(())

@@ -22,12 +22,16 @@ pub fn state(node: &ControlPlane, rotation: &RotationOrder) -> Result<RotationSt
     if subject == Subject::Endpoint {
         return Ok(state);
     }
-    let trusted = material::trusted(node, subject).unwrap_or_default().into_iter().take(MOST_CREDENTIALS);
-    state.trusted = trusted.map(|key| TrustedKey { id: key.id, version: key.version }).collect();
-    if let Some(stance) = &rotation.stance {
-        // Without the sealed copies, which the ledger drops once the node holds the key.
-        state.holds = PrivateKeys::of(node, subject, [&stance.goal, &stance.other], &[])?.ids().cloned().collect();
-    } else if let Err(error) = material::check(node, subject) {
+    let trusted = material::trusted(node, subject).unwrap_or_default();
+    let listed = trusted.iter().take(MOST_CREDENTIALS);
+    state.trusted = listed.map(|key| TrustedKey { id: key.id.clone(), version: key.version }).collect();
+    let of_interest =
+        rotation.stance.as_ref().map_or(trusted, |stance| vec![stance.goal.clone(), stance.other.clone()]);
+    // Without the sealed copies, which the ledger drops once the node holds the key.
+    state.holds = PrivateKeys::of(node, subject, &of_interest, &[])?.ids().take(2).cloned().collect();
+    if rotation.stance.is_none()
+        && let Err(error) = material::check(node, subject)
+    {
         state.obstacle = Some(one_line(&format!("{}: {error:#}", subject.field())));
     }
     Ok(state)

@@ -56,6 +56,16 @@ pub trait Campaign {
     /// task, or ends the campaign and goes on.
     fn advance(&self, ctx: &mut Ctx) -> Flow;
 
+    /// What it does after each roll call, before `advance`.
+    fn keep_up(&self, _ctx: &mut Ctx) -> Flow {
+        GO_ON
+    }
+
+    /// Whether the roll call and `keep_up` go on while the phase waits for a worker or an addon.
+    fn keeps_up_meanwhile(&self, _ledger: &Ledger) -> bool {
+        false
+    }
+
     /// For status while it is in this phase.
     fn note(&self, _ledger: &Ledger, phase: &Phase) -> String {
         format!("{} is in its {} pass", self.field(), phase.name)

@@ -27,11 +27,15 @@ pub fn advance(ctx: &mut Ctx, campaigns: &[&dyn Campaign], later: &LaterStages) 
     for campaign in in_order {
         campaign.follow_spec(ctx)?;
         let Some(phase) = campaign.phase(ctx.ledger()) else { continue };
-        await_stages(&phase, later)?;
+        if !campaign.keeps_up_meanwhile(ctx.ledger()) {
+            await_stages(&phase, later)?;
+        }
         upgrade::await_end(ctx.seen, ctx.ledger())?;
         waits::asked_for(ctx.seen, ctx.ledger(), Purpose::Change)?;
         let known_servers = campaigns.iter().flat_map(|any| any.known_servers(ctx.ledger())).collect();
         tasks::roll_call(ctx, &known_servers)?;
+        campaign.keep_up(ctx)?;
+        await_stages(&phase, later)?;
         campaign.advance(ctx)?;
     }
     GO_ON

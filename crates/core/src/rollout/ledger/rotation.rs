@@ -16,8 +16,6 @@ pub struct RotationRecord {
     pub versions: BTreeMap<Subject, u32>,
     /// Those that the cluster has had while the spec named one. Only a waiver moves it back to one.
     pub endpoints: BTreeSet<String>,
-    /// The hashes of the last few cluster CAs that were dropped.
-    pub dropped_authorities: Vec<String>,
 }
 
 impl RotationRecord {

@@ -4,16 +4,19 @@ mod files;
 mod request;
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client, Config};
-use kubeturn_api::names::{CLUSTER_INFO, KUBE_PUBLIC};
-use kubeturn_api::{Credential, RotationStatus, Subject};
+use kube::api::PostParams;
+use kube::config::AuthInfo;
+use kube::{Api, Client, Config, ResourceExt};
+use kubeturn_api::names::{CLUSTER_INFO, KUBE_PUBLIC, RETIRED};
+use kubeturn_api::{Credential, Subject};
 use kubeturn_core::certificates::copies;
 use kubeturn_core::rotation::{bundle, endpoint};
 use kubeturn_core::{text, yaml};
 use serde_json::json;
 
-use super::ask;
+use super::{ask, unless};
 use crate::kubeconfig::KubeconfigArgs;
 use crate::output::{Exit, Output, lines};
 use files::{Files, Kind};
@@ -29,6 +32,8 @@ struct Published {
     server: String,
     /// The first one signs.
     authorities: Vec<Credential>,
+    /// The CAs and endpoints that clients are to give up.
+    retired: Vec<String>,
 }
 
 impl Args {
@@ -41,19 +46,17 @@ impl Args {
             "this kubeconfig verifies no server, so it needs no CA and can learn none"
         );
         let client = cluster.client().await?;
-        let status = super::config(&client).await?.status.and_then(|status| status.rotation).unwrap_or_default();
-        let published = read_published(&client).await?;
+        let published = read_published(&client, &config).await?;
 
         let mut changes = Vec::new();
         let trusted = files.content(Kind::Cluster, &cluster_name, "certificate-authority")?.unwrap_or_default();
-        if let Some(bundle) = new_bundle(&trusted, &published.authorities, &status) {
+        if let Some(bundle) = new_bundle(&trusted, &published.authorities, &published.retired) {
             files.embed(Kind::Cluster, &cluster_name, "certificate-authority", &bundle)?;
             config.root_cert = Some(copies::blocks(&bundle).into_iter().map(|(der, _)| der).collect());
             config.root_cert_file = None;
             changes.push("trusts the cluster's present CAs".to_owned());
         }
-        let leaving = status.current.as_ref().and_then(|current| current.leaving.as_ref());
-        if leaving.is_some_and(|old| endpoint::is_server(&config.cluster_url.to_string(), old)) {
+        if published.retired.iter().any(|old| endpoint::is_server(&config.cluster_url.to_string(), old)) {
             files.set(Kind::Cluster, &cluster_name, "server", &published.server)?;
             config.cluster_url = published.server.parse()?;
             changes.push(format!("leads to {}", published.server));
@@ -87,31 +90,42 @@ impl Args {
     }
 }
 
-async fn read_published(client: &Client) -> Result<Published> {
-    let api = Api::<ConfigMap>::namespaced(client.clone(), KUBE_PUBLIC);
-    let stored = ask("read cluster-info", api.get(CLUSTER_INFO)).await?.data.unwrap_or_default().remove("kubeconfig");
-    let stored = stored.context("cluster-info has no kubeconfig")?;
+/// kubeadm lets administrators read it, and those who give no name.
+async fn read_published(client: &Client, config: &Config) -> Result<Published> {
+    let read = |client| async { Api::<ConfigMap>::namespaced(client, KUBE_PUBLIC).get(CLUSTER_INFO).await };
+    let as_user = ask("read cluster-info", async { unless(403, read(client.clone()).await) }).await?;
+    let object = if let Some(object) = as_user {
+        object
+    } else {
+        let mut anonymous = config.clone();
+        anonymous.auth_info = AuthInfo::default();
+        ask("read cluster-info", read(Client::try_from(anonymous)?)).await?
+    };
+    let retired = object.annotations().get(RETIRED).into_iter().flat_map(|all| all.split_whitespace());
+    let retired = retired.map(String::from).collect();
+    let stored = object.data.unwrap_or_default().remove("kubeconfig").context("cluster-info has no kubeconfig")?;
     let server = text(&yaml::parse(&stored)?["clusters"][0]["cluster"]["server"]).into();
-    Ok(Published { server, authorities: bundle::read(Subject::ClusterCa, &copies::embedded(&stored).concat()) })
+    Ok(Published {
+        server,
+        retired,
+        authorities: bundle::read(Subject::ClusterCa, &copies::embedded(&stored).concat()),
+    })
 }
 
 /// `None` if the kubeconfig has them, or none of them: it then leads through a proxy with a certificate of its own.
-fn new_bundle(trusted: &str, published: &[Credential], status: &RotationStatus) -> Option<String> {
+fn new_bundle(trusted: &str, published: &[Credential], retired: &[String]) -> Option<String> {
     let own = bundle::read(Subject::ClusterCa, trusted);
     let is_published = |ca: &Credential| published.iter().any(|other| other.id == ca.id);
     let mut wanted = published.to_vec();
-    wanted.extend(own.iter().filter(|ca| !is_published(ca) && !status.dropped_authorities.contains(&ca.id)).cloned());
+    wanted.extend(own.iter().filter(|ca| !is_published(ca) && !retired.contains(&ca.id)).cloned());
     let is_same = own.len() == wanted.len() && wanted.iter().all(|ca| own.contains(ca));
     (own.iter().any(is_published) && !is_same).then(|| wanted.into_iter().map(|ca| ca.public).collect())
 }
 
+/// Every user may ask who they are.
 async fn try_out(config: Config) -> Result<()> {
-    ask(
-        "read the ClusterConfig",
-        Api::<kubeturn_api::ClusterConfig>::all(Client::try_from(config)?).get(kubeturn_api::names::CLUSTER),
-    )
-    .await
-    .map(drop)
+    let api = Api::<SelfSubjectReview>::all(Client::try_from(config)?);
+    ask("log in", api.create(&PostParams::default(), &SelfSubjectReview::default())).await.map(drop)
 }
 
 #[cfg(test)]
@@ -123,11 +137,11 @@ mod tests {
         let [old, new, own] = ["old", "new", "own"]
             .map(|name| bundle::authority(rcgen::generate_simple_self_signed([name.to_owned()]).unwrap().cert.der()));
         let pem = |all: &[&Credential]| all.iter().map(|ca| ca.public.clone()).collect::<String>();
-        let (both, none) = ([new.clone(), old.clone()], RotationStatus::default());
+        let (both, none) = ([new.clone(), old.clone()], []);
         assert_eq!(new_bundle(&pem(&[&own, &old]), &both, &none), Some(pem(&[&new, &old, &own])));
         assert_eq!(new_bundle(&pem(&[&old, &new]), &both, &none), None);
         assert_eq!(new_bundle(&pem(&[&own]), &both, &none), None);
-        let dropped = RotationStatus { dropped_authorities: vec![old.id.clone()], ..none };
+        let dropped = [old.id.clone()];
         assert_eq!(new_bundle(&pem(&[&new, &old, &own]), &both[..1], &dropped), Some(pem(&[&new, &own])));
     }
 }

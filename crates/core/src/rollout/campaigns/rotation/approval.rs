@@ -35,10 +35,26 @@ pub fn duty(subject: Subject) -> &'static str {
     }
 }
 
+fn needs_approval(rotation: &Rotation) -> bool {
+    rotation.phase == RotationPhase::Hold || !rotation.concerns.is_empty()
+}
+
+fn look_again(ctx: &mut Ctx) -> Flow {
+    ctx.own().forget_roll_call();
+    Progress::working(Reason::RollCall, "looking at the nodes again").wait()
+}
+
+/// A node is inspected when its static pods change, as in an upgrade. That is a reason to look too.
+pub fn look_again_if_due(ctx: &mut Ctx, rotation: &Rotation) -> Flow {
+    let Some(last) = rotation.shared_at.filter(|_| needs_approval(rotation)) else { return GO_ON };
+    let has_news = ctx.ledger().inventories.values().any(|inventory| inventory.time > last);
+    if has_news || ctx.seen.now >= last + LOOK_AGAIN { look_again(ctx) } else { GO_ON }
+}
+
 /// Goes on if the phase needs no approval, or has it and every node has answered since.
 pub fn await_person(ctx: &mut Ctx, rotation: &Rotation) -> Flow {
     let seen = ctx.seen;
-    if rotation.phase != RotationPhase::Hold && rotation.concerns.is_empty() {
+    if !needs_approval(rotation) {
         return GO_ON;
     }
     let tokens_are_read = Ledger::time_of_attempt(rotation.pass) + TOKENS_ARE_REREAD;
@@ -58,9 +74,8 @@ pub fn await_person(ctx: &mut Ctx, rotation: &Rotation) -> Flow {
         current.is_approved = is_approved;
         current.approval = (!is_approved).then_some(approval);
     }
-    if is_approved || rotation.shared_at.is_none_or(|time| seen.now >= time + LOOK_AGAIN) {
-        ctx.own().forget_roll_call();
-        return Progress::working(Reason::RollCall, "looking at the nodes again").wait();
+    if is_approved {
+        return look_again(ctx);
     }
     Progress::working(Reason::AwaitingApproval, message(seen, rotation)).wait()
 }
@@ -70,8 +85,9 @@ fn message(seen: &Snapshot, rotation: &Rotation) -> String {
         return format!("{}. Then run kubeturn approve", rotation.concerns.join(". "));
     }
     let (noun, duty) = (rotation.subject.noun(), duty(rotation.subject));
-    let words =
-        format!("the {{other}} {noun} is about to be refused for good. First {duty}. Then run kubeturn approve");
+    // The old CA has vouched for the new one, and nothing takes that back.
+    let fate = if rotation.is_abandoned { "taken out, which revokes nothing" } else { "refused for good" };
+    let words = format!("the {{other}} {noun} is about to be {fate}. First {duty}. Then run kubeturn approve");
     let mut message = phases::fill(&words, rotation.is_abandoned);
     if !rotation.concerns.is_empty() {
         message += ". kubeturn status lists what would break";

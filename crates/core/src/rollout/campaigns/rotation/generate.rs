@@ -16,20 +16,20 @@ pub fn ask(ctx: &mut Ctx, rotation: &Rotation, states: &[(&Node, &RotationState)
     let signers = || states.iter().map(|(node, state)| (node, state.trusted.first()));
     let first = signers().find_map(|(_, signer)| signer);
 
-    // The nodes may be ahead of a ledger that was lost.
-    if let Some(first) = first.filter(|first| first.version >= version)
-        && states.iter().all(|(_, state)| state.trusted == [first.clone()] || first.version > version)
-    {
+    // The nodes may be ahead of a ledger that was lost. A key beside the new one may also be the user's own, of which
+    // they have no private half.
+    let is_halfway = |state: &RotationState| {
+        let place = state.trusted.iter().position(|trusted| trusted.version == version);
+        place.is_some_and(|place| place > 0 || state.holds.len() > 1)
+    };
+    let mut makers: Vec<_> = states.iter().filter(|(_, state)| is_halfway(state)).map(|(node, _)| *node).collect();
+    if let Some(first) = first.filter(|first| first.version >= version && makers.is_empty()) {
         let record = ctx.rotation();
         record.versions.insert(subject, first.version);
         record.current = None;
         passes::forget_phase(ctx);
         return Progress::working(Reason::Planning, format!("the {} has that version", subject.noun())).wait();
     }
-    let is_halfway = |state: &RotationState| {
-        state.trusted.len() > 1 && state.trusted.iter().any(|trusted| trusted.version == version)
-    };
-    let mut makers: Vec<_> = states.iter().filter(|(_, state)| is_halfway(state)).map(|(node, _)| *node).collect();
     if makers.is_empty() {
         if let Some((node, why)) = states.iter().find_map(|(node, state)| Some((node, state.obstacle.as_ref()?))) {
             return passes::stall(ctx, &node.name, Reason::Refused, why);

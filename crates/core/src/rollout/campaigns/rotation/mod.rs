@@ -15,7 +15,8 @@ mod supply;
 use std::collections::BTreeSet;
 
 use kubeturn_api::{
-    CampaignTask, ClusterConfigStatus, Order, PlanGroup, Report, RotationOrder, RotationTask, Settings, Task,
+    CampaignTask, ClusterConfigStatus, Order, PlanGroup, Report, RotationOrder, RotationPhase, RotationTask, Settings,
+    Task,
 };
 
 use super::campaign::{Campaign, Ctx, Phase};
@@ -43,6 +44,15 @@ impl Campaign for Rotations {
 
     fn advance(&self, ctx: &mut Ctx) -> Flow {
         steps::advance(ctx)
+    }
+
+    fn keep_up(&self, ctx: &mut Ctx) -> Flow {
+        steps::keep_up(ctx)
+    }
+
+    /// One worker that is down must not keep the old CA valid, nor leave a node as an upgrade has set it back.
+    fn keeps_up_meanwhile(&self, ledger: &Ledger) -> bool {
+        ledger.rotation.current.as_ref().is_some_and(|rotation| rotation.phase >= RotationPhase::Hold)
     }
 
     fn note(&self, ledger: &Ledger, _: &Phase) -> String {

@@ -97,7 +97,8 @@ fn group(seen: &Snapshot, rotation: &Rotation, phase: RotationPhase) -> PlanGrou
         && policy.drain_mode == DrainMode::Always
         && seen.control_plane().any(|node| seen.has_room_for_pods_of(&node.name));
     let spares_workers = drains && reaches.contains(&Reach::Workers) && policy.worker_drain != DrainMode::Always;
-    let remarks = remark.into_iter().chain(spares_workers.then_some("a worker only restarts its kubelet, with no drain"));
+    let remarks =
+        remark.into_iter().chain(spares_workers.then_some("a worker only restarts its kubelet, with no drain"));
     PlanGroup {
         stage: format!("{}, {}", subject.noun(), phases::in_words(subject, phase, rotation.is_abandoned)),
         count: u32::try_from(nodes.len()).unwrap_or(u32::MAX),

@@ -1,6 +1,6 @@
 //! What status says of rotations.
 
-use kubeturn_api::{ClusterConfigStatus, CurrentRotation, RotationPhase, RotationStatus, Subject};
+use kubeturn_api::{ClusterConfigStatus, CurrentRotation, RotationStatus};
 
 use super::phases;
 use crate::rollout::ledger::{Ledger, Rotation};
@@ -24,19 +24,16 @@ pub fn write(ledger: &Ledger, status: &mut ClusterConfigStatus) {
     let rotation = RotationStatus {
         current,
         key_versions: record.versions.iter().map(|(subject, version)| (subject.field().into(), *version)).collect(),
-        dropped_authorities: record.dropped_authorities.clone(),
     };
     status.rotation = (rotation != RotationStatus::default()).then_some(rotation);
 }
 
 fn describe(ledger: &Ledger, rotation: &Rotation) -> CurrentRotation {
-    let is_published = rotation.subject == Subject::Endpoint && rotation.phase > RotationPhase::Sign;
     let is_for_this_revision = |approval: &String| approval.split('/').next() == Some(&ledger.rollout.revision.id);
     CurrentRotation {
         field: rotation.subject.field().into(),
         phase: phase(rotation),
         is_abandoned: rotation.is_abandoned,
-        leaving: is_published.then(|| rotation.goal_and_other().1.id.clone()),
         approval: rotation.approval.clone().filter(is_for_this_revision),
         would_break: rotation.concerns.clone(),
     }

@@ -11,10 +11,8 @@ use crate::rollout::ledger::Rotation;
 use crate::rollout::reason::Reason;
 use crate::rotation::authority_name;
 
-const DROPPED_KEPT: usize = 5;
-
-/// It always ends the reconcile, since another rotation may be waiting.
-pub fn advance(ctx: &mut Ctx) -> Flow {
+/// Goes on once every control-plane node and the API's objects have the phase.
+pub fn keep_up(ctx: &mut Ctx) -> Flow {
     let seen = ctx.seen;
     let Some(current) = &mut ctx.rotation().current else { return GO_ON };
     current.states.retain(|uid, _| seen.control_plane().any(|node| node.uid == *uid));
@@ -29,6 +27,12 @@ pub fn advance(ctx: &mut Ctx) -> Flow {
 
     confirm_nodes(ctx, &states)?;
     share(ctx, &rotation, &known)?;
+    approval::look_again_if_due(ctx, &rotation)
+}
+
+/// It always ends the reconcile, since another rotation may be waiting.
+pub fn advance(ctx: &mut Ctx) -> Flow {
+    let Some(rotation) = ctx.ledger().rotation.current.clone() else { return GO_ON };
     approval::await_person(ctx, &rotation)?;
     note_end_of_phase(ctx, &rotation);
     if let Some(next) = phases::after(rotation.subject, rotation.phase) {
@@ -84,10 +88,6 @@ fn note_end_of_phase(ctx: &mut Ctx, ended: &Rotation) {
 
 fn pass_point_of_no_return(ctx: &mut Ctx, rotation: &Rotation) {
     let record = ctx.rotation();
-    if rotation.subject == Subject::ClusterCa {
-        record.dropped_authorities.insert(0, rotation.goal_and_other().1.id.clone());
-        record.dropped_authorities.truncate(DROPPED_KEPT);
-    }
     if rotation.is_abandoned {
         return;
     }
