@@ -6,10 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{MESSAGE_LIMIT, RotationTask, is_default};
-
-/// The most entries in each list of a [`KeyReport`].
-pub const MOST_KEYS: usize = 64;
+use crate::{MESSAGE_LIMIT, MOST_KEYS, RotationTask, SealedKey, is_default};
 
 /// The keys of an API server, by name. It can always read what is stored in the clear.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -34,20 +31,6 @@ impl fmt::Display for Keyring {
             None => write!(f, "writing in the clear and reading with {reads}"),
         }
     }
-}
-
-/// A key that only one node can open.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct SealedKey {
-    /// The key's name.
-    #[schemars(length(max = 32))]
-    pub name: String,
-    /// That node's public key.
-    #[schemars(length(max = 64))]
-    pub recipient: String,
-    /// The ciphertext.
-    #[schemars(length(max = 8192))]
-    pub text: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

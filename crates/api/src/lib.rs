@@ -27,6 +27,7 @@ mod report;
 mod rollout;
 mod rotation;
 mod schema;
+mod sealed;
 mod selector;
 mod stance;
 mod status;
@@ -49,7 +50,7 @@ pub use encryption::{EncryptionPass, EncryptionStatus, SecretsEncryption};
 pub use file::{File, FrozenFile, KeyRef};
 pub use guard::{AcceptedRisk, Guard};
 pub use installer::Installer;
-pub use keys::{Batch, CampaignTask, KeyOrder, KeyReport, KeyState, Keyring, MOST_KEYS, SealedKey};
+pub use keys::{Batch, CampaignTask, KeyOrder, KeyReport, KeyState, Keyring};
 pub use kubelet::{Confirmed, KubeletSpec, PublishedField};
 pub use log::{LoggedStep, MOST_ORDER_LOGS, MOST_STEPS, OrderLog};
 pub use message::{MESSAGE_LIMIT, one_line, printable};
@@ -65,6 +66,7 @@ pub use rollout::{
 };
 pub use rotation::{CurrentRotation, KeyVersion, RotationSettings, RotationStatus, Subject};
 pub use schema::crds;
+pub use sealed::{MOST_KEYS, SealedKey};
 pub use selector::{NodeSelector, Operator, Requirement};
 pub use stance::{
     Credential, MOST_CONCERNS, MOST_CREDENTIALS, NewKey, RotationOrder, RotationPhase, RotationReport, RotationState,
