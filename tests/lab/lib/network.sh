@@ -25,14 +25,16 @@ start_load_balancer() {
   detach "$STATE/haproxy.log" nsenter --net="/run/netns/$HUB" env -i OPENSSL_CONF=/dev/null \
     "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$LAB/haproxy/usr/sbin/haproxy" -db -f "$STATE/haproxy.cfg"
   echo $! >"$STATE/haproxy.pid"
-  wait_for 30 load_balancer_listens
+  wait_for 30 listens 6443
 }
 
-load_balancer_listens() { [[ -n $(ss -N "$HUB" -Hltn 'sport = 6443') ]]; }
+listens() { [[ -n $(ss -N "$HUB" -Hltn "sport = $1") ]]; }
 
 stop_network() {
-  local pid
-  if pid=$(pid_in_namespace "$STATE/haproxy.pid" "$HUB"); then kill -9 "$pid"; fi
+  local pid server
+  for server in haproxy releases; do
+    if pid=$(pid_in_namespace "$STATE/$server.pid" "$HUB"); then kill -9 "$pid"; fi
+  done
   delete_namespace "$HUB"
 }
 

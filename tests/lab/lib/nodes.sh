@@ -83,6 +83,7 @@ boot() {
     shorten_hostname_label "$node"
   fi
   import_new "$node" "$STATE"/images/*.tar
+  import_releases "$node"
 }
 
 boot_is_over() {
