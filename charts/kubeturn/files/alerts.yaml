@@ -3,13 +3,13 @@ groups:
 - name: kubeturn
   rules:
   - alert: KubeturnNeedsAPerson
-    expr: max by (reason) (kubeturn_state{reason=~"RestoreFailed|NodeSilent|UndoFailed|KeyMissing|LedgerUnreadable"}) == 1
+    expr: max by (reason) (kubeturn_state{reason=~"RestoreFailed|NodeSilent|UndoFailed|KeyMissing|LedgerBehind|LedgerUnreadable"}) == 1
     for: 2m
     labels: {severity: critical}
     annotations:
       summary: "kubeturn cannot go on without you ({{ $labels.reason }}). Run kubeturn status."
   - alert: KubeturnStalled
-    expr: max by (reason) (kubeturn_state{state="Stalled", reason!~"RestoreFailed|NodeSilent|UndoFailed|KeyMissing|LedgerUnreadable"}) == 1
+    expr: max by (reason) (kubeturn_state{state="Stalled", reason!~"RestoreFailed|NodeSilent|UndoFailed|KeyMissing|LedgerBehind|LedgerUnreadable"}) == 1
     for: 5m
     labels: {severity: warning}
     annotations:

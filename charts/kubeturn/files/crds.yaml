@@ -75,9 +75,11 @@ spec:
                       - NextBoot
                       - NodeAddress
                       - NoWorkers
+                      - Packaged
                       - Proof
                       - RehearsalFailed
                       - RehearsalInconclusive
+                      - RemovedApi
                       - ServiceAccountTokens
                       - StaleRules
                       - UnknownField
@@ -1084,6 +1086,11 @@ spec:
                     maxItems: 100
                     type: array
                 type: object
+              kubernetesVersion:
+                description: Upgrades the cluster to this version, such as `v1.34.3`. Leaving this out keeps the versions as they are.
+                maxLength: 32
+                nullable: true
+                type: string
               overrides:
                 description: Values for the nodes that a selector matches. Later entries win.
                 items:
@@ -2569,6 +2576,23 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              upgrade:
+                description: How to get to `kubernetesVersion`.
+                properties:
+                  binaries:
+                    description: Where each node gets kubeadm, the kubelet and kubectl.
+                    properties:
+                      baseURL:
+                        description: Has `VERSION/bin/linux/ARCH/PROGRAM` below it, each with its `.sha256`. The default is Kubernetes' own downloads.
+                        maxLength: 500
+                        nullable: true
+                        type: string
+                    type: object
+                  emulate:
+                    description: Whether a new minor version first runs as the old one, from where it can be taken back. The default is true.
+                    nullable: true
+                    type: boolean
+                type: object
             type: object
           status:
             default:
@@ -2856,7 +2880,7 @@ spec:
                             type: string
                           type: array
                         stage:
-                          description: "`control plane`, `workers`, `kube-proxy`, `coredns`, `Secrets encryption`, a phase of a rotation, `not rehearsed` for nodes that gave no answer, or `drifted` for what only a repair changes."
+                          description: "`control plane`, `workers`, `kube-proxy`, `coredns`, `Secrets encryption`, a phase of a rotation or an upgrade, `not rehearsed` for nodes that gave no answer, or `drifted` for what only a repair changes."
                           type: string
                       required:
                       - stage
@@ -2981,6 +3005,36 @@ spec:
                 description: The revision that the spec asks for.
                 nullable: true
                 type: string
+              upgrade:
+                description: The upgrade of Kubernetes that is in hand.
+                nullable: true
+                properties:
+                  approval:
+                    description: The value of the annotation `kubeturn.dev/approve`, or of `rollout.approvedRevision`, that it waits for.
+                    nullable: true
+                    type: string
+                  from:
+                    description: The control plane's version before.
+                    type: string
+                  isReversible:
+                    description: Taking `kubernetesVersion` back still returns to the old version.
+                    type: boolean
+                  phase:
+                    description: In words.
+                    type: string
+                  snapshot:
+                    description: The node and path of the etcd snapshot from before.
+                    nullable: true
+                    type: string
+                  to:
+                    description: The new version.
+                    type: string
+                required:
+                - from
+                - isReversible
+                - phase
+                - to
+                type: object
             required:
             - observedGeneration
             type: object
@@ -3571,6 +3625,9 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  isAhead:
+                    description: The node has taken a change that the ledger does not know, as after a restore of etcd.
+                    type: boolean
                   keys:
                     description: The node's encryption keys, by name or sealed.
                     nullable: true
@@ -4254,6 +4311,9 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  isAhead:
+                    description: The node has taken a change that the ledger does not know, as after a restore of etcd.
+                    type: boolean
                   keys:
                     description: The node's encryption keys, by name or sealed.
                     nullable: true

@@ -12,6 +12,7 @@ pub const KUBESPRAY_CONFIG: &str = "/etc/kubernetes/kubeadm-config.yaml";
 pub const KUBELET: &str = "/var/lib/kubelet";
 /// The one that kubeadm writes.
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 /// For a kubelet with no drop-in folder. It does not start without it, so it is kept out of
 /// `/etc/kubernetes`, which people delete after `kubeadm reset`.
 pub const KUBELET_DROP_INS: &str = "/etc/kubeturn/kubelet.conf.d";
@@ -19,6 +20,8 @@ pub const KUBELET_DROP_INS: &str = "/etc/kubeturn/kubelet.conf.d";
 pub const PATCHES: &str = "/etc/kubernetes/kubeturn/patches";
 /// An empty file that `kubeadm reset` deletes, which is how a host knows that it has joined anew.
 pub const MARKER: &str = "/var/lib/kubelet/.kubeturn";
+/// The programs of an upgrade, by version. They are beside the agent, since `/var` may not allow a program to run.
+pub const RELEASES: &str = "/opt/kubeturn/releases";
 pub const UNITS: &str = "/etc/systemd/system";
 
 /// The journal, earlier changes and etcd snapshots. Readable by root alone.
@@ -31,6 +34,10 @@ pub const BOOT_UNIT: &str = "kubeturn-boot.service";
 
 /// Distributions differ in where kubeadm and systemd are.
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin";
+
+/// How the name of a snapshot starts. That of an upgrade is not among the few that are kept in turn.
+pub const SNAPSHOT: &str = "etcd-";
+pub const UPGRADE_SNAPSHOT: &str = "upgrade-";
 
 pub fn manifest(component: Component) -> PathBuf {
     Path::new(MANIFESTS).join(format!("{component}.yaml"))
@@ -46,7 +53,7 @@ pub fn snapshots() -> PathBuf {
 }
 
 pub fn snapshot(attempt: u64) -> PathBuf {
-    snapshots().join(format!("etcd-{attempt}.db"))
+    snapshots().join(format!("{SNAPSHOT}{attempt}.db"))
 }
 
 pub fn inbox() -> PathBuf {

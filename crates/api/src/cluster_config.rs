@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AcceptedRisk, Arg, CertificatesSpec, ClusterConfigStatus, Component, ComponentSpec, CoreDnsSpec, DriftSpec, EnvVar,
     FLAG_PATTERN, File, KeyVersion, KubeProxySpec, KubeletSpec, NodeSelector, Patch, RolloutSpec, SecretsEncryption,
-    ServingCertificate, is_default,
+    ServingCertificate, UpgradeSpec, is_default,
 };
 
 /// What should differ from the cluster as it was found.
@@ -29,6 +29,13 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterConfigSpec {
+    /// Upgrades the cluster to this version, such as `v1.34.3`. Leaving this out keeps the versions as they are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32))]
+    pub kubernetes_version: Option<String>,
+    /// How to get to `kubernetesVersion`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upgrade: UpgradeSpec,
     /// Moves the cluster's clients to this `host:port`, which must lead to the API servers already. Leaving this out
     /// keeps the endpoint as it is.
     #[serde(default, skip_serializing_if = "is_default")]

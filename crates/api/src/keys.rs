@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{MESSAGE_LIMIT, MOST_KEYS, RotationTask, SealedKey, is_default};
+use crate::{MESSAGE_LIMIT, MOST_KEYS, RotationTask, SealedKey, UpgradeTask, is_default};
 
 /// The keys of an API server, by name. It can always read what is stored in the clear.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +65,7 @@ pub enum CampaignTask {
     /// Clear the Secrets' earlier forms out of the node's snapshots and its etcd member's file.
     Purge,
     Rotation(RotationTask),
+    Upgrade(UpgradeTask),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -31,6 +31,8 @@ mod sealed;
 mod selector;
 mod stance;
 mod status;
+mod upgrade;
+mod version;
 mod witness;
 
 pub use addon::{CoreDnsSpec, Host, KubeProxySpec, Resources, StubZone};
@@ -73,6 +75,8 @@ pub use stance::{
     RotationTask, Stance, TrustedKey,
 };
 pub use status::{ClusterConfigStatus, CurrentStep, HistoryEntry, NodeCounts, Remark, RemarkReason};
+pub use upgrade::{Binaries, Release, UpgradeOrder, UpgradePhase, UpgradeSpec, UpgradeStatus, UpgradeTask};
+pub use version::Version;
 pub use witness::{Summons, Witness};
 
 /// A flag's name, wherever a spec has one.

@@ -121,11 +121,6 @@ pub const KUBELET_FIELDS: &[(&str, &str)] = &[
 /// The fields of kubeadm's `ClusterConfiguration` that a spec does not have, each with why and what to do instead.
 pub const KUBEADM_FIELDS: &[(&str, &str, &str)] = &[
     (
-        "kubernetesVersion",
-        "an upgrade also migrates addons and kubelets, in an order that kubeadm owns",
-        "Use kubeadm upgrade",
-    ),
-    (
         "imageRepository",
         "it changes the images, and a rehearsal needs the ones on the node",
         "Set a mirror in the container runtime, or edit kubeadm-config before an upgrade",

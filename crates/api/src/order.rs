@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::{
     AcceptedRisk, AuthorityOrder, Component, ComponentSpec, CoreDnsSpec, FrozenFile, KeyOrder, KubeProxySpec,
-    KubeletSpec, NameChanges, NodeSelector, PublishedField, RotationOrder, RotationSettings, SecretsEncryption,
-    ServingCertificate, is_default,
+    KubeletSpec, NameChanges, NodeSelector, PublishedField, Release, RotationOrder, RotationSettings,
+    SecretsEncryption, ServingCertificate, UpgradeOrder, is_default,
 };
 
 /// An agent refuses an order of a later format.
@@ -41,6 +41,8 @@ pub struct Settings {
     pub secrets_encryption: Option<SecretsEncryption>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rotation: RotationSettings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub release: Option<Release>,
     /// kubeturn approves the kubelets' requests for serving certificates. The settings that need those are above.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet_serving: bool,
@@ -141,6 +143,20 @@ pub struct Order {
     /// Likewise for the rotation in hand.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Box<RotationOrder>>,
+    /// The upgrade in hand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<UpgradeOrder>,
+    /// The last change that the ledger has given this node. One that has taken a later one does nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_change: Option<u64>,
+}
+
+impl Order {
+    /// Whether its ledger does not know the change that the node has `taken` last. A preview's copy has no claim, so it
+    /// cannot tell.
+    pub fn is_behind(&self, taken: u64) -> bool {
+        !self.is_preview && taken < self.attempt && self.last_change.is_some_and(|known| known < taken)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

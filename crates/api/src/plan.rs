@@ -38,7 +38,7 @@ pub struct Plan {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PlanGroup {
-    /// `control plane`, `workers`, `kube-proxy`, `coredns`, `Secrets encryption`, a phase of a rotation, `not rehearsed` for nodes that gave no answer, or `drifted` for what only a repair changes.
+    /// `control plane`, `workers`, `kube-proxy`, `coredns`, `Secrets encryption`, a phase of a rotation or an upgrade, `not rehearsed` for nodes that gave no answer, or `drifted` for what only a repair changes.
     pub stage: String,
     /// The first few of its nodes.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -93,6 +93,9 @@ pub struct Report {
     /// Where the node stands in the rotation in hand.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rotation: Option<Box<RotationReport>>,
+    /// The node has taken a change that the ledger does not know, as after a restore of etcd.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_ahead: bool,
     /// The pods that the node needs now to prove its change.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 2))]
@@ -123,6 +126,7 @@ impl Report {
             findings: None,
             keys: None,
             rotation: None,
+            is_ahead: false,
             summons: Vec::new(),
         }
     }

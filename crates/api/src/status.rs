@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Difference, EarliestExpiry, EncryptionStatus, Plan, RotationStatus, is_default};
+use crate::{Difference, EarliestExpiry, EncryptionStatus, Plan, RotationStatus, UpgradeStatus, is_default};
 
 /// How far the cluster is from the spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +46,9 @@ pub struct ClusterConfigStatus {
     /// The replacement of CAs, the service-account key and the endpoint, once the spec has asked for one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rotation: Option<RotationStatus>,
+    /// The upgrade of Kubernetes that is in hand.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upgrade: Option<UpgradeStatus>,
     /// The certificate that expires first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earliest_expiry: Option<EarliestExpiry>,

@@ -38,6 +38,7 @@ pub mod stand_in;
 pub mod status;
 pub mod stored;
 pub mod surroundings;
+pub mod upgrade;
 pub mod variables;
 pub mod warnings;
 pub mod yaml;

@@ -43,7 +43,8 @@ pub fn cluster(
     });
     let mut conditions = conditions(progress, generation, previous, seen.now);
     let drift = DriftReport::gather(seen, ledger);
-    if let Some(drifted) = drift.message() {
+    let (newer_version, of_version) = campaigns::upgraded_by_hand(seen, ledger).unzip();
+    if let Some(drifted) = drift.message().or(of_version) {
         conditions.push(condition("Drifted", "True", &Progress::drifted(drifted), generation, previous, seen.now));
     }
     if let Some(warning) = certificate_warning(seen, ledger) {
@@ -60,7 +61,7 @@ pub fn cluster(
         applied_revision: Some(ledger.addons.revision.clone()),
         nodes: Some(NodeCounts { total, updated, summary: format!("{updated}/{total}") }),
         current: current_step(progress),
-        drift: drift.drifted().take(MOST_DIFFERENCES).cloned().collect(),
+        drift: newer_version.iter().chain(drift.drifted()).take(MOST_DIFFERENCES).cloned().collect(),
         lost_at_upgrade: drift.lost_at_upgrade.into_iter().take(MOST_DIFFERENCES).collect(),
         history: history.collect(),
         ..ClusterConfigStatus::default()

@@ -8,8 +8,9 @@ use kubeturn_core::rollout::Reason;
 use kubeturn_core::{files, items, text};
 
 /// The sections that say how and when. They are no part of a revision, so going back to one leaves them as they are.
-/// So do the fields that ask for a rotation, which only an edit of the spec may begin or abandon.
-const PACE: [&str; 5] = ["rollout", "drift", "certificates", "serviceAccountKey", "controlPlaneEndpoint"];
+/// So do the fields that ask for a rotation or an upgrade, which only an edit of the spec may begin or abandon.
+const PACE: [&str; 7] =
+    ["rollout", "drift", "certificates", "serviceAccountKey", "controlPlaneEndpoint", "kubernetesVersion", "upgrade"];
 /// The one field of those that is part of a revision.
 const SERVING: &str = "kubeletServing";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use kubeturn_agent::commands::{joining, removal, rescue, restore, status};
+use kubeturn_agent::commands::{etcd, joining, removal, rescue, restore, status};
 
 use crate::output;
 
@@ -29,6 +29,15 @@ pub enum NodeCommand {
         /// Go ahead although a certificate, a server or the ticket disagrees with this host's clock
         #[arg(long)]
         trust_clock: bool,
+    },
+    /// Show etcd's members, sizes and alarms; needs no API
+    Etcd {
+        /// Make room in a full etcd: compact, defragment each member and lift the alarm
+        #[arg(long)]
+        clear_nospace: bool,
+        /// Defragment although this version of etcd can corrupt a member that is catching up
+        #[arg(long, requires = "clear_nospace")]
+        accept_defrag_risk: bool,
     },
     /// Print this control-plane node's files and encryption keys for `node prepare`; keep the output secret
     Bundle,
@@ -74,15 +83,17 @@ pub enum NodeCommand {
 
 impl NodeCommand {
     pub async fn run(self) -> Result<()> {
+        // A terminal that has gone must not cut a rescue short.
+        let say = |line: &str| drop(output::print(&format!("{line}\n")));
         match self {
             Self::Status => print!("{}", status::status()?),
             Self::Restore { last: false } => print!("{}", restore::restore().await?),
             Self::Restore { last: true } => print!("{}", restore::take_back().await?),
             Self::Rescue { ticket, dry_run, trust_clock } => {
-                // A terminal that has gone must not cut the rescue short.
-                let say = |line: &str| drop(output::print(&format!("{line}\n")));
                 rescue::rescue(&rescue::Options { ticket, dry_run, trust_clock }, &say).await?;
             }
+            Self::Etcd { clear_nospace: false, .. } => print!("{}", etcd::show().await?),
+            Self::Etcd { accept_defrag_risk, .. } => etcd::clear_nospace(accept_defrag_risk, &say).await?,
             Self::Bundle => println!("{}", joining::bundle()?),
             Self::Prepare { from } => {
                 let bundle = if from == Path::new("-") {

@@ -6,9 +6,9 @@ use kubeturn_e2e::{Layout, Shape};
 
 use crate::bad_changes::{early, later_node, live, useless};
 use crate::{
-    addons, certificates, control, daily_loop, drain, drift, encryption, examples, export, failed_reads, faults, files,
-    hosts, kubelet, leaving, lifetimes, pace, packaging, plan, policies, released, repair, rotation, serving, stand_in,
-    static_pods, surroundings, trust, upgrade,
+    addons, certificates, control, daily_loop, drain, drift, encryption, etcd, examples, export, failed_reads, faults,
+    files, hosts, kubelet, leaving, lifetimes, pace, packaging, plan, policies, released, repair, rotation, serving,
+    stand_in, static_pods, surroundings, trust, upgrade, versions,
 };
 
 /// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
@@ -71,7 +71,27 @@ pub fn all() -> Vec<Group> {
     ];
     groups.splice(1..1, certificate_lives());
     groups.splice(1..1, rotations());
+    groups.splice(1..1, upgrades());
     groups
+}
+
+/// None can be taken back.
+fn upgrades() -> [Group; 4] {
+    let small = Layout { version: Some(upgrade::OLD), ..Layout::of(1, 1) };
+    let large = Layout { planes: 3, kubeadm: SHUTDOWN_DELAY, ..small };
+    // Kubespray's clusters are refused.
+    let own = |test: Test| test.not_on(Shape::Installer);
+    let emergencies = Test::new(Full, etcd::a_full_etcd_is_cleared_and_a_restored_one_stops_kubeturn);
+    [
+        alone("version", small, own(Test::new(Core, versions::one_field_is_checked_and_then_upgrades_every_process))),
+        alone("version-3", large, own(Test::new(Full, versions::three_nodes_are_upgraded_with_no_failed_write))),
+        alone(
+            "version-faults",
+            small,
+            own(Test::new(Full, versions::an_upgrade_is_stopped_taken_back_and_outlasts_power_cuts)),
+        ),
+        alone("etcd", Layout::of(1, 0), emergencies.not_on(Shape::ExternalEtcd)),
+    ]
 }
 
 /// Each leaves other keys or another endpoint than it found.

@@ -9,6 +9,7 @@ mod daily_loop;
 mod drain;
 mod drift;
 mod encryption;
+mod etcd;
 mod examples;
 mod export;
 mod failed_reads;
@@ -32,6 +33,7 @@ mod static_pods;
 mod surroundings;
 mod trust;
 mod upgrade;
+mod versions;
 mod workload;
 
 fn main() -> std::process::ExitCode {

@@ -96,7 +96,8 @@ impl Status {
     /// Empty outside a rollout of several passes.
     pub fn pass(&self) -> &str {
         let of_rotation = self.whole["rotation"]["current"]["phase"].as_str();
-        self.whole["secretsEncryption"]["pass"].as_str().or(of_rotation).unwrap_or_default()
+        let of_upgrade = self.whole["upgrade"]["phase"].as_str();
+        self.whole["secretsEncryption"]["pass"].as_str().or(of_rotation).or(of_upgrade).unwrap_or_default()
     }
 }
 

@@ -1,5 +1,7 @@
 //! What an administrator does with kubeadm over a cluster's life: add, replace and upgrade nodes.
 
+use serde_json::{Value, json};
+
 use crate::cluster::run;
 use crate::{Cluster, Node};
 
@@ -9,6 +11,13 @@ impl Cluster {
         let stored = self.kubeadm_config();
         let version = stored.lines().find_map(|line| line.strip_prefix("kubernetesVersion: v"));
         version.expect("kubeadm-config names no version").into()
+    }
+
+    /// Serves that release, and returns the part of a spec that upgrades to it.
+    #[track_caller]
+    pub fn release(&self, version: &str) -> Value {
+        let url = self.lab(&["serve-release", version]);
+        json!({"kubernetesVersion": format!("v{version}"), "upgrade": {"binaries": {"baseURL": url.trim()}}})
     }
 
     /// Powers a node on without joining it. A new one gets the cluster's present version.

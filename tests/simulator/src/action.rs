@@ -39,6 +39,7 @@ pub enum Action {
     Join(Keyring),
     DeleteJobs,
     DeleteLedger,
+    RestoreLedger(Rc<kubeturn_core::rollout::Ledger>),
     /// A host that has come and gone stored a Secret with this key.
     StrayWrite(String),
     /// Someone uploads an old `kubeadm-config`.
@@ -125,11 +126,15 @@ impl Cluster {
                 let (mut host, peer) = (Host::new(format!("cp{}", self.hosts.len())), &self.hosts[0]);
                 (host.runs, host.committed) = (peer.runs.clone(), peer.committed.clone());
                 host.keys.keyring = keyring.clone();
+                host.versions = peer.versions;
                 // kubeadm copies a peer's files, and none of the keys that kubeturn keeps.
                 host.material.of.clone_from(&peer.material.of);
                 self.has_had_stray |= self.hosts.iter().any(|host| host.keyring() != keyring);
                 self.hosts.push(host);
                 self.register_host(self.hosts.len() - 1);
+            }
+            Action::RestoreLedger(ref ledger) => {
+                (self.api.ledger, self.api.ledger_version) = (Rc::clone(ledger), self.api.next_version());
             }
             Action::DeleteLedger => {
                 (self.api.ledger, self.api.ledger_version) = (Rc::default(), self.api.next_version());

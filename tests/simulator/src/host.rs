@@ -14,7 +14,7 @@ use kubeturn_core::rollout::etcd_objection;
 use crate::authority::YEAR;
 use crate::cluster::time;
 use crate::relay::Mailbox;
-use crate::{Keys, Material, Secrets, authority, specs};
+use crate::{Keys, Material, Secrets, Versions, authority, specs};
 
 pub(crate) const RESTART_TAKES: i64 = 10;
 const RECOVERY_TAKES: i64 = 90;
@@ -33,11 +33,14 @@ pub enum Flaw {
 }
 
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "each is another thing that a scenario can set")]
 pub struct Host {
     pub name: String,
     pub zone: String,
-    pub version: String,
+    /// Outside a change.
+    pub versions: Versions,
     pub flaw: Option<Flaw>,
+    pub fails_on_new_version: bool,
     /// What its processes run, outside a change.
     pub runs: Settings,
     /// Down until a change restarts them.
@@ -82,8 +85,9 @@ impl Host {
         Self {
             name,
             zone: String::new(),
-            version: "v1.33.0".into(),
+            versions: Versions::default(),
             flaw: None,
+            fails_on_new_version: false,
             runs: Settings::default(),
             broken: BTreeSet::new(),
             unprobed: BTreeSet::new(),
@@ -267,7 +271,7 @@ impl Host {
         let kubelet = (self.runs.kubelet != order.settings.kubelet).then_some(Component::Kubelet);
         let rotated = self.material.after(order).map(|next| self.material.restarts(&next)).unwrap_or_default();
         let own = Component::ALL.into_iter().filter(differs).chain(self.edited.clone());
-        own.chain(rekeyed).chain(kubelet).chain(rotated).collect()
+        own.chain(rekeyed).chain(kubelet).chain(rotated).chain(self.versions.restarts(order)).collect()
     }
 
     fn begin(&mut self, order: Rc<Order>, now: i64, etcd: &EtcdView, secrets: &Secrets) -> Option<Task> {
@@ -313,7 +317,12 @@ impl Host {
     }
 
     fn advance(&mut self, mut change: Change, now: i64, etcd: &EtcdView) {
-        let flaw = self.flaw_with(&change.order.settings).filter(|_| !change.restarts.is_empty());
+        let is_new_version = self.versions.after(&change.order).images > self.versions.images;
+        let flaw = if self.fails_on_new_version && is_new_version {
+            Some(Flaw::Crashes)
+        } else {
+            self.flaw_with(&change.order.settings).filter(|_| !change.restarts.is_empty())
+        };
         let (outcome, message) = match (change.undo, flaw) {
             (None, Some(Flaw::Crashes | Flaw::RestoreFails | Flaw::FailsRehearsal)) => {
                 (change.undo, change.due) = (Some(Outcome::RolledBack), now + RESTART_TAKES);
@@ -332,6 +341,7 @@ impl Host {
             }
             (None, _) => {
                 self.runs = change.order.settings.clone();
+                self.versions = self.versions.after(&change.order);
                 self.keys.keyring = change.keyring.clone();
                 self.material = change.material.clone();
                 self.edited.clear();

@@ -103,6 +103,7 @@ impl Keys {
         let seal =
             |name: &String, to: &String| SealedKey { name: name.clone(), recipient: to.clone(), text: "x".into() };
         match keys.task.as_ref().ok_or("no task")? {
+            CampaignTask::RollCall if keys.keyring.reads.is_empty() => {}
             CampaignTask::RollCall => report.servers = servers.into(),
             CampaignTask::Generate { version, recipients } => {
                 secrets.minted += 1;
@@ -119,7 +120,7 @@ impl Keys {
             CampaignTask::Rewrite { from } => {
                 report.batch = Some(secrets.rewrite(from.parse().unwrap_or(0), self));
             }
-            CampaignTask::Rotation(_) => {}
+            CampaignTask::Rotation(_) | CampaignTask::Upgrade(_) => {}
             CampaignTask::Purge => {
                 secrets.purged.push(order.node.clone());
                 report.leftover = secrets.is_etcd_old.then(|| "etcd 3.5.16 is not safe to defragment".into());

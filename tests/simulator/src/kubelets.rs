@@ -33,13 +33,15 @@ impl Cluster {
             let healthy: BTreeSet<_> = Component::ALL.into_iter().filter(|c| host.is_healthy(*c)).collect();
             let (healthy, starting) = (&healthy - &host.unprobed, &healthy & &host.unprobed);
             let is_labelled = node.zone == host.zone
-                && node.versions.contains(&host.version)
+                && node.versions.contains(&host.versions.images.to_string())
+                && node.kubelet_version == host.versions.kubelet_text()
                 && node.boot == host.boots.to_string()
                 && node.static_pods == host.static_pods();
             if node.is_ready() != host.is_up || node.healthy != healthy || node.starting != starting || !is_labelled {
                 self.api.edit_node(&host.name, |node| {
                     node.ready_since = host.is_up.then(|| node.ready_since.unwrap_or(time));
-                    (node.healthy, node.versions) = (healthy, [host.version.clone()].into());
+                    (node.healthy, node.versions) = (healthy, [host.versions.images.to_string()].into());
+                    node.kubelet_version = host.versions.kubelet_text();
                     (node.starting, node.boot) = (starting, host.boots.to_string());
                     node.failing = Component::ALL.into_iter().filter(|c| !host.is_healthy(*c)).collect();
                     node.zone.clone_from(&host.zone);
@@ -51,10 +53,15 @@ impl Cluster {
         for (name, worker) in &self.workers {
             let Some(node) = self.api.nodes.get(name) else { continue };
             let machine = worker.machine.to_string();
-            if node.is_ready() != worker.is_up || node.labels != (&worker.labels).into() || node.machine != machine {
+            if node.is_ready() != worker.is_up
+                || node.labels != (&worker.labels).into()
+                || node.machine != machine
+                || node.kubelet_version != worker.versions.kubelet_text()
+            {
                 self.api.edit_node(name, |node| {
                     node.ready_since = worker.is_up.then(|| node.ready_since.unwrap_or(time));
                     (node.zone, node.labels, node.machine) = (worker.zone.clone(), (&worker.labels).into(), machine);
+                    node.kubelet_version = worker.versions.kubelet_text();
                 });
             }
             run_workload(&mut self.api, name, worker.is_up);

@@ -21,6 +21,7 @@ mod rotation;
 mod simulation;
 pub mod specs;
 mod trace;
+mod versions;
 mod worker;
 
 pub use action::{Action, WorkerAction};
@@ -34,4 +35,5 @@ pub use keys::{Keys, Secrets};
 pub use rotation::{Material, SUBJECTS};
 pub use simulation::Simulation;
 pub use trace::{Event, Violation};
+pub use versions::Versions;
 pub use worker::{Worker, WorkerFlaw};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kubeturn_api::{Component, Order, Report};
+use kubeturn_api::{Component, Order, Outcome, Report};
 use kubeturn_core::rollout::JobState;
 
 use crate::api::Job;
@@ -106,12 +106,20 @@ impl Cluster {
             };
         }
         let index = self.hosts.iter().position(|host| host.name == order.node)?;
+        let taken = self.hosts[index].mailbox.journal.as_ref().map_or(0, |report| report.attempt);
+        if order.is_behind(taken) {
+            return Some(Report {
+                is_ahead: true,
+                ..Report::new(order.attempt, Outcome::Deferred, "it has taken a later change")
+            });
+        }
         if order.task.writes() {
             return self.hosts[index].mailbox.hand_over(order, self.now);
         }
         if let Some((subject, stance)) = rotation::shared_by(order) {
             self.share(subject, stance, index);
         }
+        self.run_upgrade_task(order);
         let host = &self.hosts[index];
         let etcd = host.is_healthy(Component::Etcd).then(|| self.etcd());
         let servers: Vec<_> = self.hosts.iter().filter(|host| host.is_up).map(|host| host.name.clone()).collect();

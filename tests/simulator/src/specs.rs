@@ -114,3 +114,7 @@ pub(crate) fn kubeadm_as_found() -> Value {
         "etcd": {"local": {}},
     })
 }
+
+pub fn at_version(version: &str) -> ClusterConfigSpec {
+    ClusterConfigSpec { kubernetes_version: Some(version.into()), ..ClusterConfigSpec::default() }
+}

@@ -7,6 +7,7 @@ use kubeturn_api::{Certificate, CertificateKind, Component, Confirmed, Findings,
 use kubeturn_core::drift;
 use serde_json::{Map, Value};
 
+use crate::Versions;
 use crate::authority::{self, YEAR};
 use crate::cluster::time;
 use crate::host::RESTART_TAKES;
@@ -35,6 +36,7 @@ pub struct Worker {
     pub ca_ends: i64,
     pub kubelet_ends: i64,
     pub material: Material,
+    pub versions: Versions,
     /// The fields that its kubelet has on top of kubeadm's, outside a change.
     pub(crate) kubelet: Map<String, Value>,
     pub(crate) zone: String,
@@ -66,6 +68,7 @@ impl Worker {
             ca_ends: 10 * YEAR,
             kubelet_ends: YEAR,
             material: Material::default(),
+            versions: Versions::default(),
             kubelet: Map::new(),
             zone: zone.into(),
             labels: BTreeMap::new(),
@@ -161,12 +164,14 @@ impl Worker {
 
     fn would_change(&self, order: &Order) -> bool {
         order.settings.kubelet.config != self.kubelet
+            || !self.versions.restarts(order).is_empty()
             || authority::after(order, self.ca_ends, 0) != self.ca_ends
             || self.material.after(order).is_ok_and(|next| self.material.restarts(&next).contains(&Component::Kubelet))
     }
 
     fn disturbs_pods(&self, order: &Order) -> bool {
         order.settings.kubelet.config.get("cpuManagerPolicy") != self.kubelet.get("cpuManagerPolicy")
+            || !self.versions.restarts(order).is_empty()
     }
 
     fn advance(&mut self, change: Change, now: i64) {
@@ -185,6 +190,7 @@ impl Worker {
     fn commit(&mut self, order: &Order) {
         self.kubelet.clone_from(&order.settings.kubelet.config);
         self.ca_ends = authority::after(order, self.ca_ends, 0);
+        self.versions = self.versions.after(order);
         if let Ok(next) = self.material.after(order) {
             self.material = next;
         }

@@ -1,12 +1,14 @@
 //! What each kind of change plans from, and the one plan that they fill in together.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use kubeturn_api::{Component, Diff, Difference, Order};
+use kubeturn_core::document::tree::Tree;
 use kubeturn_core::manifest::{self, Manifest, carry};
 
 use crate::host::control_plane::ControlPlane;
-use crate::transaction::{FailedAttempt, FileChange, KubeletRestart, Record, restarted};
+use crate::transaction::{FailedAttempt, FileChange, KubeletRestart, ProgramChange, Record, restarted};
 use crate::work::OrderWithFiles;
 
 pub struct Inputs<'a> {
@@ -16,11 +18,13 @@ pub struct Inputs<'a> {
     pub committed: &'a Record,
     /// `None` on a worker.
     pub control_plane: Option<&'a ControlPlane>,
+    /// The order is made up, to try an upgrade that has not begun.
+    pub is_upgrade_check: bool,
 }
 
 impl<'a> Inputs<'a> {
     pub fn new(with_files: &'a OrderWithFiles, committed: &'a Record, control_plane: Option<&'a ControlPlane>) -> Self {
-        Self { order: &with_files.order, with_files, committed, control_plane }
+        Self { order: &with_files.order, with_files, committed, control_plane, is_upgrade_check: false }
     }
 }
 
@@ -57,6 +61,20 @@ pub struct Plan {
     pub patches: carry::Files,
     /// `None` if etcd is external or did not answer.
     pub etcd_database_bytes: Option<u64>,
+    pub etcd_is_one_way: bool,
+    pub programs: Vec<ProgramChange>,
+    pub new_kubelet: Option<NewKubelet>,
+}
+
+/// What the kubelet's plan starts from, if the kubelet is to be upgraded.
+pub struct NewKubelet {
+    /// Where the new program is now.
+    pub program: PathBuf,
+    /// As kubeadm would write its files.
+    pub config: Option<Tree>,
+    pub flags_file: Option<String>,
+    /// The static pods stop before it starts.
+    pub goes_first: bool,
 }
 
 impl Plan {

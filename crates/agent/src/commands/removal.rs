@@ -56,7 +56,7 @@ pub async fn remove(keep_configuration: bool) -> Result<Vec<PathBuf>> {
             .extend(patches.filter(|entry| carry::is_own(&entry.file_name().display().to_string())).map(|e| e.path()));
     }
     // The program goes last, so that an interrupted removal can be run again.
-    to_remove.extend([layout::MARKER, layout::STATE, layout::RUN, HOST_BINARY].map(PathBuf::from));
+    to_remove.extend([layout::MARKER, layout::STATE, layout::RUN, layout::RELEASES, HOST_BINARY].map(PathBuf::from));
     let mut removed = Vec::new();
     for path in to_remove {
         match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {

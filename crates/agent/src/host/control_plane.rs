@@ -45,6 +45,12 @@ pub fn read_manifest(component: Component) -> Result<(Manifest, String)> {
     Ok((Manifest::parse(component, &text).map_err(|why| anyhow!("{}: {why}", path.display()))?, text))
 }
 
+pub fn etcd_data_folder() -> Result<PathBuf> {
+    let (etcd, _) = read_manifest(Component::Etcd)?;
+    let folder = etcd.value("data-dir").and_then(|folder| etcd.host_path(Path::new(&folder)));
+    folder.context("etcd's data-dir is not on the host")
+}
+
 /// Whether one of the values of a flag is this file of the host's.
 pub fn names_file(manifest: &Manifest, flag: &str, file: &Path) -> bool {
     let real = |path: &Path| path.canonicalize().ok();

@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http_body_util::BodyExt;
 use kube::Config;
-use kubeturn_api::{EtcdMember, EtcdView};
+use kubeturn_api::{EtcdMember, EtcdView, Version};
 use kubeturn_core::manifest::Manifest;
 use kubeturn_core::{items, text};
 use serde_json::{Value, json};
@@ -40,7 +40,18 @@ pub struct Cluster {
     pub database_bytes: u64,
     /// The local member's.
     pub version: String,
-    ids: Vec<String>,
+    /// In the order of the view.
+    pub details: Vec<Member>,
+}
+
+pub struct Member {
+    id: String,
+    url: String,
+    /// `None` if it does not answer.
+    pub version: Option<Version>,
+    pub file_bytes: u64,
+    /// What a defragmentation would leave.
+    pub used_bytes: u64,
 }
 
 impl Etcd {
@@ -85,34 +96,45 @@ impl Etcd {
             let status = self.status(text(&member["clientURLs"][0])).await;
             let peer = text(&member["peerURLs"][0]).parse::<http::Uri>().ok();
             let address = peer.as_ref().and_then(http::Uri::host).unwrap_or_default().trim_matches(['[', ']']);
-            EtcdMember {
+            let told = |field: &str| status.as_ref().map_or("", |status| text(&status[field]));
+            let details = Member {
+                id: text(&member["ID"]).into(),
+                url: text(&member["clientURLs"][0]).into(),
+                version: Version::read(told("version")),
+                file_bytes: told("dbSize").parse().unwrap_or(0),
+                used_bytes: told("dbSizeInUse").parse().unwrap_or(0),
+            };
+            let seen = EtcdMember {
                 // A member that was added and has not started has no name yet.
                 name: member["name"].as_str().unwrap_or(address).into(),
                 address: address.into(),
                 healthy: member["isLearner"] != true && status.is_ok_and(|status| status["leader"].is_string()),
                 leader: member["ID"] == own["leader"],
-            }
+            };
+            (seen, details)
         };
         // Alarms are read from the status, since /readyz ignores NOSPACE and the alarm call needs a quorum.
         let alarms = items(&own["errors"]).iter().filter_map(|error| text(error).split_once("alarm:"));
         let mut alarms: Vec<_> = alarms.map(|(_, alarm)| alarm.trim().to_owned()).collect();
         alarms.sort();
         alarms.dedup();
+        let (seen, details) = futures::future::join_all(members.iter().map(describe)).await.into_iter().unzip();
         Ok(Cluster {
-            view: EtcdView { members: futures::future::join_all(members.iter().map(describe)).await, alarms },
+            view: EtcdView { members: seen, alarms },
             own: members.iter().position(|member| member["ID"] == own["header"]["member_id"]),
             database_bytes: text(&own["dbSize"]).parse().unwrap_or(0),
             version: text(&own["version"]).into(),
-            ids: members.iter().map(|member| text(&member["ID"]).into()).collect(),
+            details,
         })
     }
 
     /// Spares the cluster an election. Does nothing on a follower or a lone member.
     pub async fn hand_over(&self) -> Result<()> {
-        let Cluster { view, own, ids, .. } = self.cluster().await?;
+        let Cluster { view, own, details, .. } = self.cluster().await?;
         let leads = own.is_some_and(|own| view.members[own].leader);
         if leads && let Some(successor) = view.members.iter().position(|member| member.healthy && !member.leader) {
-            self.call(&self.url, "/v3/maintenance/transfer-leadership", json!({"targetID": ids[successor]})).await?;
+            self.call(&self.url, "/v3/maintenance/transfer-leadership", json!({"targetID": details[successor].id}))
+                .await?;
             tracing::info!("handed etcd's leadership to {}", view.members[successor].name);
         }
         Ok(())
@@ -123,16 +145,45 @@ impl Etcd {
         let any_read = self.call(&self.url, "/v3/kv/range", json!({"key": BASE64_STANDARD.encode("/")})).await?;
         tokio::time::sleep(COMPACTION_GRACE).await;
         let request = json!({"revision": any_read["header"]["revision"], "physical": true});
-        self.upkeep("/v3/kv/compaction", &request).await.context("cannot compact etcd")
+        match self.upkeep(&self.url, "/v3/kv/compaction", &request).await {
+            // Nothing has been written since the last compaction.
+            Err(error) if error.to_string().contains("has been compacted") => Ok(()),
+            compacted => compacted.context("cannot compact etcd"),
+        }
     }
 
     /// Has the local member write its file anew. It answers nothing meanwhile.
     pub async fn defragment(&self) -> Result<()> {
-        self.upkeep("/v3/maintenance/defragment", &json!({})).await.context("cannot defragment etcd")
+        self.defragment_at(&self.url).await
     }
 
-    async fn upkeep(&self, path: &str, request: &Value) -> Result<()> {
-        self.client(&self.url)?.post_patiently(path, request, UPKEEP_TIMEOUT).await?.granted().map(drop)
+    pub async fn defragment_member(&self, member: &Member) -> Result<()> {
+        self.defragment_at(&member.url).await
+    }
+
+    async fn defragment_at(&self, url: &str) -> Result<()> {
+        self.upkeep(url, "/v3/maintenance/defragment", &json!({})).await.context("cannot defragment etcd")
+    }
+
+    /// Lifts every member's alarm of this kind.
+    pub async fn disarm(&self, kind: &str) -> Result<()> {
+        let raised = self.call(&self.url, "/v3/maintenance/alarm", json!({"action": "GET"})).await?;
+        for alarm in items(&raised["alarms"]).iter().filter(|alarm| alarm["alarm"] == kind) {
+            let request = json!({"action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": kind});
+            self.call(&self.url, "/v3/maintenance/alarm", request).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes a key outside Kubernetes' own, and deletes it.
+    pub async fn try_a_write(&self) -> Result<()> {
+        let key = json!({"key": BASE64_STANDARD.encode("kubeturn-probe")});
+        self.call(&self.url, "/v3/kv/put", key.clone()).await?;
+        self.call(&self.url, "/v3/kv/deleterange", key).await.map(drop)
+    }
+
+    async fn upkeep(&self, url: &str, path: &str, request: &Value) -> Result<()> {
+        self.client(url)?.post_patiently(path, request, UPKEEP_TIMEOUT).await?.granted().map(drop)
     }
 
     /// Writes the format of `etcdctl snapshot save`: the database, then its SHA-256. Free pages are left blank.

@@ -164,6 +164,22 @@ impl Http {
         Ok(tokio::time::timeout(ANSWER_TIMEOUT, self.0.send(json_post(path, body)?)).await.context("no answer")??)
     }
 
+    /// The same for a file.
+    pub async fn open(&self, path: &str) -> Result<Response<Body>> {
+        let sent = self.0.send(Request::get(path).body(Body::from(Vec::new()))?);
+        tokio::time::timeout(ADMISSION_TIMEOUT, sent).await.context("no answer")?.map_err(root_cause)
+    }
+
+    /// For a server outside the cluster, which the host's own CAs vouch for.
+    pub fn outside(origin: &str) -> Result<Self> {
+        let mut config = Config::new(origin.parse()?);
+        if origin.starts_with("http://") {
+            // A host may have no CAs at all.
+            config.root_cert = Some(Vec::new());
+        }
+        Ok(Self(Client::try_from(config)?))
+    }
+
     async fn answer(&self, request: Request<Body>, patience: Duration) -> Result<Answer> {
         let exchange = async {
             let (head, body) = self.0.send(request).await.map_err(root_cause)?.into_parts();

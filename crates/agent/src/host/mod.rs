@@ -8,6 +8,7 @@ mod bolt;
 pub mod bypass;
 pub mod control_plane;
 pub mod cri;
+mod download;
 pub mod etcd;
 pub mod floating_address;
 pub mod http;
@@ -16,9 +17,11 @@ pub mod kubelet;
 pub mod membership;
 pub mod nft;
 pub mod other_pods;
+pub mod packages;
 pub mod preflight;
 pub mod probe;
 pub mod progress;
+pub mod release;
 pub mod stand_in;
 pub mod waiting;
 
@@ -187,9 +190,10 @@ pub fn free_bytes(path: &Path) -> Result<u64> {
     Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
 }
 
-/// Deletes all but the last `keep` files of a folder, by name.
-pub fn prune(folder: &Path, keep: usize) {
+/// Deletes all but the last `keep` of a folder's files whose names have this start.
+pub fn prune(folder: &Path, start: &str, keep: usize) {
     let mut files: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    files.retain(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes())));
     files.sort();
     for old in files.iter().rev().skip(keep) {
         if let Err(error) = fs::remove_file(old) {

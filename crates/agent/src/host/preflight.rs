@@ -31,8 +31,9 @@ pub async fn worker() -> Result<(), FailedAttempt> {
 }
 
 async fn any_host() -> Result<(), FailedAttempt> {
-    // A dry run, such as another agent's, changes nothing.
-    if host::processes("kubeadm").iter().any(|words| !words.iter().any(|word| word == "--dry-run")) {
+    // Another agent may be running one of these, which change nothing.
+    let only_reads = |word: &String| ["--dry-run", "version", "list"].contains(&word.as_str());
+    if host::processes("kubeadm").iter().any(|words| !words.iter().any(only_reads)) {
         return Err(FailedAttempt::new(Outcome::Deferred, "kubeadm is running, perhaps for an upgrade"));
     }
     if !host::is_active("kubelet.service").await {

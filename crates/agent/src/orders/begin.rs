@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubeturn_api::{Component, Order, Outcome, Report, Task};
+use kubeturn_api::{Component, Order, Outcome, Report, Task, UpgradePhase};
 use kubeturn_core::{list, stand_in};
 
 use super::machine::NodeMachine;
-use super::{etcd, plan};
+use super::{etcd, plan, upgrade_check};
 use crate::changes::{self, Inputs, Kinds, Plan};
 use crate::host::control_plane::ControlPlane;
 use crate::proofs::live::LiveProofs;
@@ -52,6 +52,9 @@ pub async fn begin(role: Role, with_files: &OrderWithFiles, committed: &Record) 
     // Most workers were not asked beforehand, and each may differ from those that were.
     if role == Role::Worker && order.task != Task::Undo {
         plan::rehearse(&kinds, &inputs, &plan).await?;
+        if order.upgrade.as_ref().is_some_and(|upgrade| upgrade.phase == UpgradePhase::Check) {
+            Box::pin(upgrade_check::check(&inputs)).await?;
+        }
     }
     let ready = match control_plane {
         Some(node) => Box::pin(on_control_plane(node, order, kinds, plan)).await?,
@@ -156,6 +159,8 @@ impl Ready {
             parked: BTreeSet::new(),
             stand_in: plan.stand_in,
             reloads_since: plan.reloads.then(jiff::Timestamp::now),
+            programs: plan.programs,
+            etcd_is_one_way: plan.etcd_is_one_way,
             undo: None,
         };
         Self { machine, change, record: plan.record }

@@ -167,6 +167,6 @@ fn keep_in_history(change: &Change) -> Result<()> {
     host::private_folder(&folder)?;
     let path = folder.join(format!("{}.json", change.order.attempt));
     RealDisk.replace(&path, &serde_json::to_vec_pretty(&change)?, 0o600)?;
-    host::prune(&folder, CHANGES_KEPT);
+    host::prune(&folder, "", CHANGES_KEPT);
     Ok(())
 }

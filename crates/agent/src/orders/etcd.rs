@@ -33,7 +33,7 @@ pub async fn prepare_for_restart(node: &ControlPlane, order: &Order) -> Result<(
         etcd.snapshot(&layout::snapshot(order.attempt)).await.context("cannot take an etcd snapshot")
     };
     let steps = [snapshot.await, etcd.hand_over().await.context("cannot hand over etcd's leadership")];
-    host::prune(&folder, SNAPSHOTS_KEPT);
+    host::prune(&folder, layout::SNAPSHOT, SNAPSHOTS_KEPT);
     match steps.into_iter().find_map(Result::err) {
         Some(error) if order.task == Task::Undo => tracing::warn!("{error:#}"),
         Some(error) => return Err(FailedAttempt::new(Outcome::Interrupted, format!("{error:#}"))),

@@ -123,7 +123,7 @@ impl Machine for NodeMachine {
         for kind in &mut self.kinds {
             kind.restart(change, components).await?;
         }
-        // The kubelet restarts by itself in the last wave, with no static pod.
+        // The kubelet restarts in a wave of its own.
         if !components.contains(&Component::Kubelet)
             && let Some(verifier) = &mut self.verifier
         {

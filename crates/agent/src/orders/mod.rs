@@ -11,3 +11,4 @@ mod inspect;
 mod machine;
 mod plan;
 pub mod read_only;
+mod upgrade_check;

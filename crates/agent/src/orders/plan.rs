@@ -76,7 +76,9 @@ async fn spare_clients(node: &ControlPlane, order: &Order, plan: &mut Plan) -> R
     }
     plan.bypass =
         order.may_bypass && !order.peers.is_empty() && nft::is_installed() && stand_in::suits_server(&plan.pods)?;
-    if !order.stand_in || restarts_etcd {
+    // The stand-in is a static pod too.
+    let stops_every_pod = plan.new_kubelet.as_ref().is_some_and(|new| new.goes_first);
+    if !order.stand_in || restarts_etcd || stops_every_pod {
         return Ok(());
     }
     let Err(error) = stand_in::check(node, order, &plan.pods).await else {

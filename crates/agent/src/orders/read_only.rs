@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use kubeturn_api::{DIFF_LIMIT, Diff, MOST_WARNINGS, Outcome, RehearsalInputs, Report, STORED_DIFF_LIMIT, one_line};
 use kubeturn_core::drift::first_changes;
 
-use super::{inspect, plan};
+use super::{inspect, plan, upgrade_check};
 use crate::changes::{self, Inputs, Plan};
 use crate::host::control_plane::ControlPlane;
 use crate::host::membership;
@@ -81,8 +81,12 @@ async fn answer(with_files: &OrderWithFiles) -> Result<Report, FailedAttempt> {
 
 async fn rehearse(inputs: &Inputs<'_>, report: &mut Report) -> Result<(), FailedAttempt> {
     let mut kinds = changes::kinds();
-    let plan = plan::plan(&mut kinds, inputs).await?;
-    let (warnings, ()) = tokio::try_join!(plan::rehearse(&kinds, inputs, &plan), try_live_proofs(inputs, &plan))?;
+    let mut plan = plan::plan(&mut kinds, inputs).await?;
+    let (mut warnings, ()) = tokio::try_join!(plan::rehearse(&kinds, inputs, &plan), try_live_proofs(inputs, &plan))?;
+    let upgrade = Box::pin(upgrade_check::check(inputs)).await?;
+    warnings.extend(upgrade.warnings);
+    plan.differences.extend(upgrade.differences);
+    plan.inputs_hash = [plan.inputs_hash.take(), upgrade.inputs_hash].into_iter().flatten().reduce(|a, b| a + &b);
     report.warnings = warnings.iter().take(MOST_WARNINGS).map(|warning| one_line(warning)).collect();
     report.diffs = Diff::fit(&plan.diffs, if inputs.order.is_preview { DIFF_LIMIT } else { STORED_DIFF_LIMIT });
     report.restarts = plan.restarts();

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kubeturn_core::manifest::Manifest;
-use kubeturn_core::text;
 
 use crate::host::control_plane::ControlPlane;
 use crate::{host, layout};
@@ -23,24 +22,24 @@ pub async fn open(node: &ControlPlane, manifest: &Manifest) -> Result<Image> {
     {
         return Ok(Image { path, mounted_by: None });
     }
-    // A crashed component has no process, and CRI has no call that mounts an image.
-    let path = Path::new(layout::RUN).join(format!("image-{}", manifest.component));
+    let mounted = mount(node, manifest, "image").await;
+    mounted.with_context(|| format!("{} is not running and its image cannot be mounted", manifest.component))
+}
+
+/// For an image that no container has yet.
+pub async fn open_new(node: &ControlPlane, manifest: &Manifest) -> Result<Image> {
+    mount(node, manifest, "new-image").await.with_context(|| format!("{} cannot be mounted", manifest.image()))
+}
+
+/// CRI has no call that mounts an image.
+async fn mount(node: &ControlPlane, manifest: &Manifest, purpose: &str) -> Result<Image> {
+    let path = Path::new(layout::RUN).join(format!("{purpose}-{}", manifest.component));
     let socket = node.runtime.socket.trim_start_matches("unix://");
     unmount(socket, &path);
     host::private_folder(&path)?;
     let mut ctr = host::command("ctr");
-    ctr.args([
-        "--address",
-        socket,
-        "--namespace",
-        "k8s.io",
-        "images",
-        "mount",
-        "--",
-        text(&manifest.container()["image"]),
-    ]);
-    let mounted = host::output(ctr.arg(&path)).await;
-    mounted.with_context(|| format!("{} is not running and its image cannot be mounted", manifest.component))?;
+    ctr.args(["--address", socket, "--namespace", "k8s.io", "images", "mount", "--", manifest.image()]);
+    host::output(ctr.arg(&path)).await?;
     Ok(Image { path, mounted_by: Some(socket.into()) })
 }
 

@@ -25,6 +25,7 @@ use crate::host::control_plane::{ControlPlane, read_manifest};
 use crate::host::http::{self, Http};
 use crate::transaction::{FailedAttempt, FileChange, FileKind};
 use crate::{host, layout};
+use image::Image;
 pub use process::run_as;
 
 /// An empty control plane needs about 500 MiB.
@@ -68,6 +69,8 @@ struct Participant {
     component: Component,
     /// Its image's files, or why they cannot be had.
     image: Result<PathBuf, String>,
+    /// The same for the changed pod, if that has another.
+    new_image: Option<Result<PathBuf, String>>,
     present: Value,
     /// `None` for a component that is only there for the others.
     changed: Option<Value>,
@@ -76,6 +79,12 @@ struct Participant {
 }
 
 impl Participant {
+    /// The files of the manifest's image.
+    fn image_of(&self, manifest: &Manifest) -> &Result<PathBuf, String> {
+        let present = Manifest { component: self.component, pod: self.present.clone() };
+        self.new_image.as_ref().filter(|_| manifest.image() != present.image()).unwrap_or(&self.image)
+    }
+
     /// The flags that get a new value.
     fn new_flags(&self) -> Vec<String> {
         let Some(changed) = &self.changed else { return Vec::new() };
@@ -201,11 +210,19 @@ async fn perform(
         // The proofs need every component, and without etcd there are none.
         if plan.is_some() || has_etcd {
             let (present, _) = read_manifest(component)?;
-            let image = image::open(node, &present).await.map_err(|error| format!("{error:#}"));
-            let path = image.as_ref().map(|image| image.path.clone()).map_err(Clone::clone);
+            let image = image::open(node, &present).await;
+            let new_image = match plan.filter(|plan| plan.after.image() != present.image()) {
+                Some(plan) => Some(image::open_new(node, &plan.after).await),
+                None => None,
+            };
+            let path = |image: &Result<Image>| match image {
+                Ok(image) => Ok(image.path.clone()),
+                Err(error) => Err(format!("{error:#}")),
+            };
             participants.push(Participant {
                 component,
-                image: path,
+                image: path(&image),
+                new_image: new_image.as_ref().map(path),
                 present: present.pod,
                 changed: plan.map(|plan| plan.after.pod.clone()),
                 files: files
@@ -214,7 +231,7 @@ async fn perform(
                     .cloned()
                     .collect(),
             });
-            images.push(image);
+            images.push((image, new_image));
         }
     }
     let scenario = Scenario {

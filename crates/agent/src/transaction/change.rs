@@ -35,6 +35,12 @@ pub struct Change {
     /// The API server is to take up a file without a restart. A reload before this time was an earlier change's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reloads_since: Option<Timestamp>,
+    /// They are replaced with the kubelet's files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub programs: Vec<ProgramChange>,
+    /// No undo takes etcd's new manifest back, since the old version could no longer read its data.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub etcd_is_one_way: bool,
     /// Set when the undo begins.
     pub undo: Option<Undo>,
 }
@@ -55,6 +61,11 @@ impl Change {
 
     pub fn has_parked(&self, file: &FileChange) -> bool {
         file.kind == FileKind::Manifest && self.parked.contains(&file.component)
+    }
+
+    /// Whether the file stays once it has been written.
+    pub fn is_one_way(&self, file: &FileChange) -> bool {
+        self.etcd_is_one_way && file.kind == FileKind::Manifest && file.component == Component::Etcd
     }
 
     /// Whether anything that runs will notice it.
@@ -116,6 +127,15 @@ pub enum FileKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ProgramChange {
+    pub path: PathBuf,
+    /// Where the new one is.
+    pub staged: PathBuf,
+    /// Its SHA-256, which the old one does not have.
+    pub digest: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Undo {
     pub cause: FailedAttempt,
     pub began: Timestamp,
@@ -132,6 +152,9 @@ pub struct KubeletRestart {
     /// Its unit stays as systemd has it. A needless reload can take devices from running containers.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skips_reload: bool,
+    /// It restarts while the static pods are parked, since it would otherwise kill them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub goes_first: bool,
     /// What changes, for messages.
     pub fields: Vec<String>,
 }

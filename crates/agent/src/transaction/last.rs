@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use kubeturn_api::{Component, Outcome, Report, Task};
+use kubeturn_api::{Component, Outcome, Report, Task, UpgradePhase};
 use kubeturn_core::encryption::FLAG;
 use kubeturn_core::manifest::Manifest;
 
@@ -21,7 +21,7 @@ impl Journal {
             return self.last.clone();
         }
         // Taking back an undo or a renewal would bring back what was wrong.
-        if change.order.task != Task::Apply || changes_encryption(change) || rotates(change) {
+        if change.order.task != Task::Apply || changes_encryption(change) || rotates(change) || upgrades(change) {
             return None;
         }
         Some(Box::new(Last { change: without_secrets(change)?, before: self.committed.clone() }))
@@ -49,6 +49,11 @@ fn rotates(change: &Change) -> bool {
     let Some(rotation) = &change.order.rotation else { return false };
     change.files.iter().any(|file| matches!(file.kind, FileKind::Certificate { .. }))
         || change.kubelet.iter().flat_map(|restart| &restart.fields).any(|field| field == rotation.subject.field())
+}
+
+/// The cluster may since have passed the point of no return.
+fn upgrades(change: &Change) -> bool {
+    change.order.upgrade.as_ref().is_some_and(|upgrade| upgrade.phase != UpgradePhase::Check)
 }
 
 /// Data written since may need a key that the old files lack.
@@ -86,7 +91,7 @@ impl<D: Disk> Transaction<'_, D> {
     pub fn reopen_last(&mut self, cause: FailedAttempt) -> Result<()> {
         ensure!(self.journal.open.is_none(), "a change is open; undo that first, with node restore and no --last");
         let Last { mut change, before } = *self.journal.last.clone().context(
-            "this node has no change to take back. Only its last one is kept, and never an undo, a renewal, a rotation, or one that \
+            "this node has no change to take back. Only its last one is kept, and never an undo, a renewal, a rotation, an upgrade, or one that \
              changed encryption keys, removed a file or replaced one from a Secret",
         )?;
         change.files.retain(|file| file.path != Path::new(layout::MARKER));

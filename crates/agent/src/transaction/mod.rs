@@ -13,6 +13,7 @@ mod failed_attempt;
 mod journal;
 mod last;
 mod machine;
+mod programs;
 mod record;
 mod undo;
 
@@ -25,7 +26,9 @@ use kubeturn_api::{Component, Outcome, Report, Task};
 use kubeturn_core::list;
 
 use crate::Content;
-pub use change::{Change, FileChange, FileKind, KubeletRestart, Undo, restarted, rewrites_encryption, versions_of};
+pub use change::{
+    Change, FileChange, FileKind, KubeletRestart, ProgramChange, Undo, restarted, rewrites_encryption, versions_of,
+};
 pub use disk::{Disk, RealDisk};
 pub use failed_attempt::FailedAttempt;
 pub use journal::{JOURNAL_FORMAT, Journal, Last};
@@ -42,6 +45,17 @@ const WAVES: [(&[Component], &[Component]); 4] = {
         (&[], &[ApiServer]),
         (&[ControllerManager, Scheduler], &[ControllerManager, Scheduler]),
         (&[], &[Kubelet]),
+    ]
+};
+
+/// The same for a kubelet that must find no static pod running.
+const WAVES_WITH_KUBELET_FIRST: [(&[Component], &[Component]); 4] = {
+    use Component::{ApiServer, ControllerManager, Etcd, Kubelet, Scheduler};
+    [
+        (&[Etcd, ApiServer, ControllerManager, Scheduler], &[Kubelet]),
+        (&[], &[Etcd]),
+        (&[], &[ApiServer]),
+        (&[], &[ControllerManager, Scheduler]),
     ]
 };
 
@@ -78,6 +92,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         self.save(Journal { report, open: Some(change.clone()), ..self.journal.clone() })?;
         if let Err(cause) = self.change(machine, &change).await {
             self.begin_undo(cause.clone());
+            let change = self.journal.open.clone().unwrap_or(change);
             // Only for speed, so the restore goes on whatever becomes of it.
             if let Err(error) = self.clear_the_way(machine, &change).await {
                 tracing::warn!("{error:#}");
@@ -109,7 +124,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
                 raised => raised?,
             }
         }
-        for (stopping, starting) in WAVES {
+        let kubelet_goes_first = change.kubelet.as_ref().is_some_and(|restart| restart.goes_first);
+        for (stopping, starting) in if kubelet_goes_first { WAVES_WITH_KUBELET_FIRST } else { WAVES } {
             let manifests = change.manifests(stopping);
             self.expect_old(manifests.iter().copied())?;
             let components = &change.components() & &starting.iter().copied().collect();
@@ -118,8 +134,18 @@ impl<'a, D: Disk> Transaction<'a, D> {
                 self.report(working(&format!("restarting {}", list(named))))?;
             }
             self.park(machine, &manifests).await?;
-            for file in change.manifests(starting) {
-                machine.await_room(file.component).await;
+            if kubelet_goes_first {
+                // The old kubelet stops them in peace, and the new one has no names to free.
+                for file in &manifests {
+                    machine.await_exit(file.component).await;
+                }
+            } else {
+                for file in change.manifests(starting) {
+                    machine.await_room(file.component).await;
+                }
+            }
+            if starting.contains(&Component::Kubelet) {
+                change.programs.iter().try_for_each(|program| self.install(program))?;
             }
             let written = Timestamp::now();
             for file in change.files.iter().filter(|file| starting.contains(&file.component)) {
@@ -128,7 +154,15 @@ impl<'a, D: Disk> Transaction<'a, D> {
             }
             self.note_parked(|parked| parked.retain(|component| !starting.contains(component)))?;
             if !components.is_empty() {
-                machine.await_restart(change, &components, written).await?;
+                let started = machine.await_restart(change, &components, written).await;
+                // A new etcd that does not start has not moved its data on, so the old one is the better hope.
+                if let (Err(failure), Some(open)) = (&started, &mut self.journal.open)
+                    && failure.outcome == Outcome::RolledBack
+                    && components.contains(&Component::Etcd)
+                {
+                    open.etcd_is_one_way = false;
+                }
+                started?;
             }
         }
         self.report(working("verifying"))?;
@@ -200,9 +234,10 @@ impl<'a, D: Disk> Transaction<'a, D> {
         let is_commit = report.outcome == Outcome::Succeeded;
         let last = if is_commit { self.journal.last_after(change) } else { self.journal.last.clone() };
         self.save(Journal { committed, report: Some(report), open: None, last, format: JOURNAL_FORMAT })?;
-        for file in &change.files {
+        let programs = change.programs.iter().map(|program| &program.path);
+        for path in change.files.iter().map(|file| &file.path).chain(programs) {
             for purpose in ["old", "new"] {
-                let _ = self.disk.remove(&disk::hidden(&file.path, purpose));
+                let _ = self.disk.remove(&disk::hidden(path, purpose));
             }
         }
         Ok(())

@@ -25,8 +25,11 @@ impl<D: Disk> Transaction<'_, D> {
             return self.report_unhealthy(&why);
         }
         let mut foreign = Vec::new();
+        let mut kept = "";
         for file in &change.files {
-            if !self.holds(&file.path, file.old.as_ref())? {
+            if change.is_one_way(file) && self.holds(&file.path, file.new.as_ref())? {
+                kept = " etcd keeps its new version, since the old one could not read its data.";
+            } else if !self.holds(&file.path, file.old.as_ref())? {
                 foreign.push(file.path.display());
             }
         }
@@ -37,7 +40,7 @@ impl<D: Disk> Transaction<'_, D> {
         } else {
             format!(". The node is healthy; someone else's edit of {} was left in place.", list(foreign))
         };
-        let report = undo.cause.report_as(attempt, undo.cause.outcome, &format!("{cause}{sequel}"));
+        let report = undo.cause.report_as(attempt, undo.cause.outcome, &format!("{cause}{sequel}{kept}"));
         self.close(machine, change, self.journal.committed.clone(), report).await
     }
 
@@ -56,7 +59,9 @@ impl<D: Disk> Transaction<'_, D> {
     /// The part of an undo that needs no running process, which is all that the boot unit does.
     pub fn restore_files(&mut self, cause: FailedAttempt) -> Result<()> {
         self.begin_undo(cause);
-        self.restore_those(|_, _| true)
+        let programs = self.journal.open.iter().flat_map(|change| &change.programs);
+        let programs: Vec<_> = programs.map(|program| self.restore_program(program)).collect();
+        self.restore_those(|_, _| true).and(programs.into_iter().collect())
     }
 
     /// Puts back the manifests that are parked, and leaves the change open for whoever undoes it.
@@ -90,6 +95,7 @@ impl<D: Disk> Transaction<'_, D> {
     pub(super) async fn clear_the_way(&mut self, machine: &mut impl Machine, change: &Change) -> Result<()> {
         let mut changed = change.manifests(&Component::ALL);
         changed.retain(|file| self.holds(&file.path, file.new.as_ref()).unwrap_or(false) && file.old != file.new);
+        changed.retain(|file| !change.is_one_way(file));
         self.park(machine, &changed).await?;
         for file in changed {
             machine.await_room(file.component).await;
@@ -101,7 +107,8 @@ impl<D: Disk> Transaction<'_, D> {
     fn restore(&self, file: &FileChange) -> Result<()> {
         let spare = disk::hidden(&file.path, "old");
         let is_parked = self.has_parked(file) && self.holds(&file.path, None)?;
-        let restored = if !is_parked && !self.holds(&file.path, file.new.as_ref())? {
+        let is_one_way = self.journal.open.as_ref().is_some_and(|change| change.is_one_way(file));
+        let restored = if !is_parked && (is_one_way || !self.holds(&file.path, file.new.as_ref())?) {
             // An earlier try may have renamed it and been killed before the sync.
             self.disk.sync(file.path.parent().unwrap_or(&file.path))
         } else if file.old.is_some() && self.holds(&spare, file.old.as_ref())? {

@@ -257,7 +257,9 @@ impl ControlPlaneVerifier {
         let mut targets = Vec::new();
         for &component in &change.healthy_before {
             let old = change.old_pods.get(&component).cloned();
-            let pod = if change.components().contains(&component) { Pod::Restored { old, restored } } else { Pod::Any };
+            let is_restored =
+                change.components().contains(&component) && !(change.etcd_is_one_way && component == Component::Etcd);
+            let pod = if is_restored { Pod::Restored { old, restored } } else { Pod::Any };
             targets.push(Target::live(component, pod).map_err(|error| format!("{error:#}"))?);
         }
         self.watch(&mut targets, Instant::now() + self.node_timeout, self.min_ready).await

@@ -26,6 +26,11 @@ impl OrderWithFiles {
         Self { format: ORDER_FORMAT, contents: files::digests(&order.settings).filter_map(read).collect(), order }
     }
 
+    /// The same files with another order.
+    pub fn for_order(&self, order: Order) -> Self {
+        Self { format: self.format, order, contents: self.contents.clone() }
+    }
+
     /// The content that the file of this name is to have.
     pub fn content(&self, name: &str, file: &FrozenFile) -> Result<&Content> {
         // A node does not have the salt, so it cannot check a salted digest.

@@ -29,7 +29,7 @@ fn idle() -> Journal {
     }
 }
 
-fn start() -> Image {
+pub fn start() -> Image {
     let mut image = Image::default();
     image.plant(Path::new("/state/journal.json"), &serde_json::to_vec(&idle()).unwrap());
     for file in files() {
@@ -39,13 +39,13 @@ fn start() -> Image {
 }
 
 /// Reads as the relay does, and returns the disk as that leaves it.
-fn read_journal(image: &Image) -> (Journal, Image) {
+pub fn read_journal(image: &Image) -> (Journal, Image) {
     let disk = MemoryDisk::new(image.clone());
     (Journal::load(&disk, Path::new("/state")).expect("the journal is damaged"), disk.image.into_inner())
 }
 
 /// The disk after each fault at each operation of `work`, and after no fault.
-fn interruptions(image: &Image, work: impl Fn(&MemoryDisk)) -> Vec<MemoryDisk> {
+pub fn interruptions(image: &Image, work: impl Fn(&MemoryDisk)) -> Vec<MemoryDisk> {
     let attempt = |fault| {
         let disk = MemoryDisk { fault, ..MemoryDisk::new(image.clone()) };
         work(&disk);

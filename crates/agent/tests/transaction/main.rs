@@ -5,6 +5,7 @@ mod disk;
 mod interrupted;
 mod last;
 mod real;
+mod upgrade;
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -37,8 +37,11 @@ fn api(client: &Client, kind: Kind) -> (Api<DynamicObject>, ApiResource) {
     (Api::namespaced_with(client.clone(), namespace, &resource), resource)
 }
 
-/// Those that the spec or the ledger names.
+/// Those that the spec or the ledger names. An upgrade waits for both.
 pub(crate) fn wanted(seen: &Snapshot) -> Vec<Addon> {
+    if seen.ledger.upgrade.is_some() {
+        return Addon::ALL.into();
+    }
     let named = seen.config.as_ref().and_then(|config| config.revision().ok()).unwrap_or_default().settings;
     let is_wanted = |addon: &Addon| seen.ledger.addons.stages.contains_key(addon) || !addon.asked(&named).is_null();
     Addon::ALL.into_iter().filter(is_wanted).collect()

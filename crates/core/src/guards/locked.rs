@@ -34,7 +34,7 @@ pub(super) fn check(change: &mut Change) {
         }
     }
     if before.container()["image"] != after.container()["image"] || before.program() != after.program() {
-        change.refuse("image", refusal("the image and program set the version", "Use kubeadm upgrade"));
+        change.refuse("image", refusal("the image and program set the version", "Set kubernetesVersion"));
     }
     if change.introduces(uses_api_objects) {
         change.refuse(

@@ -13,16 +13,17 @@ mod runtime;
 mod slot;
 mod variables;
 
-use kubeturn_api::Component;
+use kubeturn_api::{Component, Version};
 use serde_json::Value;
 
 pub use patch::PatchError;
 pub use plan::{Original, Owned, Plan, Renders, plan, secret_variables, with_patches};
+pub(crate) use plan::{give_back, plan_from};
 pub use runtime::{Mount, Probe};
 pub use slot::{Slot, Step};
 pub use variables::EXPANSION_LIMIT;
 
-use crate::{items, yaml};
+use crate::{items, text, yaml};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
@@ -51,6 +52,15 @@ impl Manifest {
     pub fn container_mut(&mut self) -> Option<&mut Value> {
         let name = self.component.name();
         self.pod.pointer_mut("/spec/containers")?.as_array_mut()?.iter_mut().find(|container| container["name"] == name)
+    }
+
+    pub fn image(&self) -> &str {
+        text(&self.container()["image"])
+    }
+
+    /// `None` if the image's tag is no version.
+    pub fn version(&self) -> Option<Version> {
+        Version::of_image(self.image())
     }
 
     /// The spec's name for one of this component's flags or other fields.

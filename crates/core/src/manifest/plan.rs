@@ -62,8 +62,17 @@ impl Plan {
 
 /// The error names the patch at fault.
 pub fn plan(live: &Manifest, owned: &[Owned], renders: &Renders, spec: &ComponentSpec) -> Result<Plan, PatchError> {
-    let unowned = give_back(live, owned, renders);
+    plan_from(live, give_back(live, owned, renders), owned, renders, spec)
+}
 
+/// `unowned` is the manifest to which the spec is applied.
+pub(crate) fn plan_from(
+    live: &Manifest,
+    unowned: Manifest,
+    owned: &[Owned],
+    renders: &Renders,
+    spec: &ComponentSpec,
+) -> Result<Plan, PatchError> {
     let mut unpatched = unowned.clone();
     // The difference also brings what kubeadm derives from a flag, such as a probe's address.
     let mut slots = renders.found.differences(&renders.wanted);
@@ -148,7 +157,7 @@ fn without_defaults(value: &Value) -> Value {
 }
 
 /// The live manifest as it would be had kubeturn never touched it.
-fn give_back(live: &Manifest, owned: &[Owned], renders: &Renders) -> Manifest {
+pub(crate) fn give_back(live: &Manifest, owned: &[Owned], renders: &Renders) -> Manifest {
     let mut manifest = live.clone();
     for inherited in &renders.inherited {
         for slot in renders.found.differences(inherited).iter().filter(|slot| live.get(slot) == inherited.get(slot)) {

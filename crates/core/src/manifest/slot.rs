@@ -73,6 +73,10 @@ impl Manifest {
         Slot::Field([self.container_path().as_slice(), &[Step::item(list, id)]].concat())
     }
 
+    pub fn image_slot(&self) -> Slot {
+        Slot::Field([self.container_path().as_slice(), &[Step::Key("image".into())]].concat())
+    }
+
     fn container_path(&self) -> [Step; 2] {
         [Step::Key("spec".into()), Step::item("containers", self.component.name())]
     }

@@ -52,7 +52,13 @@ fn by_name(settings: &Settings) -> BTreeMap<String, Vec<Value>> {
     for (subject, version) in &settings.rotation.versions {
         add(subject.field().into(), json!(version));
     }
+    let release = settings.release.as_ref();
     let others = json!({
+        "kubernetesVersion": release.map(|release| release.version),
+        "upgrade": {
+            "binaries": {"baseURL": release.map(|release| &release.base_url)},
+            "emulate": release.and_then(|release| release.skips_trial.then_some(false)),
+        },
         "controlPlaneEndpoint": settings.rotation.endpoint,
         "kubelet": {"config": settings.kubelet.config},
         "kubeProxy": settings.kube_proxy,

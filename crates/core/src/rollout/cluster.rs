@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kubeturn_api::{
-    Approval, Certificate, ClusterConfigSpec, Component, EtcdMember, Installer, NodeStateStatus, Report, names,
+    Approval, Certificate, ClusterConfigSpec, Component, EtcdMember, Installer, NodeStateStatus, Report, Version, names,
 };
 use serde_json::Value;
 
@@ -122,6 +122,11 @@ impl Node {
 
     pub fn is_linux(&self) -> bool {
         self.labels.get("kubernetes.io/os").is_none_or(|os| os == "linux")
+    }
+
+    /// Whether its kubelet is one that an upgrade to this version would replace.
+    pub fn has_kubelet_before(&self, version: Version) -> bool {
+        self.is_linux() && Version::read(&self.kubelet_version).is_some_and(|own| own < version)
     }
 
     /// An earlier claim's cordon does not count: it is about to be lifted, or already has been.

@@ -12,7 +12,7 @@ use kubeturn_api::{EtcdView, MOST_WARNINGS, Report, Task, one_line};
 use super::decision::{Effect, Progress};
 use super::ledger::{
     AddonsRecord, CampaignRecord, ControlPlaneRecord, DriftRecord, EncryptionRecord, EtcdObservation, Extension,
-    Failure, Inventory, Ledger, Place, ReadOnlyJob, Renewal, RotationRecord, WorkersRecord,
+    Failure, Inventory, Ledger, Place, ReadOnlyJob, Renewal, RotationRecord, UpgradeRecord, WorkersRecord,
 };
 use super::policy::Policy;
 use super::reason::Reason;
@@ -110,9 +110,16 @@ impl<Owner> Context<'_, Owner> {
 
     /// Keeps a rehearsal's warnings for the plan, and for status.
     pub(super) fn take_warnings(&mut self, report: &Report) {
+        for warning in &report.warnings {
+            self.warn(warning);
+        }
+    }
+
+    pub(super) fn warn(&mut self, warning: &str) {
         let warnings = &mut self.ledger.rollout.warnings;
-        let room = MOST_WARNINGS.saturating_sub(warnings.len());
-        warnings.extend(report.warnings.iter().take(room).map(|warning| one_line(warning)));
+        if warnings.len() < MOST_WARNINGS {
+            warnings.insert(one_line(warning));
+        }
     }
 
     /// So that an edit of these rules ends the wait for the next try.
@@ -204,6 +211,10 @@ impl Context<'_, owner::Campaigns> {
 
     pub(super) fn rotation(&mut self) -> &mut RotationRecord {
         &mut self.ledger.rotation
+    }
+
+    pub(super) fn upgrade(&mut self) -> &mut Option<UpgradeRecord> {
+        &mut self.ledger.upgrade
     }
 
     /// The CA has been replaced, so nobody needs its longer-lived copy.

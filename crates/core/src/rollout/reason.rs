@@ -44,6 +44,8 @@ pub enum Reason {
     /// A node clears out old copies of the Secrets.
     Purging,
 
+    /// Between two passes of an upgrade, a node saves etcd or runs kubeadm, or an addon's pods are replaced.
+    Upgrading,
     /// `rollout.paused` or the annotation `kubeturn.dev/paused` is set.
     Paused,
     /// The message says what to approve, and how.
@@ -106,6 +108,9 @@ pub enum Reason {
     RolledBack,
     /// A node took the change, but the cluster did not see it healthy afterwards. Mend the spec.
     NodeUnhealthy,
+    /// The pods of an addon that kubeadm has upgraded do not become ready, so the kubelets wait. Mend it, or take it back
+    /// with `kubectl rollout undo`. Status follows by itself.
+    AddonUnhealthy,
     /// Another client wrote an addon during its change. Stop that client, then set `kubeturn.dev/retry`.
     Overwritten,
     /// A write to one of kubeadm's ConfigMaps or to an addon has failed until its deadline, as when an admission
@@ -125,6 +130,9 @@ pub enum Reason {
     /// No control-plane node has a key that is needed. Restore the file that the message names on one, then set
     /// `kubeturn.dev/retry`.
     KeyMissing,
+    /// A node has taken changes that the ledger does not know, as after a restore of etcd. The spec may be as old. Apply
+    /// the spec that you want, then set `kubeturn.dev/retry`.
+    LedgerBehind,
     /// The ledger is damaged or of another version, so the controller does nothing. Install the version that wrote
     /// it, or restore a damaged one from a backup.
     LedgerUnreadable,
@@ -180,7 +188,8 @@ impl Reason {
             | Self::Generating
             | Self::Sealing
             | Self::Rewriting
-            | Self::Purging => Attention::Routine,
+            | Self::Purging
+            | Self::Upgrading => Attention::Routine,
             Self::Paused | Self::AwaitingApproval | Self::OutsideWindow => Attention::AskedFor,
             Self::WaitingFor
             | Self::ClusterUnhealthy
@@ -209,13 +218,17 @@ impl Reason {
             | Self::HostUnfit
             | Self::RolledBack
             | Self::NodeUnhealthy
+            | Self::AddonUnhealthy
             | Self::Overwritten
             | Self::WriteRefused
             | Self::Uninstalled
             | Self::Other(_) => Attention::Trouble,
-            Self::RestoreFailed | Self::NodeSilent | Self::UndoFailed | Self::KeyMissing | Self::LedgerUnreadable => {
-                Attention::NeedsAPerson
-            }
+            Self::RestoreFailed
+            | Self::NodeSilent
+            | Self::UndoFailed
+            | Self::KeyMissing
+            | Self::LedgerBehind
+            | Self::LedgerUnreadable => Attention::NeedsAPerson,
         }
     }
 }

@@ -27,6 +27,7 @@ mod secrets;
 mod serving;
 mod stand_in;
 mod surroundings;
+mod upgrade;
 
 use kubeturn_api::{ClusterConfigSpec, Component, ComponentSpec};
 use kubeturn_core::manifest::{self, Manifest, Owned, Plan, Renders};

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use kubeturn_api::{Approval, ClusterConfig, names};
+use kubeturn_core::upgrade;
 use serde_json::json;
 
 use super::ask;
@@ -21,7 +22,7 @@ pub enum Request {
     Pause(Output),
     /// End a pause
     Resume(Output),
-    /// Let the revision or the rotation that waits for approval go ahead
+    /// Let the revision, rotation or upgrade that waits for approval go ahead
     Approve {
         /// Refuse unless the spec is still at this revision
         revision: Option<String>,
@@ -79,7 +80,7 @@ impl Request {
             }
             Self::Resume(_) => (names::PAUSED, None, "Resumed.".into()),
             Self::Approve { revision, .. } => {
-                if let Some((field, approval)) = waiting_rotation(config, revision.as_ref()) {
+                if let Some((field, approval)) = waiting_phase(config, revision.as_ref()) {
                     let message = format!("Approved the next phase for {field}. {follow}");
                     return Ok((names::APPROVE, Some(approval.clone()), message));
                 }
@@ -94,14 +95,18 @@ impl Request {
     }
 }
 
-/// Its field, and the value that approves it.
-fn waiting_rotation<'a>(config: &'a ClusterConfig, asked: Option<&String>) -> Option<(&'a String, &'a String)> {
+/// The field of the rotation or upgrade that waits, and the value that approves it.
+fn waiting_phase<'a>(config: &'a ClusterConfig, asked: Option<&String>) -> Option<(&'a str, &'a String)> {
     let status =
         config.status.as_ref().filter(|status| Some(status.observed_generation) == config.metadata.generation)?;
-    let current = status.rotation.as_ref()?.current.as_ref()?;
-    // Whoever names a revision means its rollout, and may be a script that knows of no rotation.
-    let approval = current.approval.as_ref().filter(|approval| asked.is_none_or(|asked| asked == *approval))?;
-    Some((&current.field, approval))
+    let (field, approval) = if let Some(upgrade) = &status.upgrade {
+        (upgrade::FIELD, upgrade.approval.as_ref()?)
+    } else {
+        let current = status.rotation.as_ref()?.current.as_ref()?;
+        (current.field.as_str(), current.approval.as_ref()?)
+    };
+    // Whoever names a revision means its rollout, and may be a script that knows of no phases.
+    asked.is_none_or(|asked| asked == approval).then_some((field, approval))
 }
 
 fn approvable<'a>(config: &'a ClusterConfig, asked: Option<&String>) -> Result<&'a String, String> {

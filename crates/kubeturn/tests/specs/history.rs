@@ -47,13 +47,14 @@ fn every_section_is_in_the_revision_or_kept() {
          overrides: [{{name: a, nodeSelector: {{}}, kubelet: {flag}}}], kubeProxy: {{config: {{mode: ipvs}}}}, \
          coreDNS: {{replicas: 3}}, secretsEncryption: {{enabled: true}}, certificates: {{renewBefore: 720h}}, \
          drift: {{policy: Correct}}, acceptRisks: [{{guard: Eviction, field: x}}], rollout: {{paused: true}}, \
-         serviceAccountKey: {{keyVersion: 1}}, controlPlaneEndpoint: 'api.example.com:6443'"
+         serviceAccountKey: {{keyVersion: 1}}, controlPlaneEndpoint: 'api.example.com:6443', \
+         kubernetesVersion: v1.34.3, upgrade: {{emulate: false}}"
     ));
     for section in sections.as_object().unwrap().keys() {
         let spec = json!({section: samples.get(section).unwrap_or_else(|| panic!("give {section} a sample"))});
         let is_in_revision = !Revision::freeze(&serde_json::from_value(spec.clone()).unwrap()).unwrap().is_empty();
-        let asks_for_a_rotation = ["serviceAccountKey", "controlPlaneEndpoint"].contains(&section.as_str());
-        let expected = if is_in_revision && !asks_for_a_rotation { json!({}) } else { spec.clone() };
+        let is_one_way = ["serviceAccountKey", "controlPlaneEndpoint", "kubernetesVersion"].contains(&section.as_str());
+        let expected = if is_in_revision && !is_one_way { json!({}) } else { spec.clone() };
         assert_eq!(back("", &format!("spec: {spec}")).resource["spec"], expected, "{section}");
     }
 }

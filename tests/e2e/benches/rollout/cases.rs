@@ -29,6 +29,8 @@ pub enum End {
     Served,
     /// Ready, with nothing restarted. A run that is not counted comes first, and sets the flag.
     Reloaded,
+    /// Ready on the next minor version. The `upgrade` module has its spec and its baseline.
+    Upgraded,
 }
 
 /// A value that suits each of the flags, and that no earlier run has used.
@@ -62,7 +64,7 @@ fn drain_when_needed(spec: Value) -> Value {
     with(spec, json!({"rollout": {"controlPlane": {"drain": "WhenNeeded"}}}))
 }
 
-pub const CASES: [Case; 11] = [
+pub const CASES: [Case; 12] = [
     Case {
         name: "api",
         planes: 3,
@@ -91,6 +93,15 @@ pub const CASES: [Case; 11] = [
         ends: End::Ready,
         target: "0.42 of the time, no failed write, no gap over 2 s",
         is_met: |ours, theirs| ours.seconds <= 0.42 * theirs.seconds && ours.failed == 0 && ours.worst_gap <= 2.0,
+    },
+    Case {
+        name: "upgrade",
+        planes: 3,
+        by_hand: None,
+        spec: |_, _| Value::Null,
+        ends: End::Upgraded,
+        target: "0.6 of the time",
+        is_met: |ours, theirs| ours.seconds <= 0.6 * theirs.seconds,
     },
     Case {
         name: "san",

@@ -4,19 +4,19 @@
 //! target that is a share of it. Fails if a target is missed.
 
 mod cases;
+mod follow;
 mod report;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use cases::{CASES, Case, End};
-use kubeturn_e2e::{Cluster, Issuer, PodClient, Status, Writer, assert_mentions, until, with};
+use follow::follow;
+use kubeturn_e2e::{Cluster, Issuer, PodClient, Writer, assert_mentions, until, with};
 use report::{Run, Summary};
 use serde_json::{Value, json};
-
-const POLL: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_mins(15);
 
 struct Bench {
     cluster: Cluster,
@@ -70,7 +70,7 @@ impl Bench {
         let (seconds, writes) = (started.elapsed().as_secs_f64(), outside.finish());
         let calls = inside.map(PodClient::finish);
         match case.ends {
-            End::Ready | End::Served | End::Reloaded => {
+            End::Ready | End::Served | End::Reloaded | End::Upgraded => {
                 assert_eq!(status.state, "Ready", "{}", status.message);
                 self.applied = parts;
             }
@@ -94,27 +94,6 @@ impl Bench {
             ));
         }
         Run { seconds, writes, calls, steps }
-    }
-}
-
-/// While the API is down, time counts for the step that was last seen.
-fn follow(cluster: &Cluster, started: Instant) -> (Status, BTreeMap<String, f64>) {
-    let (mut steps, mut step, mut since) = (BTreeMap::new(), "applying the spec".to_owned(), started);
-    loop {
-        let status = cluster.status();
-        *steps.entry(step.clone()).or_default() +=
-            std::mem::replace(&mut since, Instant::now()).elapsed().as_secs_f64();
-        match status {
-            Some(status) if status.state != "Reconciling" => return (status, steps),
-            Some(status) if status.reason == "Applying" => {
-                let words = ["starting the agent", "stand-in", "restarting", "verifying", "undoing"];
-                step = words.into_iter().rfind(|words| status.message.contains(words)).unwrap_or("writing").into();
-            }
-            Some(status) => step = status.reason.to_lowercase(),
-            None => {}
-        }
-        assert!(started.elapsed() < PATIENCE, "the rollout does not end");
-        std::thread::sleep(POLL);
     }
 }
 
@@ -156,7 +135,12 @@ fn main() -> ExitCode {
     for planes in [3, 1] {
         let is_chosen =
             |case: &&Case| case.planes == planes && (names.is_empty() || names.iter().any(|name| name == case.name));
-        let cases: Vec<_> = CASES.iter().filter(is_chosen).collect();
+        let (upgrades, cases): (Vec<_>, Vec<_>) =
+            CASES.iter().filter(is_chosen).partition(|case| case.ends == End::Upgraded);
+        for case in upgrades {
+            let by_hand = if alone.is_empty() { runs } else { 0 };
+            results.push((case, upgrade::measure(runs, false), upgrade::measure(by_hand, true)));
+        }
         if !cases.is_empty() {
             results.extend(measure(planes, &cases, runs, !alone.is_empty()));
         }

@@ -183,6 +183,15 @@ impl AddonObjects {
             status["currentNumberScheduled"] = self.pods.len().into();
             status["updatedNumberScheduled"] = self.pods.iter().filter(|own| own.pod.mark == template).count().into();
         }
+        let count = self.pods.len();
+        if self.addon == Addon::KubeProxy {
+            let ready = self.pods.iter().filter(|own| own.pod.ready_since.is_some()).count();
+            (status["desiredNumberScheduled"], status["numberAvailable"]) = (count.into(), ready.into());
+        } else {
+            for field in ["replicas", "updatedReplicas", "availableReplicas"] {
+                status[field] = self.workload["spec"]["replicas"].clone();
+            }
+        }
         if self.workload["status"] != status {
             self.workload["status"] = status;
             self.workload["metadata"]["resourceVersion"] = version.to_string().into();

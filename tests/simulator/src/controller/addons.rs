@@ -17,7 +17,8 @@ pub(super) fn read(reading: &Reading, seen: &Snapshot, named: Option<&Settings>)
     let mut views = BTreeMap::new();
     for addon in Addon::ALL {
         let stage = seen.ledger.addons.stages.get(&addon);
-        if stage.is_some() || named.is_some_and(|named| !addon.asked(named).is_null()) {
+        if stage.is_some() || seen.ledger.upgrade.is_some() || named.is_some_and(|named| !addon.asked(named).is_null())
+        {
             views.insert(addon, view(reading, seen, addon, stage.unwrap_or(&AddonRecord::default())));
         }
     }

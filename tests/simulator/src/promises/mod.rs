@@ -4,6 +4,7 @@ mod addons;
 mod rotation;
 mod secrets;
 mod status;
+mod versions;
 mod workers;
 
 use kubeturn_api::{OnFailure, Settings};
@@ -39,6 +40,7 @@ pub(crate) fn always(cluster: &Cluster) -> Verdict {
     }
     readable(cluster)?;
     rotation::nobody_is_locked_out(cluster)?;
+    versions::always(cluster)?;
     workers::always(cluster)?;
     addons::always(cluster)?;
     let uncordoned = api.nodes.values().any(|node| cluster.cordoned_by_hand.contains(&node.uid) && !node.unschedulable);
@@ -84,12 +86,13 @@ fn kubeadm_config(settings: &Settings) -> Value {
     kubeadm::apply(&specs::kubeadm_as_found(), &kubeadm::edits(settings))
 }
 
-/// Without the flag for encryption and the endpoint, which campaigns write.
+/// Without the flag for encryption, the endpoint and the version, which campaigns write.
 fn published(cluster: &Cluster) -> Value {
     let config = &cluster.api.kubeadm.config;
     let mut config = kubeadm::apply(config, &[encryption::published(config, false)]);
-    if let Some(fields) = config.as_object_mut().filter(|_| cluster.rotates) {
-        fields.remove("controlPlaneEndpoint");
+    if let Some(fields) = config.as_object_mut() {
+        fields.remove("kubernetesVersion");
+        fields.retain(|field, _| !cluster.rotates || field != "controlPlaneEndpoint");
     }
     config
 }
@@ -107,7 +110,7 @@ pub(crate) fn is_at_rest(cluster: &Cluster) -> bool {
     (api.resource.is_none() || api.is("Ready") || api.is("Stalled") || api.reason() == "Drifted")
         && api.ledger.claim.is_none()
         && api.ledger.read_only_jobs.is_empty()
-        && (api.resource.is_none() || !owes_a_job(cluster))
+        && (api.resource.is_none() || api.ledger.ahead.is_some() || !owes_a_job(cluster))
         && api.jobs.values().all(|job| job.state == JobState::Ended)
         && api.nodes.values().all(|node| node.cordoned_for.is_none() && !node.is_avoided)
         && !cluster.hosts.iter().any(Host::is_in_mid_change)

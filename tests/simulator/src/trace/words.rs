@@ -148,6 +148,7 @@ fn action(action: &Action) -> String {
         Action::Join(keyring) => format!("a host joins with the keyring {}", json!(keyring)),
         Action::DeleteJobs => "every Job is deleted".into(),
         Action::DeleteLedger => "the ledger is deleted".into(),
+        Action::RestoreLedger(_) => "the ledger is restored from a backup".into(),
         Action::StrayWrite(key) => format!("a Secret is stored with the key {key}"),
         Action::ResetKubeadmConfig => "an old kubeadm-config is uploaded".into(),
         Action::SpendBudget(spent) => either(spent, "the disruption budget is spent", "the disruption budget recovers"),

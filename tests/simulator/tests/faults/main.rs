@@ -5,6 +5,7 @@ mod encryption;
 mod later_stages;
 mod random;
 mod rotation;
+mod upgrade;
 
 use kubeturn_simulator::{Fate, Faults, Misread, Simulation, Violation};
 
@@ -69,6 +70,31 @@ fn at_every_tick(
         if !fork.cluster.api.is("Ready") {
             return Err(fork.violation("it does not end Ready"));
         }
+        sim.tick()?;
+    }
+    Ok(())
+}
+
+/// Forks the faultless run whenever a campaign's phase, or the step of the node in hand, has changed.
+fn in_every_phase(
+    mut sim: Simulation,
+    accident: impl Fn(&mut Simulation) -> Result<(), Violation>,
+) -> Result<(), Violation> {
+    let mut last = None;
+    while !sim.cluster.api.is("Ready") {
+        let ledger = &sim.cluster.api.ledger;
+        let claim = ledger.claim.as_ref().map(|claim| (claim.node.clone(), claim.step));
+        let phases = (ledger.rotation.current.as_ref().map(|it| it.phase), ledger.upgrade.as_ref().map(|it| it.phase));
+        let place = Some((phases, claim, ledger.workers.claims.len(), ledger.read_only_jobs.len()));
+        if place != last {
+            let mut fork = sim.clone();
+            accident(&mut fork)?;
+            fork.settle()?;
+            if !fork.cluster.api.is("Ready") {
+                return Err(fork.violation("it does not end Ready"));
+            }
+        }
+        last = place;
         sim.tick()?;
     }
     Ok(())

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use kubeturn_api::Version;
 use kubeturn_simulator::{Event, Violation, chaos};
 
 use crate::SIZES;
@@ -57,7 +58,13 @@ fn workers_and_addons_keep_the_promises_under_random_faults() -> Result<(), Viol
 
 #[test]
 fn a_seed_repeats_its_run_and_a_failure_prints_it() {
-    let never_settles = || chaos(7, 2, |sim| sim.cluster.hosts[0].version = "v1.34.0".into()).map(drop).unwrap_err();
+    let never_settles = || {
+        chaos(7, 2, |sim| {
+            sim.cluster.hosts[0].versions.images = Version::new(1, 34, 0);
+        })
+        .map(drop)
+        .unwrap_err()
+    };
     let printed = format!("{:?}", never_settles());
     assert_eq!(printed, format!("{:?}", never_settles()));
     assert!(printed.ends_with("seed 7: it does not settle") && printed.contains("UpgradeInProgress"));

@@ -3,37 +3,13 @@
 use kubeturn_api::{ClusterConfigSpec, Keyring, RotationPhase, Subject};
 use kubeturn_simulator::{Action, Fate, Material, SUBJECTS, Simulation, Violation, WorkerAction, specs};
 
-use crate::at_every_write;
+use crate::{at_every_write, in_every_phase};
 
 fn about_to_begin(subject: Subject, nodes: usize) -> Simulation {
     let mut sim = Simulation::new(0, nodes).with_workers(1);
     sim.cluster.approves = true;
     sim.cluster.apply(specs::rotating(subject, 1));
     sim
-}
-
-/// Forks the faultless run whenever the phase, or the step of the node in hand, has changed.
-fn in_every_phase(
-    mut sim: Simulation,
-    accident: impl Fn(&mut Simulation) -> Result<(), Violation>,
-) -> Result<(), Violation> {
-    let mut last = None;
-    while !sim.cluster.api.is("Ready") {
-        let ledger = &sim.cluster.api.ledger;
-        let claim = ledger.claim.as_ref().map(|claim| (claim.node.clone(), claim.step));
-        let place = Some((phase(&sim), claim, ledger.workers.claims.len(), ledger.read_only_jobs.len()));
-        if place != last {
-            let mut fork = sim.clone();
-            accident(&mut fork)?;
-            fork.settle()?;
-            if !fork.cluster.api.is("Ready") {
-                return Err(fork.violation("it does not end Ready"));
-            }
-        }
-        last = place;
-        sim.tick()?;
-    }
-    Ok(())
 }
 
 fn phase(sim: &Simulation) -> Option<RotationPhase> {

@@ -1,6 +1,6 @@
 //! Drift, upgrades, certificates and encryption.
 
-use kubeturn_api::{Component, EncryptionPass};
+use kubeturn_api::{Component, EncryptionPass, Version};
 use kubeturn_core::addons::Addon;
 use kubeturn_simulator::{Action, Cluster, Simulation, WorkerAction, specs};
 
@@ -68,7 +68,7 @@ fn upgrade() -> Run {
         sim.cluster.say(&format!("kubeadm upgrade runs on cp{index} for 20s"));
         edit_by_hand(&mut sim, index);
         let host = &mut sim.cluster.hosts[index];
-        (host.upgrade, host.version) = (Some((now, true)), "v1.34.0".into());
+        (host.upgrade, host.versions.images) = (Some((now, true)), Version::new(1, 34, 0));
         sim.run_for(20)?;
         sim.cluster.hosts[index].upgrade = Some((now, false));
     }

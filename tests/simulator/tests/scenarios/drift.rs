@@ -1,4 +1,4 @@
-use kubeturn_api::{ClusterConfigSpec, Component, DriftPolicy, Task};
+use kubeturn_api::{ClusterConfigSpec, Component, DriftPolicy, Task, Version};
 use kubeturn_simulator::{Action, Simulation, Violation, specs};
 
 use crate::{Outcome, applying, assert_ready, assert_says, jobs, restarted};
@@ -95,7 +95,7 @@ fn an_upgrade_is_waited_out_and_what_it_dropped_is_put_back_whatever_the_policy(
             let now = sim.cluster.now;
             edit(&mut sim, index);
             let host = &mut sim.cluster.hosts[index];
-            (host.upgrade, host.version) = (Some((now, true)), version.into());
+            (host.upgrade, host.versions.images) = (Some((now, true)), Version::read(version).expect("no version"));
             sim.run_for(120)?;
             assert_says(&sim, "Reconciling", "UpgradeInProgress", &format!("kubeadm upgrade is running on cp{index}"));
             assert!(repaired(&sim).is_empty());
@@ -115,7 +115,7 @@ fn an_upgrade_is_waited_out_and_what_it_dropped_is_put_back_whatever_the_policy(
 #[test]
 fn an_upgrade_that_drops_nothing_restarts_nothing() -> Outcome {
     let mut sim = settled(DriftPolicy::Correct)?;
-    sim.cluster.hosts.iter_mut().for_each(|host| host.version = "v1.34.0".into());
+    sim.cluster.hosts.iter_mut().for_each(|host| host.versions.images = Version::new(1, 34, 0));
     sim.run_for(600)?;
     assert_ready(&sim);
     assert!(repaired(&sim).is_empty());

@@ -1,5 +1,6 @@
 use kubeturn_api::{
     Approval, CampaignTask, ClusterConfigSpec, Component, DriftPolicy, EncryptionPass, EncryptionStatus, Keyring, Task,
+    Version,
 };
 use kubeturn_simulator::{Action, Cluster, Fate, Flaw, Host, Simulation, Violation, specs};
 
@@ -197,7 +198,7 @@ fn a_retired_key_that_is_found_in_use_is_read_with_again() -> Outcome {
 #[test]
 fn the_flag_returns_to_kubeadm_config_even_in_an_upgrade() -> Outcome {
     let mut sim = encrypted()?;
-    sim.cluster.hosts[0].version = "v1.34.0".into();
+    sim.cluster.hosts[0].versions.images = Version::new(1, 34, 0);
     sim.cluster.act(Action::ResetKubeadmConfig);
     sim.run_for(10)?;
     assert_says(&sim, "Reconciling", "UpgradeInProgress", "");
@@ -213,6 +214,8 @@ fn a_ledger_from_before_a_rotation_makes_no_server_write_with_its_key() -> Outco
     sim.settle()?;
     let rotated = keyring(&sim);
     sim.cluster.api.ledger = old;
+    sim.cluster.act(Action::Retry);
+    sim.run_until(|cluster| cluster.api.reason() == "LedgerBehind")?;
     sim.cluster.act(Action::Retry);
     sim.run_for(10)?;
     sim.settle()?;

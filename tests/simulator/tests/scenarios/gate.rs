@@ -1,4 +1,4 @@
-use kubeturn_api::{Component, Task};
+use kubeturn_api::{Component, Task, Version};
 use kubeturn_simulator::{Action, Cluster, Event, Misread, specs};
 
 use crate::{Outcome, applying, assert_ready, assert_says, cordoned, count, restarted};
@@ -27,8 +27,9 @@ fn nothing_starts_while_etcd_has_an_alarm() -> Outcome {
 
 #[test]
 fn nothing_starts_while_versions_disagree() -> Outcome {
-    let upgrade =
-        |nodes| move |c: &mut Cluster| c.hosts.iter_mut().take(nodes).for_each(|h| h.version = "v1.34.0".into());
+    let upgrade = |nodes| {
+        move |c: &mut Cluster| c.hosts.iter_mut().take(nodes).for_each(|h| h.versions.images = Version::new(1, 34, 0))
+    };
     waits(upgrade(1), "UpgradeInProgress", "cp0 has v1.34.0", upgrade(3))
 }
 

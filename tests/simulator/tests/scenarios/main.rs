@@ -20,6 +20,7 @@ mod serving;
 mod silence;
 mod status;
 mod surroundings;
+mod upgrade;
 mod worker_drift;
 mod workers;
 

@@ -1,4 +1,4 @@
-use kubeturn_api::{ClusterConfigSpec, Duration, Task};
+use kubeturn_api::{ClusterConfigSpec, Duration, Task, Version};
 use kubeturn_core::addons::Addon;
 use kubeturn_simulator::{Action, Event, Flaw, Simulation, WorkerAction, specs};
 
@@ -37,7 +37,7 @@ fn a_stalled_spec_and_a_node_that_is_down_do_not_stop_renewal() -> Outcome {
     let mut sim = failing_on(0, Flaw::FailsRehearsal);
     sim.cluster.hosts[1].leaves_end = 20 * DAY;
     sim.settle()?;
-    sim.cluster.hosts[2].version = "v1.32.0".into();
+    sim.cluster.hosts[2].versions.images = Version::new(1, 32, 0);
     sim.cluster.act(Action::PowerOff(2));
     sim.run_for(60)?;
     sim.cluster.apply(renewing(specs::bad(), "720h"));

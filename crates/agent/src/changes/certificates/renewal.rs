@@ -52,6 +52,20 @@ pub async fn on_control_plane(node: &ControlPlane, order: &Order, plan: &mut Pla
     }
 }
 
+/// Renews the leaves whose readers restart anyway, as kubeadm does in an upgrade. A file that changes already is left.
+pub fn with_restarts(node: &ControlPlane, order: &Order, plan: &mut Plan) -> Result<()> {
+    let (order, mut draft) = (Order { restarts: plan.restarts(), ..order.clone() }, Draft::default());
+    let renewed = renew_leaves(node, &order, &mut draft);
+    for edit in draft.edits() {
+        let Some((_, entry)) = renewed.iter().find(|(path, _)| *path == edit.path) else { continue };
+        if plan.files.iter().all(|file| file.path != edit.path) {
+            let kind = FileKind::Certificate { served_at: served_at(node, entry, &edit.path)? };
+            plan.files.insert(0, change(entry.reader, kind, edit)?);
+        }
+    }
+    Ok(())
+}
+
 /// A worker holds only the cluster's CA, and renews its own certificates.
 pub async fn on_worker(order: &Order, plan: &mut Plan) -> Result<()> {
     if order.authorities.copies.is_empty() {
@@ -110,7 +124,7 @@ pub async fn restart_kubelet(kubeconfig: &Path, field: &str, plan: &mut Plan) ->
         plan.files.push(FileChange::of(Component::Kubelet, FileKind::Kubelet, kubeconfig.into(), text.clone(), text)?);
     }
     let invocation = service::current().await?.invocation;
-    let restart = KubeletRestart { invocation, stale_state: Vec::new(), skips_reload: true, fields: Vec::new() };
+    let restart = KubeletRestart { invocation, skips_reload: true, ..KubeletRestart::default() };
     plan.kubelet_restart.get_or_insert(restart).fields.push(field.into());
     Ok(())
 }

@@ -2,14 +2,14 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use kubeturn_api::{Component, Task};
+use kubeturn_api::Task;
 use kubeturn_core::encryption::storage::is_safe_to_defragment;
 use kubeturn_core::rollout::etcd_objection;
 
-use crate::host::control_plane::{ControlPlane, read_manifest};
+use crate::host::control_plane::{ControlPlane, etcd_data_folder};
 use crate::host::preflight;
 use crate::layout;
 
@@ -41,7 +41,7 @@ pub(super) async fn purge(node: &ControlPlane, attempt: u64) -> Result<Option<St
     if !is_safe_to_defragment(&cluster.version) {
         return Ok(Some(format!("etcd {} is not safe to defragment, {SEQUEL}", cluster.version)));
     }
-    preflight::has_room(&data_folder()?, cluster.database_bytes + preflight::ETCD_HEADROOM)
+    preflight::has_room(&etcd_data_folder()?, cluster.database_bytes + preflight::ETCD_HEADROOM)
         .context("there is no room to defragment etcd")?;
     healthy_cluster().await?;
     etcd.defragment().await?;
@@ -65,10 +65,4 @@ fn delete<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
         fs::File::open(layout::snapshots())?.sync_all()?;
     }
     Ok(())
-}
-
-fn data_folder() -> Result<PathBuf> {
-    let (etcd, _) = read_manifest(Component::Etcd)?;
-    let folder = etcd.value("data-dir").and_then(|folder| etcd.host_path(Path::new(&folder)));
-    folder.context("etcd's data-dir is not on the host")
 }

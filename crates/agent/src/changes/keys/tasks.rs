@@ -25,7 +25,7 @@ pub async fn perform(node: &ControlPlane, order: &KeyOrder, attempt: u64) -> Res
     let present = Configuration::read(node)?;
     let mut report = KeyReport { state: present.state(node, order).await?, ..KeyReport::default() };
     match order.task.as_ref().context("the order names no campaign task")? {
-        CampaignTask::Rotation(_) => {}
+        CampaignTask::Rotation(_) | CampaignTask::Upgrade(_) => {}
         CampaignTask::RollCall if order.keyring.reads.is_empty() => {}
         CampaignTask::RollCall => {
             let leases = EtcdFolder::open("masterleases")?.page("").await?.entries.into_iter();

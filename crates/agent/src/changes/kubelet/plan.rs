@@ -10,14 +10,15 @@ use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::admission::{self, Load, Staying};
 use kubeturn_core::kubelet::own_flags::{self, Edit, Taken};
 use kubeturn_core::kubelet::{self, disturbance, guards, unit};
-use kubeturn_core::{drift, text, yaml};
+use kubeturn_core::{drift, text, upgrade, yaml};
 use serde_json::Value;
 
 use super::{facts, inspect};
+use crate::changes::NewKubelet;
 use crate::host::kubelet::service;
 use crate::host::kubelet::setup::{Setup, read_if_there};
 use crate::host::preflight;
-use crate::layout::KUBELET_DROP_INS;
+use crate::layout::{KUBELET_CONFIG, KUBELET_DROP_INS, KUBELET_FLAGS};
 use crate::transaction::{FailedAttempt, FileChange, FileKind, KubeletRecord, KubeletRestart, Record, restarted};
 
 const FILE: &str = "90-kubeturn.conf";
@@ -39,16 +40,22 @@ impl KubeletPlan {
 }
 
 /// `None` if kubeturn has never had a say in this kubelet and wants none.
-pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPlan>, FailedAttempt> {
+pub async fn plan(
+    order: &Order,
+    committed: &Record,
+    new: Option<&NewKubelet>,
+) -> Result<Option<KubeletPlan>, FailedAttempt> {
     let (spec, earlier) = (&order.settings.kubelet, committed.kubelet.clone().unwrap_or_default());
     let is_untouched = earlier.drop_in.is_none() && earlier.taken.is_empty() && !Path::new(unit::DROP_IN).exists();
-    if spec.is_empty() && order.published.is_empty() && is_untouched {
+    if spec.is_empty() && order.published.is_empty() && is_untouched && new.is_none() {
         return Ok(None);
     }
     let before = Setup::read().await?;
     let known = if committed.node_uid == order.node_uid { earlier.found.as_ref() } else { None };
+    let (base, is_upgraded) = (upgraded(&before, new), new.is_some());
+    let goes_first = new.is_some_and(|new| new.goes_first);
     let (mut after, own) =
-        arrange(&before, spec, published::withdraw(&before.layers.main, &order.published, known), &earlier);
+        arrange(&base, spec, published::withdraw(&base.layers.main, &order.published, known), &earlier);
     let taken = take_own_flags(&mut after, order)?;
     let mut files = changes(&before, &after, &own, &earlier)?;
     let (old, new) = (before.layers.effective(), after.layers.effective());
@@ -61,7 +68,7 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPla
     }
     let run = service::current().await?;
     // Files that are right already prove nothing about the process.
-    let lags = !inspect::lags(&after, spec, &run).await.is_empty();
+    let lags = is_upgraded || !inspect::lags(&after, spec, &run).await.is_empty();
     if files.is_empty() && lags {
         // Writing any of them again restarts it.
         let candidates = [&own, Path::new(unit::DROP_IN)];
@@ -90,8 +97,14 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPla
         protect_pods(order, &old, &new, load, reloads)?;
     }
     let load = load.and_then(Result::ok);
-    let disturbs_pods =
-        (reloads && has_gpus) || !stale_state.is_empty() || disturbance::disturbs_pods(&old, &new, load.as_ref());
+    let mut fields = before.layers.differences(&after.layers);
+    if is_upgraded {
+        fields.insert(0, upgrade::FIELD.into());
+    }
+    let disturbs_pods = is_upgraded
+        || (reloads && has_gpus)
+        || !stale_state.is_empty()
+        || disturbance::disturbs_pods(&old, &new, load.as_ref());
     Ok(Some(KubeletPlan {
         disturbs_pods: restarts && disturbs_pods,
         owned: KubeletRecord {
@@ -104,7 +117,8 @@ pub async fn plan(order: &Order, committed: &Record) -> Result<Option<KubeletPla
             invocation: run.invocation,
             stale_state,
             skips_reload: !reloads && !writes_unit,
-            fields: before.layers.differences(&after.layers),
+            goes_first,
+            fields,
         },
         before,
         after,
@@ -138,6 +152,20 @@ fn protect_pods(
         )),
         Err(_) => Ok(()),
     }
+}
+
+/// The setup with the new program, and with what kubeadm would change for it.
+fn upgraded(before: &Setup, new: Option<&NewKubelet>) -> Setup {
+    let mut setup = before.clone();
+    let Some(new) = new else { return setup };
+    setup.staged = Some(new.program.clone());
+    if let Some(written) = new.config.as_ref().filter(|_| before.main_path == Path::new(KUBELET_CONFIG)) {
+        setup.layers.main = upgrade::kubelet::keep_own_values(written, &before.layers.main);
+    }
+    if let Some(text) = &new.flags_file {
+        setup.unit = before.unit.with_text(KUBELET_FLAGS, text);
+    }
+    setup
 }
 
 /// The setup that `spec` asks for, and the path of kubeturn's configuration drop-in.

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use kubeturn_api::{Component, Guard, Order, Outcome};
-use kubeturn_core::document::tree::Tree;
+use kubeturn_core::document::tree::{self, Tree};
 use kubeturn_core::kubelet::layers::Layers;
 use kubeturn_core::redact::Redactor;
+use kubeturn_core::upgrade::rejected::{self, MOST_ROUNDS, Rejected};
 use kubeturn_core::{diagnosis, fields, kubelet, order_log, warnings};
 use serde_json::{Value, json};
 
@@ -41,7 +43,10 @@ pub async fn rehearse(order: &Order, plan: &KubeletPlan, warnings: &mut Vec<Stri
             Err(error) => inconclusive(error)?,
         }
         let blame = fields::blame(&plan.restart.fields);
-        let log = start(&plan.after, &|words| format!("fails in rehearsal: {words}. {blame}")).await?;
+        let log = match start(&plan.after, &|words| format!("fails in rehearsal: {words}. {blame}")).await {
+            Err(failure) if plan.after.staged.is_some() => return Err(name_rejections(&plan.after, failure).await),
+            log => log?,
+        };
         let mut new_flags: Vec<_> = order.settings.kubelet.extra_args.iter().map(|arg| arg.name.clone()).collect();
         new_flags.retain(|name| plan.before.layers.values(name) != plan.after.layers.values(name));
         warnings.extend(warnings::deprecated(Component::Kubelet, &new_flags, &log));
@@ -51,6 +56,25 @@ pub async fn rehearse(order: &Order, plan: &KubeletPlan, warnings: &mut Vec<Stri
     let joining = Setup { added: Vec::new(), layers, ..plan.after.clone() };
     let problem = "would not start on a node that joins, which has kubelet.config but no overrides or extraArgs yet";
     start(&joining, &|words| format!("{problem}: {words}")).await.map(drop)
+}
+
+/// Has the failure of a new version name every flag and feature gate that it rejects, and not only the first.
+async fn name_rejections(setup: &Setup, failure: FailedAttempt) -> FailedAttempt {
+    let (mut setup, mut found) = (setup.clone(), Vec::<Rejected>::new());
+    for _ in 0..MOST_ROUNDS {
+        let mut trial = trial(&setup);
+        trial.command_line = found.iter().fold(trial.command_line, |words, rejected| rejected.take_from(&words));
+        let Some(words) = sandbox::run(&trial).await.ok().as_ref().and_then(complaint) else { break };
+        let Some(rejected) = Rejected::named_in(&words).filter(|next| !found.contains(next)) else { break };
+        if let Rejected::Gate(gate) = &rejected {
+            for config in setup.layers.drop_ins.values_mut().chain([&mut setup.layers.main]) {
+                tree::set(config, &["featureGates".into(), gate.clone()], None);
+            }
+        }
+        found.push(rejected);
+    }
+    let named: Vec<_> = found.iter().map(|rejected| rejected.describe(Component::Kubelet)).collect();
+    if named.is_empty() { failure } else { FailedAttempt { message: rejected::message(&named), ..failure } }
 }
 
 struct Tried {
@@ -99,14 +123,15 @@ fn trial(setup: &Setup) -> Trial {
          --pod-manifest-path={SCRATCH}/manifests --container-runtime-endpoint=unix://{RUNTIME} \
          --image-service-endpoint=unix://{RUNTIME} --lock-file= --exit-on-lock-contention=false"
     );
-    let mut command_line = setup.unit.command_line(&setup.added);
+    let mut command_line = vec![setup.program().display().to_string()];
+    command_line.extend(setup.unit.command_line(&setup.added).into_iter().skip(1));
     command_line.extend(diverted.split(' ').map(String::from));
     Trial { command_line, files, root: setup.root() }
 }
 
 /// The kubelet's program with only these flags.
 fn alone(setup: &Setup, flags: &[String], files: BTreeMap<String, String>) -> Trial {
-    let command_line = setup.unit.command_line(&[]).into_iter().take(1).chain(flags.iter().cloned()).collect();
+    let command_line = [setup.program().display().to_string()].into_iter().chain(flags.iter().cloned()).collect();
     Trial { command_line, files, root: setup.root() }
 }
 
@@ -125,7 +150,7 @@ async fn misspelling(setup: &Setup, config: &Tree) -> Result<Option<String>> {
     let (parent, wrong) = path.rsplit_once('.').unwrap_or(("", path));
 
     // Its binary has the name of every field of every type, and the kubelet says which of the nearest belong here.
-    let names = names_in(setup.unit.command_line(&[]).first().map_or("", String::as_str));
+    let names = names_in(&setup.program());
     let mut near = diagnosis::nearest_names(wrong, names.iter().map(String::as_str));
     near.truncate(CANDIDATES);
     let pointer = format!("/{}", parent.replace(['.', '['], "/").replace(']', ""));
@@ -142,7 +167,7 @@ async fn misspelling(setup: &Setup, config: &Tree) -> Result<Option<String>> {
 }
 
 /// The names in a Go program's `json:"name"` tags.
-fn names_in(program: &str) -> BTreeSet<String> {
+fn names_in(program: &Path) -> BTreeSet<String> {
     let parts = File::open(program).into_iter().flat_map(|file| BufReader::new(file).split(b'"').map_while(Result::ok));
     let mut names = BTreeSet::new();
     let mut is_tag = false;

@@ -20,7 +20,7 @@ use crate::host::kubelet::service::{self, Run};
 use crate::host::kubelet::setup::Setup;
 use crate::host::waiting::Waiting;
 use crate::pki::kubelet::KubeletFiles;
-use crate::transaction::{Change, FailedAttempt, FileChange, FileKind, restarted};
+use crate::transaction::{Change, FailedAttempt, FileChange, FileKind, KubeletRestart, restarted};
 
 const POLL: Duration = Duration::from_millis(500);
 /// The kubelet starts its container manager, which may end it, a moment after it begins to answer.
@@ -180,11 +180,11 @@ impl KubeletVerifier {
         required.find_map(|(_, why)| why).map_or(Ok(()), |why| bail!("reports {why}"))
     }
 
-    /// Returns once the run has been healthy for `minReady`.
-    async fn watch(&self, order: &Order, run: &Run, since: Timestamp) -> Result<()> {
+    /// Returns once the run has been healthy for `hold`.
+    async fn watch(&self, order: &Order, run: &Run, since: Timestamp, hold: Duration) -> Result<()> {
         let setup = Setup::read().await?;
         let deadline = Instant::now() + order.node_timeout.unsigned_abs();
-        let hold = order.min_ready.unsigned_abs().max(LEAST_HOLD);
+        let hold = hold.max(LEAST_HOLD);
         let (mut steady, mut waiting) = (None, Waiting::new(order.attempt));
         loop {
             match self.look(&setup, order, run, since).await? {
@@ -209,24 +209,24 @@ impl KubeletVerifier {
         let run = service::restart(restart).await;
         let run =
             run.map_err(|error| FailedAttempt::new(Outcome::RolledBack, format!("kubelet did not start: {error:#}")))?;
-        self.started = Some((run, Timestamp::now()));
+        let since = Timestamp::now();
+        // The control plane is down until the kubelet starts it, so there may be no API to ask yet.
+        if restart.goes_first
+            && let Err(why) = Self::default().watch(&change.order, &run, since, LEAST_HOLD).await
+        {
+            return Err(failure(change, restart, &run, &why).await);
+        }
+        self.started = Some((run, since));
         Ok(())
     }
 
     pub async fn verify(&self, change: &Change) -> Result<(), FailedAttempt> {
         reload_if_dormant(change).await?;
         let (Some((run, since)), Some(restart)) = (&self.started, &change.kubelet) else { return Ok(()) };
-        let Err(why) = self.watch(&change.order, run, *since).await else { return Ok(()) };
-        let is_cut_off = http::is_cut_off(&change.order.peers).await && is_for_lack_of_api(&why);
-        let outcome = if is_cut_off { Outcome::Interrupted } else { Outcome::RolledBack };
-        let blame = match why.downcast_ref() {
-            Some(TimedOut(awaited)) if awaited.is::<AwaitsCertificate>() => {
-                fields::blame(&["kubelet.config.serverTLSBootstrap".into()])
-            }
-            _ => fields::blame(&restart.fields),
-        };
-        let output = order_log::last_lines(&service::log_of(run).await.unwrap_or_default(), &Redactor::default());
-        Err(FailedAttempt { output, ..FailedAttempt::new(outcome, format!("kubelet {why:#}. {blame}")) })
+        match self.watch(&change.order, run, *since, change.order.min_ready.unsigned_abs()).await {
+            Ok(()) => Ok(()),
+            Err(why) => Err(failure(change, restart, run, &why).await),
+        }
     }
 
     /// Says what a success does not show.
@@ -235,6 +235,19 @@ impl KubeletVerifier {
             report.message = format!("{}, without /configz, which {} may not read", report.message, order.node);
         }
     }
+}
+
+async fn failure(change: &Change, restart: &KubeletRestart, run: &Run, why: &anyhow::Error) -> FailedAttempt {
+    let is_cut_off = http::is_cut_off(&change.order.peers).await && is_for_lack_of_api(why);
+    let outcome = if is_cut_off { Outcome::Interrupted } else { Outcome::RolledBack };
+    let blame = match why.downcast_ref() {
+        Some(TimedOut(awaited)) if awaited.is::<AwaitsCertificate>() => {
+            fields::blame(&["kubelet.config.serverTLSBootstrap".into()])
+        }
+        _ => fields::blame(&restart.fields),
+    };
+    let output = order_log::last_lines(&service::log_of(run).await.unwrap_or_default(), &Redactor::default());
+    FailedAttempt { output, ..FailedAttempt::new(outcome, format!("kubelet {why:#}. {blame}")) }
 }
 
 /// Returns once the kubelet runs from the restored files and is healthy.
@@ -249,7 +262,8 @@ pub async fn restart_restored(change: &Change) -> Result<(), String> {
         if now.invocation == restart.invocation && now.pid.is_some() {
             return if restart.skips_reload { Ok(()) } else { service::reload().await };
         }
-        KubeletVerifier::default().watch(&change.order, &service::restart(restart).await?, Timestamp::now()).await
+        let (run, hold) = (service::restart(restart).await?, change.order.min_ready.unsigned_abs());
+        KubeletVerifier::default().watch(&change.order, &run, Timestamp::now(), hold).await
     };
     restored.await.map_err(|why| format!("kubelet {why:#}"))
 }

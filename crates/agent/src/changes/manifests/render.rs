@@ -1,4 +1,4 @@
-//! Has the node's own kubeadm write manifests, as a dry run, so that they are right for any version.
+//! Has kubeadm write manifests, as a dry run, so that they are right for any version.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,12 +11,13 @@ use kubeturn_core::yaml;
 use serde_json::{Value, json};
 
 use crate::host::control_plane::ControlPlane;
-use crate::host::kubelet::running;
 use crate::{host, layout};
 
 const NO_PKI: &str = "/kubeturn-no-pki";
 
+/// `program` is a kubeadm.
 pub async fn render(
+    program: &Path,
     node: &ControlPlane,
     name: &str,
     config: &Value,
@@ -39,9 +40,8 @@ pub async fn render(
     let file = scratch.path().join("kubeadm.conf");
     fs::write(&file, format!("{}---\n{}", yaml::emit(&init)?, yaml::emit(&config)?))?;
 
-    let program = running::kubeadm().context("kubeadm is not installed")?;
     let phase = async |phase: [&str; 2], needed: bool| {
-        let mut kubeadm = host::command(&program);
+        let mut kubeadm = host::command(program);
         kubeadm.args(["init", "phase"]).args(phase).args(["--dry-run", "--config"]).arg(&file);
         if needed {
             host::output(kubeadm.env("KUBEADM_INIT_DRYRUN_DIR", scratch.path())).await.map(drop)

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kubeturn_api::Report;
+use kubeturn_api::{Order, Outcome, Report};
 
 use crate::host::membership;
 use crate::transaction::{FailedAttempt, Journal};
@@ -29,6 +29,10 @@ pub async fn receive() -> Result<()> {
     std::os::unix::fs::chroot("/proc/1/root").context("cannot enter the host; the pod must be privileged")?;
     std::env::set_current_dir("/")?;
 
+    if let Some(report) = refuse_if_ahead(&order) {
+        return say(&report);
+    }
+
     let began = Timestamp::now();
     let (result, speaks_until) = match Work::of(&order) {
         // A change restarts the kubelet itself, and verifies it.
@@ -38,6 +42,15 @@ pub async fn receive() -> Result<()> {
     };
     let report = result.unwrap_or_else(|error| FailedAttempt::from(error).report(order.attempt));
     say(&Report { time: Some(Time(speaks_until)), ..report })
+}
+
+fn refuse_if_ahead(order: &Order) -> Option<Report> {
+    let journal = Journal::of_node().ok().filter(|journal| order.is_behind(journal.attempt()))?;
+    let why = format!(
+        "it has taken a change that the ledger does not know, and runs revision {}",
+        journal.committed.revision
+    );
+    Some(Report { is_ahead: true, ..Report::new(order.attempt, Outcome::Deferred, &why) })
 }
 
 /// Each report replaces the last, so each says what the node runs.

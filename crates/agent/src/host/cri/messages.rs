@@ -67,8 +67,29 @@ pub struct ExecRequest {
 
 #[derive(Clone, Message)]
 pub struct ExecResponse {
+    #[prost(bytes, tag = 1)]
+    pub stdout: Vec<u8>,
     #[prost(int32, tag = 3)]
     pub exit_code: i32,
+}
+
+/// For an image's status, and to pull it.
+#[derive(Clone, Message)]
+pub struct ImageRequest {
+    #[prost(message, optional, tag = 1)]
+    pub image: Option<ImageName>,
+}
+
+#[derive(Clone, Message)]
+pub struct ImageName {
+    #[prost(string, tag = 1)]
+    pub image: String,
+}
+
+#[derive(Clone, Message)]
+pub struct ImageResponse {
+    #[prost(message, optional, tag = 1)]
+    pub image: Option<()>,
 }
 
 #[derive(Clone, Message)]

@@ -26,6 +26,8 @@ pub struct Setup {
     pub added: Vec<String>,
     pub main_path: PathBuf,
     pub layers: Layers,
+    /// Where its next program is, while that has yet to be installed.
+    pub staged: Option<PathBuf>,
 }
 
 pub fn read_if_there(path: &Path) -> Result<Option<String>> {
@@ -76,7 +78,13 @@ impl Setup {
                 read_drop_ins(Path::new(&folder.value), &mut layers.drop_ins)?;
             }
         }
-        Ok(Self { unit, outdated, added, main_path, layers })
+        Ok(Self { unit, outdated, added, main_path, layers, staged: None })
+    }
+
+    pub fn program(&self) -> PathBuf {
+        self.staged
+            .clone()
+            .unwrap_or_else(|| self.unit.command_line(&[]).first().map(PathBuf::from).unwrap_or_default())
     }
 
     pub fn root(&self) -> PathBuf {

@@ -66,6 +66,11 @@ pub trait Campaign {
         false
     }
 
+    /// Whether the phase may end although a worker that is down has not had it.
+    fn spares_workers_that_are_down(&self, _seen: &Snapshot, _ledger: &Ledger) -> bool {
+        false
+    }
+
     /// For status while it is in this phase.
     fn note(&self, _ledger: &Ledger, phase: &Phase) -> String {
         format!("{} is in its {} pass", self.field(), phase.name)

@@ -27,15 +27,20 @@ pub fn advance(ctx: &mut Ctx, campaigns: &[&dyn Campaign], later: &LaterStages) 
     for campaign in in_order {
         campaign.follow_spec(ctx)?;
         let Some(phase) = campaign.phase(ctx.ledger()) else { continue };
+        let mut stages = await_stages(&phase, later);
+        let awaits_a_node = matches!(&stages, Flow::Break(wait) if wait.progress.reason == Reason::NodeDown);
+        if awaits_a_node && campaign.spares_workers_that_are_down(ctx.seen, ctx.ledger()) {
+            stages = GO_ON;
+        }
         if !campaign.keeps_up_meanwhile(ctx.ledger()) {
-            await_stages(&phase, later)?;
+            stages.clone()?;
         }
         upgrade::await_end(ctx.seen, ctx.ledger())?;
         waits::asked_for(ctx.seen, ctx.ledger(), Purpose::Change)?;
         let known_servers = campaigns.iter().flat_map(|any| any.known_servers(ctx.ledger())).collect();
         tasks::roll_call(ctx, &known_servers)?;
         campaign.keep_up(ctx)?;
-        await_stages(&phase, later)?;
+        stages?;
         campaign.advance(ctx)?;
     }
     GO_ON

@@ -1,4 +1,4 @@
-//! Operations that take several passes over the nodes, such as turning Secrets encryption on or replacing a CA.
+//! Operations that take several passes over the nodes, such as turning Secrets encryption on, replacing a CA or upgrading Kubernetes.
 //!
 //! A campaign goes through named [phases](Phase). A phase is a pass, or tasks that change no node's configuration.
 //! A pass is an ordinary rollout of the revision that the nodes have already, with orders that carry something more.
@@ -14,9 +14,11 @@ pub(super) mod engine;
 mod passes;
 mod rotation;
 mod tasks;
+mod upgrade;
 
 pub use campaign::{Campaign, Ctx, Phase, Reach, Undo};
 pub use passes::{begin_pass, forget_phase};
+pub use upgrade::upgraded_by_hand;
 
 /// Every campaign that kubeturn has.
-pub const ALL: &[&dyn Campaign] = &[&encryption::Encryption, &rotation::Rotations];
+pub const ALL: &[&dyn Campaign] = &[&encryption::Encryption, &rotation::Rotations, &upgrade::Upgrade];

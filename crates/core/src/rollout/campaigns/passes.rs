@@ -12,19 +12,25 @@ use crate::rollout::shared::read_only_jobs;
 
 /// Makes everything due that the phase reaches.
 pub fn begin_pass(ctx: &mut Ctx, phase: &Phase) {
+    let mut places = Vec::new();
+    for reach in phase.reaches {
+        match reach {
+            Reach::ControlPlane => places.extend(ctx.ledger().nodes.keys().cloned().map(Place::ControlPlane)),
+            Reach::Workers => places.extend(ctx.seen.workers.on_linux().map(|node| Place::Worker(node.name.clone()))),
+            Reach::Addon(addon) => places.push(Place::Addon(*addon)),
+        }
+    }
+    begin_pass_over(ctx, places);
+}
+
+/// For a phase that has nothing to do in some of the places that it reaches.
+pub fn begin_pass_over(ctx: &mut Ctx, places: impl IntoIterator<Item = Place>) {
     // What was rehearsed or asked was for the phase before.
     forget_phase(ctx);
     ctx.read_only_jobs().clear();
     ctx.forget_rehearsals();
-    for reach in phase.reaches {
-        let places: Vec<_> = match reach {
-            Reach::ControlPlane => ctx.ledger().nodes.keys().cloned().map(Place::ControlPlane).collect(),
-            Reach::Workers => ctx.seen.workers.on_linux().map(|node| Place::Worker(node.name.clone())).collect(),
-            Reach::Addon(addon) => vec![Place::Addon(*addon)],
-        };
-        for place in &places {
-            ctx.mark_due(place);
-        }
+    for place in places {
+        ctx.mark_due(&place);
     }
 }
 

@@ -27,6 +27,7 @@ pub struct ControlPlaneRecord<'a> {
     pub nodes: &'a mut BTreeMap<String, NodeRecord>,
     pub claim: &'a mut Option<Claim>,
     pub verified: &'a mut Option<Verified>,
+    pub ahead: &'a mut Option<Ahead>,
 }
 
 /// One try at one revision.
@@ -86,6 +87,18 @@ pub struct NodeRecord {
     /// It is to take its revision again, because it has drifted or a campaign has begun a pass.
     #[serde(default, rename = "isDue", skip_serializing_if = "std::ops::Not::not")]
     pub is_due: bool,
+    /// The attempt of the last claim on it that has ended.
+    #[serde(default, rename = "lastChange", skip_serializing_if = "Option::is_none")]
+    pub last_change: Option<u64>,
+}
+
+/// A node has taken a change that the ledger does not know.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Ahead {
+    pub node: String,
+    pub message: String,
+    /// The annotation's value when that was found.
+    pub retry: Option<String>,
 }
 
 /// The right to disturb a control-plane node. There is at most one.

@@ -14,11 +14,14 @@ use super::failure::Failure;
 use super::jobs::Rehearsed;
 use crate::overrides::Matched;
 use crate::revision::Revision;
+use crate::rollout::cluster::Node;
 use crate::rollout::policy::Policy;
 use crate::rollout::reason::Reason;
 
 /// Every worker rehearses again before it writes, so one that does not answer need not hold up the control plane.
 const REHEARSAL_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
+/// It may have a release to download first.
+const UPGRADE_CHECK_TIMEOUT: SignedDuration = SignedDuration::from_mins(6);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -144,7 +147,17 @@ impl WorkersRecord {
 
     /// For the report on its order.
     pub fn deadline(&self, claim: &WorkerClaim) -> Timestamp {
-        claim.since + if claim.task == Task::Rehearse { REHEARSAL_TIMEOUT } else { self.policy.report_timeout() }
+        let patience = match claim.task {
+            Task::Rehearse if self.target.settings.release.is_some() => UPGRADE_CHECK_TIMEOUT,
+            Task::Rehearse => REHEARSAL_TIMEOUT,
+            _ => self.policy.report_timeout(),
+        };
+        claim.since + patience
+    }
+
+    /// Whether the target asks for a later kubelet than the node has.
+    pub fn would_upgrade(&self, node: &Node) -> bool {
+        self.target.settings.release.as_ref().is_some_and(|release| node.has_kubelet_before(release.version))
     }
 
     /// A silent worker keeps its place in the budget, and delays nothing else.

@@ -1,6 +1,7 @@
 //! What status says once the revision has got through every stage.
 
 use crate::certificates::serving;
+use crate::rollout::campaigns;
 use crate::rollout::decision::{Flow, Progress};
 use crate::rollout::ledger::Ledger;
 use crate::rollout::reason::Reason;
@@ -21,6 +22,9 @@ pub fn progress(seen: &Snapshot, ledger: &Ledger, workers: Flow) -> Progress {
     }
     if ledger.applied.is_half_step() {
         return Progress::working(Reason::Planning, format!("{} takes its second step", serving::FIELD));
+    }
+    if let Some((_, why)) = campaigns::upgraded_by_hand(seen, ledger) {
+        return Progress::drifted(why);
     }
     Progress::ready(format!("every node runs revision {}", ledger.applied.id))
 }

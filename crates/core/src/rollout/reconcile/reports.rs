@@ -24,6 +24,7 @@ pub fn take(reconcile: &mut Reconcile) {
         && let Some(report) = seen.report(&claim.node, claim.attempt)
         && report.outcome.is_final()
     {
+        control_plane::note_if_ahead(&mut reconcile.context(), &claim.node, report);
         tell_campaigns(reconcile, &claim.uid, report);
         renewal::take_report(&mut reconcile.context(), claim, report);
     }
@@ -34,6 +35,7 @@ fn take_ended_job(reconcile: &mut Reconcile, ended: &Ended) {
     renewal::take_ended_job(&mut reconcile.context(), ended);
     drift::take_inspection(&mut reconcile.context(), ended);
     if let Some(report) = ended.report {
+        control_plane::note_if_ahead(&mut reconcile.context(), ended.node, report);
         tell_campaigns(reconcile, &ended.job.uid, report);
     }
     match (ended.job.task, &ended.job.campaign_task) {

@@ -27,7 +27,8 @@ pub fn signs(seen: &Snapshot, ledger: &Ledger) -> Option<String> {
             return Some(format!("kubeadm upgrade is running on {}", node.name));
         }
     }
-    if versions(seen).len() <= 1 {
+    // kubeturn's own upgrade makes them disagree too.
+    if versions(seen).len() <= 1 || ledger.upgrade.is_some() {
         return None;
     }
     let nodes = seen.control_plane().map(|node| format!("{} has {}", node.name, list(&node.versions)));

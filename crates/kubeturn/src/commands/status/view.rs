@@ -117,6 +117,10 @@ impl View {
             let way = if current.is_abandoned { ", on the way back" } else { "" };
             format!("Rotation: {}{way}, {}", current.field, current.phase)
         }));
+        head.extend(status.upgrade.iter().map(|upgrade| {
+            let snapshot = upgrade.snapshot.as_ref().map(|place| format!("; etcd is saved at {place}"));
+            format!("Upgrade: {} to {}, {}{}", upgrade.from, upgrade.to, upgrade.phase, snapshot.unwrap_or_default())
+        }));
         head.extend(status.earliest_expiry.iter().map(|first| {
             format!("Earliest expiry: {} on {}, {}", first.name, first.node, first.not_after.0.strftime("%F"))
         }));

@@ -51,6 +51,10 @@ pub fn inspection_due(seen: &Snapshot, ledger: &Ledger, node: &Node) -> Option<S
     if !is_at_rest && ledger.drift.upgrade.is_none() {
         return None;
     }
+    // A node that has yet to take a phase of an upgrade has not drifted from it.
+    if ledger.upgrade.is_some() && ledger.is_due(&node.name) && ledger.drift.upgrade.is_none() {
+        return None;
+    }
     let stamp = stamp(seen, ledger, node);
     let still_holds = ledger.inspection(node).is_some_and(|last| {
         last.stamp.as_ref() == Some(&stamp)

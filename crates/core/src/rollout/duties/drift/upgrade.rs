@@ -13,10 +13,11 @@ pub fn follow_upgrade(ctx: &mut Duty) {
         ctx.own().upgrade = Some(Upgrade::default());
         return;
     }
+    let is_own = ctx.ledger().upgrade.is_some();
     let record = ctx.own();
     if let Some(version) = upgrade::versions(seen).pop_first() {
         // The controller may have been away for all of it.
-        if record.version.as_ref().is_some_and(|earlier| earlier != version) {
+        if !is_own && record.version.as_ref().is_some_and(|earlier| earlier != version) {
             record.upgrade = Some(Upgrade::default());
         }
         record.version = Some(version.clone());

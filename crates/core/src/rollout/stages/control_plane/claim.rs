@@ -46,6 +46,9 @@ pub fn maintain(ctx: &mut Stage) -> Flow {
             Next::Go(step) => *ctx.own().claim = Some(Claim { step, since: seen.now, ..claim }),
             Next::Done => {
                 *ctx.own().claim = None;
+                if let Some(record) = ctx.own().nodes.get_mut(&claim.node) {
+                    record.last_change = Some(claim.attempt);
+                }
                 failure::restart_delay(ctx, &claim.node);
             }
             Next::Stay(mut decision) => {

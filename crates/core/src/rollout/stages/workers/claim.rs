@@ -115,10 +115,12 @@ fn await_rehearsal(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, is_wanted:
         return Next::Done;
     }
     if is_wanted && !ctx.ledger().workers.is_silent(claim, seen.now) {
-        keep_running(ctx, node, claim)
-    } else {
-        Next::Done
+        return keep_running(ctx, node, claim);
     }
+    if is_wanted && ctx.ledger().workers.would_upgrade(node) {
+        ctx.warn(&format!("{} did not answer in time, so its new kubelet has not been checked yet", node.name));
+    }
+    Next::Done
 }
 
 fn await_report(ctx: &mut Stage, node: &Node, claim: &WorkerClaim) -> Next {

@@ -28,6 +28,10 @@ pub(super) fn take_rehearsal(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, 
         Outcome::Refused | Outcome::RehearsalFailed | Outcome::RehearsalInconclusive => {
             ctx.fail_rollout(&node.name, report.outcome.into(), &report.message);
         }
+        // As when it cannot get a program or an image. The control plane must not go ahead of such a worker.
+        Outcome::HostUnfit if record.would_upgrade(node) => {
+            ctx.fail_rollout(&node.name, Reason::HostUnfit, &report.message);
+        }
         // What is wrong with one host, and not with the change, is dealt with when its turn comes.
         _ => {}
     }

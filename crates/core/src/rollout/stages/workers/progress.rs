@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use kubeturn_api::names::{HOST_BINARY, RELEASE_CLAIM};
-use kubeturn_api::{Outcome, Task, one_line};
+use kubeturn_api::{Outcome, Task, UpgradePhase, one_line};
 
 use super::states::{WorkerState, WorkerStates};
 use super::{Stage, claim, outcome};
@@ -85,7 +85,10 @@ pub fn await_claims(seen: &Snapshot, ledger: &Ledger) -> Flow {
         Progress::working(Reason::Draining, format!("{names}: draining"))
     } else {
         let (trouble, step) = (jobs::trouble(seen, oldest.attempt), slow_step(seen, name, oldest));
-        Progress::working(Reason::Applying, format!("{names}: changing the kubelet{trouble}{step}"))
+        let is_check =
+            record.is_committed() && ledger.upgrade.as_ref().is_some_and(|it| it.phase == UpgradePhase::Check);
+        let doing = if is_check { "checking the new" } else { "changing the" };
+        Progress::working(Reason::Applying, format!("{names}: {doing} kubelet{trouble}{step}"))
     };
     let deadline =
         if oldest.has_order() { record.deadline(oldest) } else { oldest.since + record.policy.drain_timeout };

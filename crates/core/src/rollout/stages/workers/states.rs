@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubeturn_api::{Confirmed, Findings, Settings};
+use kubeturn_api::{Confirmed, Findings, Settings, UpgradePhase};
 use serde_json::json;
 
 use crate::overrides::Matched;
@@ -51,6 +51,8 @@ impl<'a> WorkerStates<'a> {
     pub fn for_revision(seen: &'a Snapshot, ledger: &Ledger, revision: &Revision) -> Self {
         let record = &ledger.workers;
         let (mut all, mut configurations) = (Vec::new(), BTreeMap::new());
+        // One that joins meanwhile must not pass for a canary.
+        let upgrading_kubelets = ledger.upgrade.as_ref().filter(|upgrade| upgrade.phase == UpgradePhase::Kubelets);
         for node in seen.workers.on_linux() {
             let overrides = node.matched(revision);
             let wanted: &String =
@@ -64,6 +66,7 @@ impl<'a> WorkerStates<'a> {
             let is_changing = record.claims.get(&node.name).is_some_and(|claim| claim.task.writes());
             let is_due = record.due.contains(&node.name)
                 || ledger.rotation.is_owed_by(confirmed)
+                || upgrading_kubelets.is_some_and(|upgrade| node.has_kubelet_before(upgrade.to.version))
                 || authorities::has_old_copy(ledger, seen.workers.certificates(&node.name));
             let runs = has_settings && !is_changing && !is_due;
             let findings = if has_settings { report.and_then(|report| report.findings.as_ref()) } else { None };
