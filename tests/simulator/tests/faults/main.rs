@@ -7,7 +7,7 @@ mod random;
 mod rotation;
 mod upgrade;
 
-use kubeturn_simulator::{Fate, Faults, Misread, Simulation, Violation};
+use kubeturn_simulator::{Action, Fate, Faults, Host, Misread, Simulation, Violation, WorkerAction};
 
 const SIZES: [usize; 4] = [1, 2, 3, 5];
 
@@ -97,5 +97,17 @@ fn in_every_phase(
         last = place;
         sim.tick()?;
     }
+    Ok(())
+}
+
+/// Of the control-plane node in hand and of a worker, which comes back later.
+fn cut_power(sim: &mut Simulation) -> Result<(), Violation> {
+    let in_hand = sim.cluster.hosts.iter().position(Host::is_in_mid_change).unwrap_or(0);
+    sim.cluster.act(Action::PowerOff(in_hand));
+    sim.cluster.act_on("w0", WorkerAction::PowerOff);
+    sim.run_for(90)?;
+    sim.cluster.act(Action::PowerOn(in_hand));
+    sim.run_for(300)?;
+    sim.cluster.act_on("w0", WorkerAction::PowerOn);
     Ok(())
 }

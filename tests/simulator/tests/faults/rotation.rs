@@ -3,7 +3,7 @@
 use kubeturn_api::{ClusterConfigSpec, Keyring, RotationPhase, Subject};
 use kubeturn_simulator::{Action, Fate, Material, SUBJECTS, Simulation, Violation, WorkerAction, specs};
 
-use crate::{at_every_write, in_every_phase};
+use crate::{at_every_write, cut_power, in_every_phase};
 
 fn about_to_begin(subject: Subject, nodes: usize) -> Simulation {
     let mut sim = Simulation::new(0, nodes).with_workers(1);
@@ -24,16 +24,7 @@ fn each_survives_a_crash_between_any_two_writes() -> Result<(), Violation> {
 #[test]
 fn each_survives_a_power_cut_in_every_phase() -> Result<(), Violation> {
     for subject in SUBJECTS {
-        in_every_phase(about_to_begin(subject, 3), |fork| {
-            let in_hand = fork.cluster.hosts.iter().position(kubeturn_simulator::Host::is_in_mid_change).unwrap_or(0);
-            fork.cluster.act(Action::PowerOff(in_hand));
-            fork.cluster.act_on("w0", WorkerAction::PowerOff);
-            fork.run_for(90)?;
-            fork.cluster.act(Action::PowerOn(in_hand));
-            fork.run_for(300)?;
-            fork.cluster.act_on("w0", WorkerAction::PowerOn);
-            Ok(())
-        })?;
+        in_every_phase(about_to_begin(subject, 3), cut_power)?;
     }
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! A fault at every step of an upgrade. The promises say that no kubelet is ever ahead of an API server.
 
 use kubeturn_api::{ClusterConfigSpec, Version};
-use kubeturn_simulator::{Action, Fate, Host, Simulation, Violation, WorkerAction, specs};
+use kubeturn_simulator::{Fate, Simulation, Violation, specs};
 
-use crate::{at_every_write, in_every_phase};
+use crate::{at_every_write, cut_power, in_every_phase};
 
 fn about_to_begin(nodes: usize) -> Simulation {
     let mut sim = Simulation::new(0, nodes).with_workers(1);
@@ -19,16 +19,7 @@ fn it_survives_a_crash_between_any_two_writes() -> Result<(), Violation> {
 
 #[test]
 fn it_survives_a_power_cut_in_every_phase() -> Result<(), Violation> {
-    in_every_phase(about_to_begin(3), |fork| {
-        let in_hand = fork.cluster.hosts.iter().position(Host::is_in_mid_change).unwrap_or(0);
-        fork.cluster.act(Action::PowerOff(in_hand));
-        fork.cluster.act_on("w0", WorkerAction::PowerOff);
-        fork.run_for(90)?;
-        fork.cluster.act(Action::PowerOn(in_hand));
-        fork.run_for(300)?;
-        fork.cluster.act_on("w0", WorkerAction::PowerOn);
-        Ok(())
-    })
+    in_every_phase(about_to_begin(3), cut_power)
 }
 
 #[test]
