@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use kubeturn_e2e::{Cluster, Status};
 
 const POLL: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_mins(15);
+/// An upgrade of four nodes is the longest.
+const PATIENCE: Duration = Duration::from_mins(30);
 
 /// While the API is down, time counts for the step that was last seen.
 pub fn follow(cluster: &Cluster, started: Instant) -> (Status, BTreeMap<String, f64>) {
