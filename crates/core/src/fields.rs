@@ -28,5 +28,8 @@ pub fn changed(before: &Manifest, after: &Manifest) -> Vec<String> {
 
 /// A sentence to follow a component's error.
 pub fn blame(fields: &[String]) -> String {
+    if fields.is_empty() {
+        return "No setting changed".into();
+    }
     format!("Changed: {}", list_first(MOST_NAMED, fields))
 }

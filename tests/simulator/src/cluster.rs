@@ -42,6 +42,8 @@ pub struct Cluster {
     pub(crate) leader: String,
     pub(crate) has_alarm: bool,
     pub(crate) drops_packets: bool,
+    /// CoreDNS resolves only the cluster's own names.
+    pub is_offline: bool,
 }
 
 impl Cluster {
@@ -64,6 +66,7 @@ impl Cluster {
             leader: format!("cp{}", size - 1),
             has_alarm: false,
             drops_packets: false,
+            is_offline: false,
         };
         (0..size).for_each(|index| cluster.register_host(index));
         cluster.api.install_addons();

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use kubeturn_api::Settings;
 use kubeturn_core::addons::Addon;
-use kubeturn_core::addons::dns::Answer;
+use kubeturn_core::addons::dns::{Answer, Check};
 use kubeturn_core::addons::view::{Pod, View};
 use kubeturn_core::rollout::{AddonChange, AddonRecord, Node, Snapshot};
 
@@ -44,7 +44,8 @@ fn view(reading: &Reading, seen: &Snapshot, addon: Addon, stage: &AddonRecord) -
             if change.is_some() || stage.is_rehearsing() {
                 view.pods = pods.cloned().collect();
                 let questions = stage.questions(&view, &seen.ledger.rollout.revision.settings);
-                view.answers = questions.into_iter().map(|question| (question, answer(reading))).collect();
+                let ask = |question: (_, String)| (question.clone(), answer(reading, &question.1));
+                view.answers = questions.into_iter().map(ask).collect();
             }
         }
     }
@@ -62,9 +63,11 @@ fn is_needed(pod: &Pod, change: &AddonChange, seen: &Snapshot) -> bool {
     change.must_restart(pod.mark) && seen.any_node(&pod.node).is_some_and(Node::is_ready)
 }
 
-fn answer(reading: &Reading) -> Answer {
+fn answer(reading: &Reading, name: &str) -> Answer {
     if reading.cluster.drops_packets || reading.misread == Some(Misread::LostQueries) {
         Answer::Silent
+    } else if reading.cluster.is_offline && name == Check::Outside.name() {
+        Answer::Failed("SERVFAIL".into())
     } else {
         Answer::Addresses(vec![IpAddr::from([10, 96, 0, 1])])
     }

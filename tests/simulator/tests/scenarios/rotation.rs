@@ -166,3 +166,16 @@ fn the_old_ca_leaves_the_clusters_objects_although_a_worker_is_down() -> Outcome
     assert_eq!(sim.cluster.worker("w2").material.of[&Subject::ClusterCa].trusted.len(), 1);
     Ok(())
 }
+
+#[test]
+fn a_new_ca_is_abandoned_on_a_cluster_that_resolves_no_outside_names() -> Outcome {
+    let mut sim = waiting(Subject::ClusterCa)?;
+    sim.cluster.is_offline = true;
+    sim.cluster.apply(ClusterConfigSpec::default());
+    sim.run_until(|cluster| cluster.api.reason() != "AwaitingApproval")?;
+    sim.cluster.approves = true;
+    sim.settle()?;
+    assert_ready(&sim);
+    assert_eq!(trusted(&sim, Subject::ClusterCa), 1);
+    Ok(())
+}

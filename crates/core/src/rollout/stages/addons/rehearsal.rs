@@ -74,7 +74,9 @@ pub fn rehearse(ctx: &mut Stage) -> Flow {
 
 /// Goes on once it has passed, or its failure is recorded.
 pub(super) fn rehearse_one(ctx: &mut Stage, addon: Addon, work: &Work) -> Flow {
-    let (seen, candidate) = (ctx.seen, hash(json!(work.after)));
+    let seen = ctx.seen;
+    // Work that changes nothing passes with no canary. That says nothing of a later restart with the same document.
+    let candidate = if work.is_needed() { hash(json!(work.after)) } else { String::new() };
     let mut rehearsal = match ctx.own().stage(addon).rehearsal.take() {
         Some(known) if known.candidate == candidate => known,
         _ => begin(ctx, addon, candidate),
