@@ -32,8 +32,8 @@ listens() { [[ -n $(ss -N "$HUB" -Hltn "sport = $1") ]]; }
 
 stop_network() {
   local pid server
-  for server in haproxy releases; do
-    if pid=$(pid_in_namespace "$STATE/$server.pid" "$HUB"); then kill -9 "$pid"; fi
+  for server in "$STATE/haproxy.pid" "$STATE"/server-*.pid; do
+    if pid=$(pid_in_namespace "$server" "$HUB"); then kill -9 "$pid"; fi
   done
   delete_namespace "$HUB"
 }

@@ -37,6 +37,7 @@ create_node() {
   mkdir -p "$dir"/{upper,work,root,var-lib}
   echo "$2" >"$dir/address"
   cp -r --no-preserve=mode "$HERE/node/." "$dir/upper/"
+  if [[ -n ${LAB_CONTAINERD:-} ]]; then install -D -t "$dir/upper/usr/bin" "$LAB_CONTAINERD"/*; fi
   echo "$K8S" >"$dir/version"
   mkdir -p "$dir/upper/usr/bin"
   ln -s /opt/k8s/{kubeadm,kubelet,kubectl} "$dir/upper/usr/bin/"

@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # Stands in for Kubernetes' registry and downloads, for an upgrade.
 
-RELEASE_PORT=8480
-
 # serve_release VERSION: prints the base URL. A test may edit the files under $STATE/releases.
 serve_release() {
   local node program folder
@@ -17,13 +15,7 @@ serve_release() {
   for node in $(nodes); do
     if running "$node"; then import_new "$node" "$TOOLS"/images/*.tar; fi
   done
-  if ! pid_in_namespace "$STATE/releases.pid" "$HUB" >/dev/null; then
-    detach "$STATE/releases.log" nsenter --net="/run/netns/$HUB" \
-      python3 -m http.server --bind "$NET.1" --directory "$STATE/releases" "$RELEASE_PORT"
-    echo $! >"$STATE/releases.pid"
-    wait_for 30 listens "$RELEASE_PORT"
-  fi
-  echo "http://$NET.1:$RELEASE_PORT"
+  serve_files
 }
 
 # For a node that was off, or did not exist, when they were served.
