@@ -424,6 +424,44 @@ spec:
                     pattern: ^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$
                     type: string
                 type: object
+              containerRuntime:
+                description: Registry mirrors and CAs for containerd, on every Linux node.
+                properties:
+                  registries:
+                    description: Mirrors and CAs, by registry. Those that are not named stay as they are. An override replaces a host's entry.
+                    items:
+                      properties:
+                        ca:
+                          description: The CAs that vouch for the registry itself, in PEM.
+                          nullable: true
+                          type: string
+                        host:
+                          description: As the names of images have it, such as `docker.io` or `registry.example:5000`. `_default` is every other one.
+                          maxLength: 260
+                          type: string
+                        mirrors:
+                          description: Tried in order, before the registry itself.
+                          items:
+                            properties:
+                              ca:
+                                description: The CAs that vouch for the mirror, in PEM. Without them, the host's own must.
+                                nullable: true
+                                type: string
+                              url:
+                                description: Such as `https://mirror.example`, or `https://harbor.example/v2/docker-hub` for one project of it.
+                                maxLength: 512
+                                type: string
+                            required:
+                            - url
+                            type: object
+                          maxItems: 8
+                          type: array
+                      required:
+                      - host
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
               controlPlaneEndpoint:
                 description: |-
                   Moves the cluster's clients to this `host:port`, which must lead to the API servers already. Leaving this out
@@ -1019,6 +1057,18 @@ spec:
                         type: array
                     type: object
                 type: object
+              hardening:
+                description: The modes and owners of Kubernetes' files, on every Linux node.
+                properties:
+                  fileModes:
+                    description: "`CIS` gives Kubernetes' files the modes and owners that the CIS benchmark asks for. `Unchanged` is the default."
+                    enum:
+                    - CIS
+                    - Unchanged
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               kubeProxy:
                 description: Changes to kube-proxy.
                 properties:
@@ -1063,6 +1113,102 @@ spec:
                       - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would no longer read these settings or run the agent. Set fields in kubelet.config'"
                         rule: "!self.name.matches('^-*(config|config[-_]dir|runonce)$')"
                     maxItems: 100
+                    type: array
+                  files:
+                    description: Credential providers, seccomp profiles and other files. An override replaces the one of the same name.
+                    items:
+                      description: A file for the kubelet. Give exactly one of `content`, `configMapKeyRef` and `url`.
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap in kubeturn's namespace, which holds text.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key in its data.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        content:
+                          description: The file's text.
+                          nullable: true
+                          type: string
+                        flag:
+                          description: A flag to set to the file's path, or to its folder if the flag's name ends in `-dir`.
+                          maxLength: 128
+                          nullable: true
+                          pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                          type: string
+                          x-kubernetes-validations:
+                          - messageExpression: "self + ' cannot change on a running cluster: kubeadm and kubeturn keep the control plane in /etc/kubernetes/manifests. Put other static pods in that folder'"
+                            rule: "!self.matches('^-*(pod[-_]manifest[-_]path|manifest[-_]url)$')"
+                          - messageExpression: "self + ' cannot change on a running cluster: the container runtime must agree, and running pods stay in the cgroups that they have. Replace the node with kubeadm reset and kubeadm join'"
+                            rule: "!self.matches('^-*(cgroup[-_]driver|cgroup[-_]root|cgroups[-_]per[-_]qos)$')"
+                          - messageExpression: "self + ' cannot change on a running cluster: the kubelet would lose its running pods, their volumes or its certificates. Replace the node with kubeadm reset and kubeadm join'"
+                            rule: "!self.matches('^-*(container[-_]runtime[-_]endpoint|image[-_]service[-_]endpoint|root[-_]dir|cert[-_]dir)$')"
+                          - messageExpression: "self + ' cannot change on a running cluster: it is part of the identity by which the cluster knows the node. Replace the node with kubeadm reset and kubeadm join'"
+                            rule: "!self.matches('^-*(kubeconfig|bootstrap[-_]kubeconfig|hostname[-_]override|provider[-_]id)$')"
+                          - messageExpression: "self + ' cannot change on a running cluster: the kubelet would no longer read these settings or run the agent. Set fields in kubelet.config'"
+                            rule: "!self.matches('^-*(config|config[-_]dir|runonce)$')"
+                        name:
+                          description: Its name in the folder of its type.
+                          maxLength: 128
+                          pattern: ^[A-Za-z0-9_][A-Za-z0-9._-]*$
+                          type: string
+                        secretKeyRef:
+                          description: Always refused, since no Secret may reach a worker.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key in its data.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        sha256:
+                          description: The SHA-256 of what `url` serves, in hex.
+                          maxLength: 128
+                          nullable: true
+                          type: string
+                        type:
+                          description: |-
+                            A `File` goes to `/etc/kubeturn/kubelet-files` and a `Program` to `/opt/kubeturn/kubelet-programs`. Pods name a
+                            `SeccompProfile` as `kubeturn/NAME`. The default is `Program` with a `url`, and otherwise `File`.
+                          enum:
+                          - File
+                          - Program
+                          - SeccompProfile
+                          - null
+                          nullable: true
+                          type: string
+                        url:
+                          description: Where each node downloads a program. It needs `sha256`.
+                          maxLength: 512
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a file cannot come from a Secret, since the kubelet's files go to every worker and no Secret may reach one
+                        rule: "!has(self.secretKeyRef)"
+                    maxItems: 32
                     type: array
                   removeArgs:
                     description: |-
@@ -1351,6 +1497,44 @@ spec:
                             maxLength: 63
                             type: string
                           maxItems: 50
+                          type: array
+                      type: object
+                    containerRuntime:
+                      description: Changes to their containerd. An entry with only a `host` leaves that registry as it was found.
+                      properties:
+                        registries:
+                          description: Mirrors and CAs, by registry. Those that are not named stay as they are. An override replaces a host's entry.
+                          items:
+                            properties:
+                              ca:
+                                description: The CAs that vouch for the registry itself, in PEM.
+                                nullable: true
+                                type: string
+                              host:
+                                description: As the names of images have it, such as `docker.io` or `registry.example:5000`. `_default` is every other one.
+                                maxLength: 260
+                                type: string
+                              mirrors:
+                                description: Tried in order, before the registry itself.
+                                items:
+                                  properties:
+                                    ca:
+                                      description: The CAs that vouch for the mirror, in PEM. Without them, the host's own must.
+                                      nullable: true
+                                      type: string
+                                    url:
+                                      description: Such as `https://mirror.example`, or `https://harbor.example/v2/docker-hub` for one project of it.
+                                      maxLength: 512
+                                      type: string
+                                  required:
+                                  - url
+                                  type: object
+                                maxItems: 8
+                                type: array
+                            required:
+                            - host
+                            type: object
+                          maxItems: 32
                           type: array
                       type: object
                     controllerManager:
@@ -1818,6 +2002,18 @@ spec:
                               type: array
                           type: object
                       type: object
+                    hardening:
+                      description: The modes and owners of their files.
+                      properties:
+                        fileModes:
+                          description: "`CIS` gives Kubernetes' files the modes and owners that the CIS benchmark asks for. `Unchanged` is the default."
+                          enum:
+                          - CIS
+                          - Unchanged
+                          - null
+                          nullable: true
+                          type: string
+                      type: object
                     kubelet:
                       description: Changes to their kubelets.
                       properties:
@@ -1854,6 +2050,91 @@ spec:
                             - messageExpression: "self.name + ' cannot change on a running cluster: the kubelet would no longer read these settings or run the agent. Set fields in kubelet.config'"
                               rule: "!(self.name in ['config', 'config-dir', 'runonce'])"
                           maxItems: 100
+                          type: array
+                        files:
+                          description: Credential providers, seccomp profiles and other files. An override replaces the one of the same name.
+                          items:
+                            description: A file for the kubelet. Give exactly one of `content`, `configMapKeyRef` and `url`.
+                            properties:
+                              configMapKeyRef:
+                                description: A key of a ConfigMap in kubeturn's namespace, which holds text.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              content:
+                                description: The file's text.
+                                nullable: true
+                                type: string
+                              flag:
+                                description: A flag to set to the file's path, or to its folder if the flag's name ends in `-dir`.
+                                maxLength: 128
+                                nullable: true
+                                pattern: ^-{0,2}[A-Za-z0-9][A-Za-z0-9._-]*$
+                                type: string
+                              name:
+                                description: Its name in the folder of its type.
+                                maxLength: 128
+                                pattern: ^[A-Za-z0-9_][A-Za-z0-9._-]*$
+                                type: string
+                              secretKeyRef:
+                                description: Always refused, since no Secret may reach a worker.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key in its data.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              sha256:
+                                description: The SHA-256 of what `url` serves, in hex.
+                                maxLength: 128
+                                nullable: true
+                                type: string
+                              type:
+                                description: |-
+                                  A `File` goes to `/etc/kubeturn/kubelet-files` and a `Program` to `/opt/kubeturn/kubelet-programs`. Pods name a
+                                  `SeccompProfile` as `kubeturn/NAME`. The default is `Program` with a `url`, and otherwise `File`.
+                                enum:
+                                - File
+                                - Program
+                                - SeccompProfile
+                                - null
+                                nullable: true
+                                type: string
+                              url:
+                                description: Where each node downloads a program. It needs `sha256`.
+                                maxLength: 512
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a file cannot come from a Secret, since the kubelet's files go to every worker and no Secret may reach one
+                              rule: "!has(self.secretKeyRef)"
+                          maxItems: 32
                           type: array
                         removeArgs:
                           description: |-
@@ -3430,7 +3711,7 @@ spec:
                     nullable: true
                     properties:
                       kubelet:
-                        description: A hash of this node's kubelet settings.
+                        description: A hash of this node's settings for the kubelet and the host.
                         maxLength: 64
                         type: string
                       machine:
@@ -4116,7 +4397,7 @@ spec:
                     nullable: true
                     properties:
                       kubelet:
-                        description: A hash of this node's kubelet settings.
+                        description: A hash of this node's settings for the kubelet and the host.
                         maxLength: 64
                         type: string
                       machine:

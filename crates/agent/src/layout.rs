@@ -48,6 +48,11 @@ pub fn boot_link(unit: &str) -> PathBuf {
     Path::new(UNITS).join("multi-user.target.wants").join(unit)
 }
 
+/// The kubelet's programs, by SHA-256.
+pub fn downloads() -> PathBuf {
+    Path::new(STATE).join("downloads")
+}
+
 pub fn snapshots() -> PathBuf {
     Path::new(STATE).join("snapshots")
 }

@@ -22,7 +22,6 @@ pub mod transaction;
 mod verify;
 mod work;
 
-pub use changes::kubelet::sandbox::rehearse_kubelet;
 pub use content::Content;
 pub use delivery::receiver::receive;
 pub use delivery::relay::relay;
@@ -34,4 +33,5 @@ pub use pki::create::{lifetime_seconds, request_like};
 pub use pki::issue::is_signed_by;
 pub use proofs::service_probe::probe_service;
 pub use proofs::witness::run_witness;
+pub use rehearsal::daemon::rehearse_daemon;
 pub use rehearsal::inside::rehearse_control_plane;

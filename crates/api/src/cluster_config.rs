@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AcceptedRisk, Arg, CertificatesSpec, ClusterConfigStatus, Component, ComponentSpec, CoreDnsSpec, DriftSpec, EnvVar,
-    FLAG_PATTERN, File, KeyVersion, KubeProxySpec, KubeletSpec, NodeSelector, Patch, RolloutSpec, SecretsEncryption,
-    ServingCertificate, UpgradeSpec, is_default,
+    AcceptedRisk, Arg, CertificatesSpec, ClusterConfigStatus, Component, ComponentSpec, ContainerRuntimeSpec,
+    CoreDnsSpec, DriftSpec, EnvVar, FLAG_PATTERN, File, HardeningSpec, KeyVersion, KubeProxySpec, KubeletSpec,
+    NodeSelector, Patch, RolloutSpec, SecretsEncryption, ServingCertificate, UpgradeSpec, is_default,
 };
 
 /// What should differ from the cluster as it was found.
@@ -56,6 +56,12 @@ pub struct ClusterConfigSpec {
     /// Changes to the kubelet of every Linux node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet: KubeletSpec,
+    /// Registry mirrors and CAs for containerd, on every Linux node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub container_runtime: ContainerRuntimeSpec,
+    /// The modes and owners of Kubernetes' files, on every Linux node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hardening: HardeningSpec,
     /// Values for the nodes that a selector matches. Later entries win.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 50))]
@@ -203,6 +209,12 @@ pub struct Override {
     /// Changes to their kubelets.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet: KubeletSpec,
+    /// Changes to their containerd. An entry with only a `host` leaves that registry as it was found.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub container_runtime: ContainerRuntimeSpec,
+    /// The modes and owners of their files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hardening: HardeningSpec,
     /// Changes to kube-apiserver, on those that run it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub api_server: ApiServer,
@@ -220,7 +232,17 @@ pub struct Override {
 impl Override {
     /// Its sections, as a spec of their own.
     pub fn layer(&self) -> ClusterConfigSpec {
-        let Self { kubelet, api_server, controller_manager, scheduler, etcd, .. } = self.clone();
-        ClusterConfigSpec { api_server, controller_manager, scheduler, etcd, kubelet, ..ClusterConfigSpec::default() }
+        let Self { kubelet, container_runtime, hardening, api_server, controller_manager, scheduler, etcd, .. } =
+            self.clone();
+        ClusterConfigSpec {
+            api_server,
+            controller_manager,
+            scheduler,
+            etcd,
+            kubelet,
+            container_runtime,
+            hardening,
+            ..ClusterConfigSpec::default()
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Files that a spec puts on control-plane nodes.
+//! Files that a spec puts on nodes.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,57 @@ pub struct File {
     /// A key of a Secret in kubeturn's namespace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secret_key_ref: Option<KeyRef>,
+}
+
+/// Why `secretKeyRef` is refused in `kubelet.files`.
+pub const NO_SECRET_FOR_WORKERS: &str =
+    "cannot come from a Secret, since the kubelet's files go to every worker and no Secret may reach one";
+
+/// A file for the kubelet. Give exactly one of `content`, `configMapKeyRef` and `url`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KubeletFile {
+    /// Its name in the folder of its type.
+    #[schemars(length(max = 128), regex(pattern = NAME_PATTERN))]
+    pub name: String,
+    /// A `File` goes to `/etc/kubeturn/kubelet-files` and a `Program` to `/opt/kubeturn/kubelet-programs`. Pods name a
+    /// `SeccompProfile` as `kubeturn/NAME`. The default is `Program` with a `url`, and otherwise `File`.
+    #[serde(default, rename = "type", skip_serializing_if = "is_default")]
+    pub kind: Option<KubeletFileType>,
+    /// A flag to set to the file's path, or to its folder if the flag's name ends in `-dir`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 128), regex(pattern = FLAG_PATTERN))]
+    pub flag: Option<String>,
+    /// The file's text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub content: Option<String>,
+    /// A key of a ConfigMap in kubeturn's namespace, which holds text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub config_map_key_ref: Option<KeyRef>,
+    /// Always refused, since no Secret may reach a worker.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_key_ref: Option<KeyRef>,
+    /// Where each node downloads a program. It needs `sha256`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 512))]
+    pub url: Option<String>,
+    /// The SHA-256 of what `url` serves, in hex.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 128))]
+    pub sha256: Option<String>,
+}
+
+impl KubeletFile {
+    pub fn kind(&self) -> KubeletFileType {
+        self.kind.unwrap_or(if self.url.is_some() { KubeletFileType::Program } else { KubeletFileType::File })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum KubeletFileType {
+    File,
+    Program,
+    SeccompProfile,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

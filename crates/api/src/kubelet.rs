@@ -4,7 +4,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Arg, FLAG_PATTERN, is_default};
+use crate::{Arg, FLAG_PATTERN, KubeletFile, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +22,10 @@ pub struct KubeletSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 100), inner(length(max = 128), regex(pattern = FLAG_PATTERN)))]
     pub remove_args: Vec<String>,
+    /// Credential providers, seccomp profiles and other files. An override replaces the one of the same name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32))]
+    pub files: Vec<KubeletFile>,
 }
 
 impl KubeletSpec {
@@ -55,7 +59,7 @@ pub struct Confirmed {
     /// The revision that brought it.
     #[schemars(length(max = 64))]
     pub revision: String,
-    /// A hash of this node's kubelet settings.
+    /// A hash of this node's settings for the kubelet and the host.
     #[schemars(length(max = 64))]
     pub kubelet: String,
     /// The machine that the Node stood for. Another one can join under a Node that was never deleted.

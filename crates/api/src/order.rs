@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    AcceptedRisk, AuthorityOrder, Component, ComponentSpec, CoreDnsSpec, FrozenFile, KeyOrder, KubeProxySpec,
-    KubeletSpec, NameChanges, NodeSelector, PublishedField, Release, RotationOrder, RotationSettings,
-    SecretsEncryption, ServingCertificate, UpgradeOrder, is_default,
+    AcceptedRisk, AuthorityOrder, Component, ComponentSpec, ContainerRuntimeSpec, CoreDnsSpec, FrozenFile,
+    HardeningSpec, KeyOrder, KubeProxySpec, KubeletSpec, NameChanges, NodeSelector, PublishedField, Release,
+    RotationOrder, RotationSettings, SecretsEncryption, ServingCertificate, UpgradeOrder, is_default,
 };
 
 /// An agent refuses an order of a later format.
@@ -34,6 +34,10 @@ pub struct Settings {
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet: KubeletSpec,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub container_runtime: ContainerRuntimeSpec,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hardening: HardeningSpec,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub kube_proxy: KubeProxySpec,
     #[serde(default, rename = "coreDNS", skip_serializing_if = "is_default")]
     pub core_dns: CoreDnsSpec,
@@ -52,9 +56,22 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// All that a worker may be told, apart from overrides.
+    #[must_use]
+    pub fn for_worker(&self) -> Self {
+        let Self { kubelet, container_runtime, hardening, release, kubelet_serving, .. } = self.clone();
+        Self { kubelet, container_runtime, hardening, release, kubelet_serving, ..Self::default() }
+    }
+
+    /// Whether it has anything for a worker's kubelet or host. Overrides do not count.
+    pub fn is_for_workers(&self) -> bool {
+        !self.kubelet.is_empty() || !is_default(&self.container_runtime) || !is_default(&self.hardening)
+    }
+
+    /// The kubelet stands for all that every node has.
     pub fn concerns(&self, component: Component) -> bool {
         self.control_plane.contains_key(&component)
-            || (component == Component::Kubelet && !self.kubelet.is_empty())
+            || (component == Component::Kubelet && self.is_for_workers())
             || self.overrides.iter().any(|entry| entry.settings.concerns(component))
             || self.files.contains_key(&component)
             || self.certificate_names.keys().any(|certificate| certificate.component() == component)
@@ -96,7 +113,7 @@ pub struct Order {
     /// Where its Job and its witnesses run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub namespace: String,
-    /// For a node with no control plane: the name under which it is to confirm `settings`, which are only the kubelet's.
+    /// For a node with no control plane: the name under which it is to confirm `settings`, which are only a worker's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worker: Option<String>,
     /// The node has not been drained, so it must answer `NeedsDrain` to a change that would disturb its pods.

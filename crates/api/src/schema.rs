@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{ClusterConfig, Component, NodeState, locked, names};
+use crate::{ClusterConfig, Component, NO_SECRET_FOR_WORKERS, NodeState, locked, names};
 
 const ROOT: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
@@ -30,6 +30,11 @@ pub fn crds() -> [Value; 2] {
             if let Some(section) = root.pointer_mut(&format!("/properties/spec/properties/overrides/items/{section}")) {
                 lock_override(section, component);
             }
+        }
+        let message = format!("a file {NO_SECRET_FOR_WORKERS}");
+        for layer in ["/properties/spec", "/properties/spec/properties/overrides/items"] {
+            let rule = json!({"rule": "!has(self.secretKeyRef)", "message": message});
+            add_rule(root, &format!("{layer}/properties/kubelet/properties/files/items"), rule);
         }
     }
     [config, json!(NodeState::crd())]

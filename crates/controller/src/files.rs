@@ -52,6 +52,9 @@ pub(crate) async fn read(
             contents.extend(salted.into_iter().chain([fingerprint.digest.clone()]).map(|key| (key, content.clone())));
             fingerprint
         };
+        if let (Source::ConfigMap(_), Ok(Ok(text))) = (&source, content.as_ref().map(|bytes| str::from_utf8(bytes))) {
+            sources.texts.insert(source.clone(), text.into());
+        }
         sources.found.insert(source, content.map(keep));
     }
     Ok((sources, contents))

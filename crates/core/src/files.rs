@@ -50,6 +50,10 @@ impl Fingerprint {
 pub struct Sources {
     /// Each reference's content, or what is missing.
     pub found: BTreeMap<Source, Result<Fingerprint, String>>,
+    /// The content of those ConfigMap keys that hold text.
+    pub texts: BTreeMap<Source, String>,
+    /// There was no cluster to ask.
+    pub are_unread: bool,
     /// kubeadm's `certificatesDir`.
     pub pki: PathBuf,
     /// The cluster's, if any content comes from a Secret.
@@ -60,7 +64,7 @@ impl Sources {
     /// Where no reference can be read, each counts as an empty file.
     pub fn unread(spec: &ClusterConfigSpec, pki: PathBuf) -> Self {
         let found = references(spec).map(|(_, source)| (source, Ok(Fingerprint::of(&[])))).collect();
-        Self { found, pki, salt: None }
+        Self { found, are_unread: true, pki, ..Self::default() }
     }
 }
 
@@ -74,20 +78,31 @@ pub fn all(spec: &ClusterConfigSpec) -> Vec<File> {
 
 /// Each with the field that has it, as a message starts.
 pub fn references(spec: &ClusterConfigSpec) -> impl Iterator<Item = (String, Source)> {
-    sections(spec).flat_map(|(path, section)| {
+    let of_kubelets = layers(spec).flat_map(|(prefix, layer)| {
+        layer.kubelet.files.into_iter().filter_map(move |file| {
+            Some((format!("{prefix}kubelet.files: {}", file.name), Source::ConfigMap(file.config_map_key_ref?)))
+        })
+    });
+    let of_pods = sections(spec).flat_map(|(path, section)| {
         let files = section.files.iter().filter_map(|f| Some((format!("{path}.files: {}", f.name), source(f)?)));
         let variables = section
             .extra_envs
             .iter()
             .filter_map(|env| Some((format!("{path}.extraEnvs: {}", env.name), Source::Secret(env.secret()?.clone()))));
         files.chain(variables).collect::<Vec<_>>()
-    })
+    });
+    of_pods.chain(of_kubelets)
+}
+
+/// The spec and each of its overrides, with the start of their fields' paths.
+fn layers(spec: &ClusterConfigSpec) -> impl Iterator<Item = (String, ClusterConfigSpec)> {
+    let overrides = spec.overrides.iter().map(|entry| (format!("overrides[{}].", entry.name), entry.layer()));
+    std::iter::once((String::new(), spec.clone())).chain(overrides)
 }
 
 /// Every static pod's section, those in overrides too, with its path.
 fn sections(spec: &ClusterConfigSpec) -> impl Iterator<Item = (String, ComponentSpec)> {
-    let overrides = spec.overrides.iter().map(|entry| (format!("overrides[{}].", entry.name), entry.layer()));
-    std::iter::once((String::new(), spec.clone())).chain(overrides).flat_map(|(prefix, layer)| {
+    layers(spec).flat_map(|(prefix, layer)| {
         Component::ALL.map(|component| (format!("{prefix}{}", component.section()), layer.component(component)))
     })
 }

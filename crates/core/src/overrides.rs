@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kubeturn_api::{AcceptedRisk, Arg, ComponentSpec, Guard, NodeSelector, Operator, Settings};
+use kubeturn_api::{AcceptedRisk, Arg, ComponentSpec, FileModes, Guard, NodeSelector, Operator, Settings};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +55,12 @@ impl Matched {
             resolved.kubelet.extra_args.retain(|arg| !layer.kubelet.remove_args.contains(&arg.name));
             replace(&mut resolved.kubelet.extra_args, &layer.kubelet.extra_args, same_flag);
             replace(&mut resolved.kubelet.remove_args, &layer.kubelet.remove_args, String::eq);
+            replace(&mut resolved.kubelet.files, &layer.kubelet.files, |a, b| a.name == b.name);
+            let registries = &mut resolved.container_runtime.registries;
+            replace(registries, &layer.container_runtime.registries, |a, b| a.host == b.host);
+            registries.retain(|registry| !registry.is_empty());
+            let modes = layer.hardening.file_modes.or(resolved.hardening.file_modes);
+            resolved.hardening.file_modes = modes.filter(|modes| *modes != FileModes::Unchanged);
         }
         resolved
     }

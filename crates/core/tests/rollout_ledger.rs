@@ -172,7 +172,7 @@ fn with_password(password: &str, salt: Option<u8>) -> Config {
     let reference = KeyRef { name: "s".into(), key: "k".into() };
     let spec = json!({"scheduler": {"files": [{"name": "f", "secretKeyRef": reference}]}});
     let found = [(Source::Secret(reference), Ok(Fingerprint::of(password.as_bytes())))].into();
-    let sources = Sources { found, pki: "/pki".into(), salt: salt.map(|byte| Salt([byte; 32])) };
+    let sources = Sources { found, pki: "/pki".into(), salt: salt.map(|byte| Salt([byte; 32])), ..Sources::default() };
     Config { spec: serde_json::from_value(spec).unwrap(), sources, ..Config::default() }
 }
 

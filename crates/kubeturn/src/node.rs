@@ -69,8 +69,8 @@ pub enum NodeCommand {
     Receive,
     #[command(hide = true, name = "stage")]
     RehearseControlPlane,
-    #[command(hide = true, name = "kubelet-stage")]
-    RehearseKubelet,
+    #[command(hide = true, name = "daemon-stage")]
+    RehearseDaemon,
     #[command(hide = true)]
     Enter {
         root: PathBuf,
@@ -118,7 +118,7 @@ impl NodeCommand {
             Self::ReadOnly { preview } => kubeturn_agent::run_read_only(preview).await?,
             Self::Receive => kubeturn_agent::receive().await?,
             Self::RehearseControlPlane => kubeturn_agent::rehearse_control_plane().await?,
-            Self::RehearseKubelet => kubeturn_agent::rehearse_kubelet().await?,
+            Self::RehearseDaemon => kubeturn_agent::rehearse_daemon().await?,
             Self::Enter { root, user, group, command } => match kubeturn_agent::enter(&root, user, group, &command)? {},
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use kubeturn_api::{Component, Diff, Difference, Order};
 use kubeturn_core::document::tree::Tree;
+use kubeturn_core::hardening::AccessChanges;
 use kubeturn_core::manifest::{self, Manifest, carry};
 
 use crate::host::control_plane::ControlPlane;
@@ -64,6 +65,14 @@ pub struct Plan {
     pub etcd_is_one_way: bool,
     pub programs: Vec<ProgramChange>,
     pub new_kubelet: Option<NewKubelet>,
+    /// The fields that need a restart of the kubelet, although its own files may stay as they are.
+    pub restarts_kubelet_for: Vec<String>,
+    pub restarts_runtime: bool,
+    pub access: AccessChanges,
+    /// Files to remove after the commit.
+    pub departing: Vec<PathBuf>,
+    /// Folders to remove if the change leaves them empty.
+    pub folders: BTreeSet<PathBuf>,
 }
 
 /// What the kubelet's plan starts from, if the kubelet is to be upgraded.

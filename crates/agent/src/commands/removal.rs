@@ -11,7 +11,7 @@ use kubeturn_api::names::HOST_BINARY;
 use kubeturn_core::kubelet::unit;
 use kubeturn_core::manifest::carry;
 use kubeturn_core::stand_in::CALLER_TABLE;
-use kubeturn_core::{encryption, files, kubeadm, list};
+use kubeturn_core::{encryption, files, kubeadm, kubelet, list};
 
 use crate::host::{self, membership, nft};
 use crate::layout::{self, BOOT_UNIT, CHANGE_UNIT, ReadOnlyUnit};
@@ -47,6 +47,7 @@ pub async fn remove(keep_configuration: bool) -> Result<Vec<PathBuf>> {
     if has_left && !keep_configuration {
         // They would otherwise configure the kubelet of the next cluster that this host joins.
         to_remove.push(unit::DROP_IN.into());
+        to_remove.extend(kubelet_files());
         to_remove.extend(record.kubelet.as_ref().and_then(|owned| owned.drop_in.clone()));
         to_remove.extend(Component::ALL.map(|component| files::folder(component, &kubeadm::pki(&().into()))));
     }
@@ -78,16 +79,23 @@ fn held(record: &Record) -> BTreeSet<Component> {
     let names = record.names.keys().map(|certificate| certificate.component());
     let has_edits = record.kubelet.as_ref().is_some_and(|owned| owned.drop_in.is_some() || !owned.taken.is_empty());
     let mut held: BTreeSet<_> = record.owned.keys().copied().chain(names).collect();
-    if has_edits || Path::new(unit::DROP_IN).exists() {
+    let has_host_settings = record.runtime.is_some() || !record.access.is_empty() || !kubelet_files().is_empty();
+    if has_edits || has_host_settings || Path::new(unit::DROP_IN).exists() {
         held.insert(Component::Kubelet);
     }
     held
 }
 
+/// The folders that are there for `kubelet.files`.
+fn kubelet_files() -> Vec<PathBuf> {
+    let folders = kubelet::files::TYPES.map(|kind| kubelet::files::folder(kind, Path::new(layout::KUBELET)));
+    folders.into_iter().filter(|folder| folder.exists()).collect()
+}
+
 /// Removes those of kubeturn's folders that hold nothing.
 fn empty_folders(pki: &Path) -> Vec<PathBuf> {
     let mut folders = Component::ALL.map(|component| files::folder(component, pki)).to_vec();
-    folders.extend([layout::PATCHES, HOST_BINARY].map(PathBuf::from));
+    folders.extend([layout::PATCHES, kubelet::files::FILES, HOST_BINARY].map(PathBuf::from));
     folders.push(encryption::path(pki));
     // The kubelet does not start if its unit names a folder that is missing.
     if !Path::new(unit::DROP_IN).exists() {

@@ -23,7 +23,8 @@ pub fn status() -> Result<String> {
         writeln!(text, "No change is open.")?;
         if let Some(last) = &journal.last {
             let files = last.change.files.iter().filter(|file| file.kind != FileKind::Dormant);
-            writeln!(text, "The last one changed {}", list(files.map(|file| file.path.display())))?;
+            let paths = files.map(|file| &file.path).chain(last.change.access.keys());
+            writeln!(text, "The last one changed {}", list(paths.map(|path| path.display())))?;
             writeln!(text, "To take it back with no API, run: {HOST_BINARY} node restore --last")?;
         }
         return Ok(text);

@@ -180,6 +180,13 @@ impl Http {
         Ok(Self(Client::try_from(config)?))
     }
 
+    /// The same with these CAs in place of the host's.
+    pub fn trusting(origin: &str, authorities: Vec<Vec<u8>>) -> Result<Self> {
+        let mut config = Config::new(origin.parse()?);
+        config.root_cert = Some(authorities);
+        Ok(Self(Client::try_from(config)?))
+    }
+
     async fn answer(&self, request: Request<Body>, patience: Duration) -> Result<Answer> {
         let exchange = async {
             let (head, body) = self.0.send(request).await.map_err(root_cause)?.into_parts();

@@ -23,7 +23,13 @@ fn after_reset(mut record: Record) -> Record {
     if let Some(kubelet) = &mut record.kubelet {
         kubelet.taken.retain(|path, _| !path.starts_with("/var/lib/kubelet/"));
     }
-    Record { owned: record.owned, kubelet: record.kubelet, ..Record::default() }
+    Record {
+        owned: record.owned,
+        kubelet: record.kubelet,
+        runtime: record.runtime,
+        access: record.access,
+        ..Record::default()
+    }
 }
 
 /// An empty record for this order, and the marker if it has to be written.

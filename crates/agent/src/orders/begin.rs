@@ -161,6 +161,9 @@ impl Ready {
             reloads_since: plan.reloads.then(jiff::Timestamp::now),
             programs: plan.programs,
             etcd_is_one_way: plan.etcd_is_one_way,
+            access: plan.access,
+            departing: plan.departing,
+            folders: plan.folders,
             undo: None,
         };
         Self { machine, change, record: plan.record }

@@ -146,7 +146,8 @@ fn newer_order(journal: &Journal) -> Result<Option<OrderWithFiles>> {
 }
 
 fn make_folders(change: &Change) -> Result<()> {
-    for folder in change.files.iter().filter_map(|file| file.path.parent()) {
+    let paths = change.files.iter().map(|file| &file.path).chain(change.programs.iter().map(|program| &program.path));
+    for folder in paths.filter_map(|path| path.parent()) {
         if !folder.exists() {
             host::lasting_folder(folder)?;
         }

@@ -49,7 +49,7 @@ impl Verifier {
 }
 
 /// The certificate that the server has for this name, or else its main one.
-pub async fn presented(authority: &str, name: Option<&'static str>) -> Result<Vec<u8>> {
+pub async fn presented(authority: &str, name: Option<&str>) -> Result<Vec<u8>> {
     let recorder = Arc::new(Recorder::default());
     let config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?;
@@ -57,7 +57,7 @@ pub async fn presented(authority: &str, name: Option<&'static str>) -> Result<Ve
     let handshake = async {
         let stream = TcpStream::connect(authority).await?;
         let name = match name {
-            Some(name) => ServerName::try_from(name)?,
+            Some(name) => ServerName::try_from(name.to_owned())?,
             None => ServerName::from(stream.peer_addr()?.ip()),
         };
         anyhow::Ok(TlsConnector::from(Arc::new(config)).connect(name, stream).await?)

@@ -4,6 +4,7 @@
 //! empty namespaces under a memory cap.
 
 mod adapt;
+pub mod daemon;
 mod image;
 pub mod inside;
 mod process;
@@ -144,7 +145,12 @@ pub fn verdict(
     problem: String,
     risks: &[AcceptedRisk],
 ) -> Result<(), FailedAttempt> {
-    let finding = Finding { guard: Some(guard), field: component.section().into(), problem };
+    verdict_on(component.section(), guard, problem, risks)
+}
+
+/// The same for any field.
+pub fn verdict_on(field: &str, guard: Guard, problem: String, risks: &[AcceptedRisk]) -> Result<(), FailedAttempt> {
+    let finding = Finding { guard: Some(guard), field: field.into(), problem };
     if finding.is_waived(risks) {
         tracing::warn!("waived: {} {}", finding.field, finding.problem);
         return Ok(());

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use kubeturn_api::{Component, Order};
 use kubeturn_core::encryption::FLAG;
+use kubeturn_core::hardening::AccessChanges;
 use kubeturn_core::manifest::Plan;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,15 @@ pub struct Change {
     /// No undo takes etcd's new manifest back, since the old version could no longer read its data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub etcd_is_one_way: bool,
+    /// Modes and owners. They are set once every file is written, and taken back first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub access: AccessChanges,
+    /// Files that go after the commit, when no undo can bring back what names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub departing: Vec<PathBuf>,
+    /// kubeturn has made them, so each goes if the change leaves it empty.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub folders: BTreeSet<PathBuf>,
     /// Set when the undo begins.
     pub undo: Option<Undo>,
 }
@@ -71,6 +81,7 @@ impl Change {
     /// Whether anything that runs will notice it.
     pub fn has_effect(&self) -> bool {
         self.files.iter().any(|file| file.kind != FileKind::Dormant)
+            || !(self.programs.is_empty() && self.access.is_empty() && self.departing.is_empty())
     }
 }
 
@@ -103,6 +114,17 @@ impl FileChange {
         Ok((change.old != change.new).then_some(change))
     }
 
+    /// `None` if the file is like that already. One that is there keeps its mode.
+    pub(crate) fn on_demand(path: PathBuf, new: Option<Content>) -> Result<Option<Self>> {
+        let old = RealDisk.read(&path).with_context(|| format!("cannot read {}", path.display()))?.map(Content);
+        if old == new {
+            return Ok(None);
+        }
+        ensure!(!path.is_symlink(), "{} is a symbolic link, which something else probably manages", path.display());
+        let mode = RealDisk.access(&path)?.map_or(0o600, |access| access.mode);
+        Ok(Some(Self { component: Component::Kubelet, kind: FileKind::OnDemand, path, mode, old, new }))
+    }
+
     /// For a file that exists, and keeps its mode.
     pub(crate) fn of(component: Component, kind: FileKind, path: PathBuf, old: String, new: String) -> Result<Self> {
         let mode = path.metadata()?.permissions().mode() & 0o7777;
@@ -120,6 +142,8 @@ pub enum FileKind {
     Kubelet,
     /// One of the spec's files.
     Delivered,
+    /// Read by the kubelet or the container runtime. Writing it restarts neither.
+    OnDemand,
     /// It changes nothing that runs now.
     Dormant,
     /// With the `host:port` where a server must come to present it.
@@ -133,6 +157,12 @@ pub struct ProgramChange {
     pub staged: PathBuf,
     /// Its SHA-256, which the old one does not have.
     pub digest: String,
+    /// There is no old one.
+    #[serde(default, rename = "isAdded", skip_serializing_if = "std::ops::Not::not")]
+    pub is_added: bool,
+    /// Only root may read or run it.
+    #[serde(default, rename = "isPrivate", skip_serializing_if = "std::ops::Not::not")]
+    pub is_private: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -155,6 +185,9 @@ pub struct KubeletRestart {
     /// It restarts while the static pods are parked, since it would otherwise kill them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub goes_first: bool,
+    /// containerd restarts while it is stopped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restarts_runtime: bool,
     /// What changes, for messages.
     pub fields: Vec<String>,
 }

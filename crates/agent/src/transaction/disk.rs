@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use kubeturn_core::hardening::{Access, Owner};
+
 pub trait Disk {
     /// `None` if there is no such file.
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>>;
@@ -14,6 +16,11 @@ pub trait Disk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// A missing file is no error.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Fails unless it is empty.
+    fn remove_folder(&self, path: &Path) -> io::Result<()>;
+    /// `None` if there is no such file.
+    fn access(&self, path: &Path) -> io::Result<Option<Access>>;
+    fn set_access(&self, path: &Path, access: Access) -> io::Result<()>;
 
     /// Whoever looks, and whenever the power fails, finds the old content or the new.
     fn replace(&self, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
@@ -71,5 +78,22 @@ impl Disk for RealDisk {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => result,
         }
+    }
+
+    fn remove_folder(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
+    }
+
+    fn access(&self, path: &Path) -> io::Result<Option<Access>> {
+        let file = match fs::metadata(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            result => result?,
+        };
+        Ok(Some(Access { mode: file.mode() & 0o7777, owner: Owner { user: file.uid(), group: file.gid() } }))
+    }
+
+    fn set_access(&self, path: &Path, access: Access) -> io::Result<()> {
+        std::os::unix::fs::chown(path, Some(access.owner.user), Some(access.owner.group))?;
+        fs::set_permissions(path, Permissions::from_mode(access.mode))
     }
 }

@@ -24,6 +24,10 @@ impl Journal {
         if change.order.task != Task::Apply || changes_encryption(change) || rotates(change) || upgrades(change) {
             return None;
         }
+        // The journal has no copy of these.
+        if !change.programs.is_empty() || !change.departing.is_empty() {
+            return None;
+        }
         Some(Box::new(Last { change: without_secrets(change)?, before: self.committed.clone() }))
     }
 }
@@ -81,6 +85,8 @@ fn taken_back(present: &Record, before: Record, role: Role) -> Record {
         names: before.names,
         pki: before.pki,
         kubelet,
+        runtime: before.runtime,
+        access: before.access,
         is_taken_back: true,
         ..present.clone()
     }
@@ -92,7 +98,7 @@ impl<D: Disk> Transaction<'_, D> {
         ensure!(self.journal.open.is_none(), "a change is open; undo that first, with node restore and no --last");
         let Last { mut change, before } = *self.journal.last.clone().context(
             "this node has no change to take back. Only its last one is kept, and never an undo, a renewal, a rotation, an upgrade, or one that \
-             changed encryption keys, removed a file or replaced one from a Secret",
+             changed encryption keys, removed a file, replaced one from a Secret or installed a program",
         )?;
         change.files.retain(|file| file.path != Path::new(layout::MARKER));
         for file in change.files.iter_mut().filter(|file| file.kind != FileKind::Dormant) {

@@ -7,6 +7,7 @@
 //! A manifest is parked, which is to say removed, until its pod has gone. The kubelet would otherwise find the new pod's
 //! name taken, and look again only after 10 to 15 s.
 
+mod access;
 mod change;
 mod disk;
 mod failed_attempt;
@@ -33,7 +34,7 @@ pub use disk::{Disk, RealDisk};
 pub use failed_attempt::FailedAttempt;
 pub use journal::{JOURNAL_FORMAT, Journal, Last};
 pub use machine::Machine;
-pub use record::{KubeletRecord, Record};
+pub use record::{KubeletRecord, Record, RuntimeRecord};
 
 /// What stops, and then what starts. The API server stops before its etcd and starts after it: without one it would
 /// hang its clients, the kubelet included. The scheduler and controller manager exit if they start while the API
@@ -165,6 +166,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
                 started?;
             }
         }
+        change.access.iter().try_for_each(|(path, access)| self.set_access(path, access))?;
         self.report(working("verifying"))?;
         machine.confirm(change).await
     }
@@ -239,6 +241,13 @@ impl<'a, D: Disk> Transaction<'a, D> {
             for purpose in ["old", "new"] {
                 let _ = self.disk.remove(&disk::hidden(path, purpose));
             }
+        }
+        // What a kill leaves here, the next change finds again.
+        for path in change.departing.iter().filter(|_| is_commit) {
+            let _ = self.disk.remove(path);
+        }
+        for folder in change.folders.iter().rev() {
+            let _ = self.disk.remove_folder(folder);
         }
         Ok(())
     }

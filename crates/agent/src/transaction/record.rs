@@ -1,14 +1,18 @@
 //! What the node remembers of its last committed change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use kubeturn_api::{Component, Confirmed, NameChanges, ServingCertificate};
 use kubeturn_core::document::tree::Tree;
+use kubeturn_core::hardening::AccessChanges;
 use kubeturn_core::kubelet::own_flags::Taken;
 use kubeturn_core::manifest::Owned;
+use kubeturn_core::registries::containerd;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::Content;
 
 /// What the node runs, and what kubeturn owns in its manifests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,6 +29,11 @@ pub struct Record {
     pub pki: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubelet: Option<KubeletRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<RuntimeRecord>,
+    /// The modes and owners that it has hardened.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub access: AccessChanges,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub machine: String,
     /// It was committed together with the marker.
@@ -68,4 +77,14 @@ pub struct KubeletRecord {
     /// The flags that it has taken out of the node's own files, by file.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub taken: BTreeMap<String, Taken>,
+}
+
+/// containerd's part of the node's record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RuntimeRecord {
+    /// Each file that it keeps for a registry, with what was there before.
+    pub originals: BTreeMap<PathBuf, Option<Content>>,
+    /// Those that it had to make.
+    pub folders: BTreeSet<PathBuf>,
+    pub config: Option<containerd::Edit>,
 }

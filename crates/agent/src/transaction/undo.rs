@@ -61,7 +61,9 @@ impl<D: Disk> Transaction<'_, D> {
         self.begin_undo(cause);
         let programs = self.journal.open.iter().flat_map(|change| &change.programs);
         let programs: Vec<_> = programs.map(|program| self.restore_program(program)).collect();
-        self.restore_those(|_, _| true).and(programs.into_iter().collect())
+        let access = self.journal.open.iter().flat_map(|change| &change.access);
+        let access: Vec<_> = access.map(|(path, change)| self.restore_access(path, change)).collect();
+        self.restore_those(|_, _| true).and(programs.into_iter().chain(access).collect())
     }
 
     /// Puts back the manifests that are parked, and leaves the change open for whoever undoes it.

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use kubeturn_agent::transaction::Disk;
+use kubeturn_core::hardening::{Access, Owner};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -25,13 +26,15 @@ struct Content {
     bytes: Rc<[u8]>,
     /// Leaves out the time at the end of a journal, which would make every state a new one.
     digest: u64,
+    /// The mode and the user. A power cut may lose them as it may the bytes.
+    access: (u32, u32),
 }
 
 impl From<&[u8]> for Content {
     fn from(bytes: &[u8]) -> Self {
         let mut hasher = DefaultHasher::new();
         str::from_utf8(bytes).unwrap().split("began").next().hash(&mut hasher);
-        Self { bytes: bytes.into(), digest: hasher.finish() }
+        Self { bytes: bytes.into(), digest: hasher.finish(), access: (0o644, 7) }
     }
 }
 
@@ -74,7 +77,7 @@ impl Image {
     /// Equal for images that nothing can tell apart.
     pub fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        let state = |file: usize| (self.files[file].content.digest, self.files[file].synced.digest);
+        let state = |file: usize| [&self.files[file].content, &self.files[file].synced].map(|c| (c.digest, c.access));
         for names in [&self.names, &self.synced_names] {
             names.iter().map(|(path, file)| (path, state(*file))).collect::<Vec<_>>().hash(&mut hasher);
         }
@@ -213,6 +216,27 @@ impl Disk for MemoryDisk {
         if let Some(&file) = image.names.get(path.as_os_str()) {
             image.relink(Relink { from: Some(path.into()), to: None, file });
         }
+        Ok(())
+    }
+
+    fn remove_folder(&self, _: &Path) -> io::Result<()> {
+        self.operate(false)
+    }
+
+    fn access(&self, path: &Path) -> io::Result<Option<Access>> {
+        self.operate(false)?;
+        let image = self.image.borrow();
+        let access = image.names.get(path.as_os_str()).map(|file| image.files[*file].content.access);
+        Ok(access.map(|(mode, user)| Access { mode, owner: Owner { user, group: user } }))
+    }
+
+    /// Two steps, as on a real disk.
+    fn set_access(&self, path: &Path, access: Access) -> io::Result<()> {
+        let file = self.image.borrow().names[path.as_os_str()];
+        self.operate(false)?;
+        self.image.borrow_mut().files[file].content.access.1 = access.owner.user;
+        self.operate(false)?;
+        self.image.borrow_mut().files[file].content.access.0 = access.mode;
         Ok(())
     }
 }

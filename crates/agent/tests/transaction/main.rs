@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod disk;
+mod host;
 mod interrupted;
 mod last;
 mod real;

@@ -20,7 +20,13 @@ fn upgrade() -> Change {
     let mut change = change(Path::new("/manifests"));
     change.files.truncate(1);
     Change {
-        programs: vec![ProgramChange { path: PROGRAM.into(), staged: STAGED.into(), digest }],
+        programs: vec![ProgramChange {
+            path: PROGRAM.into(),
+            staged: STAGED.into(),
+            digest,
+            is_added: false,
+            is_private: false,
+        }],
         etcd_is_one_way: true,
         ..change
     }

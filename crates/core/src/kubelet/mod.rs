@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod disturbance;
+pub mod files;
 pub mod flags;
 pub mod guards;
 pub mod layers;
@@ -15,6 +16,7 @@ use kubeturn_api::{Component, KubeletSpec, flag_name, locked};
 use serde_json::{Map, Value};
 
 use crate::document::tree;
+use crate::files::Sources;
 
 /// What makes a file a `KubeletConfiguration`.
 const HEADER: [(&str, &str); 2] = [("apiVersion", "kubelet.config.k8s.io/v1beta1"), ("kind", "KubeletConfiguration")];
@@ -26,7 +28,8 @@ pub fn document(config: &Map<String, Value>) -> Value {
 }
 
 /// Checks a section and gives it one spelling. The error starts with the field.
-pub(crate) fn freeze(mut spec: KubeletSpec) -> Result<KubeletSpec, String> {
+pub(crate) fn freeze(mut spec: KubeletSpec, sources: &Sources) -> Result<KubeletSpec, String> {
+    files::freeze(&mut spec, sources)?;
     spec.config = tree::tidy(spec.config, HEADER)?;
     if let Some((field, flag)) = locked::KUBELET_FIELDS.iter().find(|(field, _)| spec.config.contains_key(*field)) {
         return Err(format!("config.{field} {}", locked::refusal_of(Component::Kubelet, flag).unwrap_or_default()));

@@ -6,7 +6,7 @@ use kubeturn_api::{Arg, Settings};
 use serde_json::{Value, json};
 
 use crate::document::tree;
-use crate::{files, items, text};
+use crate::{files, items, kubelet, registries, text};
 
 /// In the spec's terms.
 pub fn changed(old: &Settings, new: &Settings) -> Vec<String> {
@@ -49,6 +49,12 @@ fn by_name(settings: &Settings) -> BTreeMap<String, Vec<Value>> {
     for (name, value) in flags(&settings.kubelet.extra_args, &settings.kubelet.remove_args) {
         add(format!("kubelet.{name}"), value);
     }
+    for file in &settings.kubelet.files {
+        add(kubelet::files::field(&file.name), json!(file));
+    }
+    for registry in &settings.container_runtime.registries {
+        add(registries::field(&registry.host), json!(registry));
+    }
     for (subject, version) in &settings.rotation.versions {
         add(subject.field().into(), json!(version));
     }
@@ -61,6 +67,7 @@ fn by_name(settings: &Settings) -> BTreeMap<String, Vec<Value>> {
         },
         "controlPlaneEndpoint": settings.rotation.endpoint,
         "kubelet": {"config": settings.kubelet.config},
+        "hardening": settings.hardening,
         "kubeProxy": settings.kube_proxy,
         "coreDNS": settings.core_dns,
         "secretsEncryption": settings.secrets_encryption,

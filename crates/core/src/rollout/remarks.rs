@@ -54,7 +54,7 @@ pub(super) fn unused_overrides(seen: &Snapshot, settings: &Settings) -> Vec<Stri
         let matches = |node: &Node| node.labels.meet(&entry.selector);
         let why = if !seen.all_nodes().any(matches) {
             "matches no node; compare its nodeSelector with kubectl get nodes --show-labels"
-        } else if entry.settings.kubelet.is_empty() && !seen.control_plane().any(matches) {
+        } else if !entry.settings.is_for_workers() && !seen.control_plane().any(matches) {
             "matches only workers, and has settings only for the control plane"
         } else {
             return None;

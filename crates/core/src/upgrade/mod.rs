@@ -8,6 +8,8 @@ pub mod removed_apis;
 
 use kubeturn_api::{ClusterConfigSpec, Release, Version};
 
+use crate::url;
+
 pub const FIELD: &str = "kubernetesVersion";
 pub const URL_FIELD: &str = "upgrade.binaries.baseURL";
 const OFFICIAL_DOWNLOADS: &str = "https://dl.k8s.io/release";
@@ -16,7 +18,8 @@ pub const OLDEST_TARGET: Version = Version::new(1, 32, 0);
 
 /// The error starts with the field.
 pub fn freeze(spec: &ClusterConfigSpec) -> Result<Option<Release>, String> {
-    let base_url = spec.upgrade.binaries.base_url.as_deref().map(tidy_url).transpose()?;
+    let base_url = spec.upgrade.binaries.base_url.as_deref().map(url::tidy).transpose();
+    let base_url = base_url.map_err(|why| format!("{URL_FIELD} {why}"))?;
     let Some(asked) = &spec.kubernetes_version else { return Ok(None) };
     let asked = asked.trim();
     let is_plain = |version: &Version| version.to_string()[1..] == *asked.strip_prefix('v').unwrap_or(asked);
@@ -27,19 +30,6 @@ pub fn freeze(spec: &ClusterConfigSpec) -> Result<Option<Release>, String> {
         base_url: base_url.filter(|url| url != OFFICIAL_DOWNLOADS),
         skips_trial: spec.upgrade.emulate == Some(false),
     }))
-}
-
-fn tidy_url(url: &str) -> Result<String, String> {
-    let url = url.trim().trim_end_matches('/');
-    if url.contains('@') {
-        return Err(format!("{URL_FIELD} cannot hold a user or password, since every node and reader would see it"));
-    }
-    let rest = url.strip_prefix("https://").or(url.strip_prefix("http://"));
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._~%:/[]+=".contains(c);
-    if !rest.is_some_and(|rest| !rest.is_empty() && !rest.starts_with('/') && rest.chars().all(is_plain)) {
-        return Err(format!("{URL_FIELD} is {url:?}; it takes an https:// or http:// address with no query"));
-    }
-    Ok(url.into())
 }
 
 /// `architecture` is as Go names it.

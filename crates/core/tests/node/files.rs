@@ -11,7 +11,7 @@ use crate::spec;
 fn with_secret(content: Result<&str, &str>) -> Sources {
     let source = Source::Secret(KeyRef { name: "s".into(), key: "k".into() });
     let found = content.map(|content| Fingerprint::of(content.as_bytes())).map_err(String::from);
-    Sources { found: [(source, found)].into(), pki: "/pki".into(), salt: Some(Salt([1; 32])) }
+    Sources { found: [(source, found)].into(), pki: "/pki".into(), salt: Some(Salt([1; 32])), ..Sources::default() }
 }
 
 #[test]

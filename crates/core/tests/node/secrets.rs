@@ -16,7 +16,7 @@ const FROM_SECRET: &str = "extraEnvs: [{name: X, valueFrom: {secretKeyRef: {name
 fn sources(content: Result<&[u8], &str>) -> Sources {
     let source = Source::Secret(KeyRef { name: "s".into(), key: "k".into() });
     let found = content.map(Fingerprint::of).map_err(String::from);
-    Sources { found: [(source, found)].into(), pki: "/pki".into(), salt: Some(Salt([1; 32])) }
+    Sources { found: [(source, found)].into(), pki: "/pki".into(), salt: Some(Salt([1; 32])), ..Sources::default() }
 }
 
 fn freeze(text: &str, content: &[u8]) -> Result<Settings, String> {

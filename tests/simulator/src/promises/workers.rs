@@ -52,9 +52,10 @@ pub(super) fn restart(cluster: &Cluster, name: &str) -> Verdict {
 }
 
 pub(super) fn order(order: &Order) -> Verdict {
-    let Settings { kubelet, kubelet_serving, release, .. } = order.settings.clone();
-    let only_kubelet = Settings { kubelet, kubelet_serving, release, ..Settings::default() };
-    let is_bare = order.settings == only_kubelet && order.keys.is_none() && order.kubeadm == KubeadmConfigs::default();
+    let Settings { kubelet, container_runtime, hardening, kubelet_serving, release, .. } = order.settings.clone();
+    let of_any_node =
+        Settings { kubelet, container_runtime, hardening, kubelet_serving, release, ..Settings::default() };
+    let is_bare = order.settings == of_any_node && order.keys.is_none() && order.kubeadm == KubeadmConfigs::default();
     let has_no_key = order.rotation.as_ref().is_none_or(|rotation| rotation.sealed.is_empty());
     require(order.worker.is_none() || (is_bare && has_no_key), "a worker is told something of the control plane's")
 }

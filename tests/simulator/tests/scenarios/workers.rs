@@ -40,6 +40,28 @@ fn spec(fields: &str, workers: &str) -> String {
     format!("kubelet: {{config: {{{fields}}}}}\nrollout: {{workers: {{{workers}}}}}\n")
 }
 
+#[test]
+fn registries_and_modes_reach_each_worker_once_and_go_again() {
+    let mut sim = with_workers(3);
+    let mirror = "containerRuntime: {registries: [{host: a.io, mirrors: [{url: 'http://m'}]}]}";
+    let mut told = Vec::new();
+    for spec in
+        [mirror, &format!("{mirror}\nscheduler: {{removeArgs: [v]}}"), "hardening: {fileModes: CIS}", "drift: {}"]
+    {
+        let before = sim.cluster.orders().count();
+        apply(&mut sim, spec);
+        settle(&mut sim).unwrap();
+        let orders =
+            sim.cluster.orders().skip(before).filter(|order| order.worker.is_some() && order.task == Task::Apply);
+        told.push(orders.map(|order| json!(order.settings)).collect::<Vec<_>>());
+    }
+    let mirror = json!({"containerRuntime": {"registries": [{"host": "a.io", "mirrors": [{"url": "http://m"}]}]}});
+    assert_eq!(
+        told,
+        [vec![mirror; 3], vec![], vec![json!({"hardening": {"fileModes": "CIS"}}); 3], vec![json!({}); 3]]
+    );
+}
+
 fn enlarge(sim: &mut Simulation, name: &str) {
     sim.cluster.act_on(name, WorkerAction::Label("size", "l"));
 }

@@ -5,7 +5,6 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kubeturn_core::items;
 use kubeturn_core::kubelet::admission::Load;
 use kubeturn_core::kubelet::guards::Facts;
 
@@ -49,7 +48,5 @@ async fn boot_cgroups() -> Vec<String> {
 }
 
 pub async fn load(setup: &Setup, node: &str) -> Result<Load> {
-    let unfinished = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
-    let pods = setup.ask_api(&format!("/api/v1/pods?resourceVersion=0&fieldSelector={unfinished}")).await?;
-    Ok(Load { node: setup.ask_api(&format!("/api/v1/nodes/{node}")).await?, pods: items(&pods["items"]).to_vec() })
+    Ok(Load { pods: setup.pods(node).await?, node: setup.ask_api(&format!("/api/v1/nodes/{node}")).await? })
 }

@@ -14,7 +14,7 @@ use kubeturn_core::{drift, text, upgrade, yaml};
 use serde_json::Value;
 
 use super::{facts, inspect};
-use crate::changes::NewKubelet;
+use crate::changes::{NewKubelet, Plan};
 use crate::host::kubelet::service;
 use crate::host::kubelet::setup::{Setup, read_if_there};
 use crate::host::preflight;
@@ -40,14 +40,12 @@ impl KubeletPlan {
 }
 
 /// `None` if kubeturn has never had a say in this kubelet and wants none.
-pub async fn plan(
-    order: &Order,
-    committed: &Record,
-    new: Option<&NewKubelet>,
-) -> Result<Option<KubeletPlan>, FailedAttempt> {
+pub async fn plan(order: &Order, committed: &Record, others: &Plan) -> Result<Option<KubeletPlan>, FailedAttempt> {
+    let new = others.new_kubelet.as_ref();
+    let must_restart = new.is_some() || !others.restarts_kubelet_for.is_empty();
     let (spec, earlier) = (&order.settings.kubelet, committed.kubelet.clone().unwrap_or_default());
     let is_untouched = earlier.drop_in.is_none() && earlier.taken.is_empty() && !Path::new(unit::DROP_IN).exists();
-    if spec.is_empty() && order.published.is_empty() && is_untouched && new.is_none() {
+    if spec.is_empty() && order.published.is_empty() && is_untouched && !must_restart {
         return Ok(None);
     }
     let before = Setup::read().await?;
@@ -68,7 +66,7 @@ pub async fn plan(
     }
     let run = service::current().await?;
     // Files that are right already prove nothing about the process.
-    let lags = is_upgraded || !inspect::lags(&after, spec, &run).await.is_empty();
+    let lags = must_restart || !inspect::lags(&after, spec, &run).await.is_empty();
     if files.is_empty() && lags {
         // Writing any of them again restarts it.
         let candidates = [&own, Path::new(unit::DROP_IN)];
@@ -98,6 +96,7 @@ pub async fn plan(
     }
     let load = load.and_then(Result::ok);
     let mut fields = before.layers.differences(&after.layers);
+    fields.extend_from_slice(&others.restarts_kubelet_for);
     if is_upgraded {
         fields.insert(0, upgrade::FIELD.into());
     }
@@ -118,6 +117,7 @@ pub async fn plan(
             stale_state,
             skips_reload: !reloads && !writes_unit,
             goes_first,
+            restarts_runtime: others.restarts_runtime,
             fields,
         },
         before,
@@ -172,7 +172,8 @@ fn upgraded(before: &Setup, new: Option<&NewKubelet>) -> Setup {
 fn arrange(before: &Setup, spec: &KubeletSpec, main: Tree, earlier: &KubeletRecord) -> (Setup, PathBuf) {
     let nodes_folder = before.unit.value("config-dir");
     let own = Path::new(nodes_folder.as_deref().unwrap_or(KUBELET_DROP_INS)).join(FILE);
-    let mut after = Setup { added: Vec::new(), outdated: None, ..before.clone() };
+    let mut after =
+        Setup { added: Vec::new(), outdated: None, staged_files: Some(spec.files.clone()), ..before.clone() };
     after.unit = own_flags::give_back(&before.unit, &earlier.taken);
     after.layers.main = main;
     after.layers.drop_ins.retain(|path, _| *path != own && Some(path) != earlier.drop_in.as_ref());
@@ -232,7 +233,7 @@ fn change(path: &Path, new: Option<String>) -> Result<FileChange> {
     match (read_if_there(&path)?, new) {
         (Some(old), Some(new)) => FileChange::of(component, kind, path, old, new),
         (old, new) => {
-            Ok(FileChange { component, kind, path, mode: 0o644, old: old.map(Into::into), new: new.map(Into::into) })
+            Ok(FileChange { component, kind, path, mode: 0o600, old: old.map(Into::into), new: new.map(Into::into) })
         }
     }
 }

@@ -6,8 +6,9 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use kubeturn_api::{Component, Guard, Order, Outcome};
+use kubeturn_api::{Component, Guard, KubeletFile, KubeletFileType, Order, Outcome};
 use kubeturn_core::document::tree::{self, Tree};
+use kubeturn_core::kubelet::files::{self, FILES, PROGRAMS};
 use kubeturn_core::kubelet::layers::Layers;
 use kubeturn_core::redact::Redactor;
 use kubeturn_core::upgrade::rejected::{self, MOST_ROUNDS, Rejected};
@@ -15,13 +16,17 @@ use kubeturn_core::{diagnosis, fields, kubelet, order_log, warnings};
 use serde_json::{Value, json};
 
 use super::plan::KubeletPlan;
-use super::sandbox::{self, Ending, RUNTIME, SCRATCH, Trial};
 use crate::host::kubelet::setup::Setup;
+use crate::rehearsal::daemon::{self, Ending, RUNTIME, SCRATCH, Trial};
 use crate::rehearsal::verdict;
 use crate::transaction::FailedAttempt;
 
 /// The kubelet names at most 100 unknown fields.
 const CANDIDATES: usize = 60;
+/// It has read all of its configuration, and is about to change the host, which it cannot.
+const STARTED: &str = "Started kubelet";
+/// Under the scratch folder, the spec's files have the paths that they are to have on the host.
+const STAGE: &str = "staged";
 
 pub async fn rehearse(order: &Order, plan: &KubeletPlan, warnings: &mut Vec<String>) -> Result<(), FailedAttempt> {
     let judge = |guard, why: String| verdict(Component::Kubelet, guard, why, &order.accept_risks);
@@ -53,7 +58,7 @@ pub async fn rehearse(order: &Order, plan: &KubeletPlan, warnings: &mut Vec<Stri
     }
     let Some(shared) = &order.joining_kubelet else { return Ok(()) };
     let layers = Layers { main: shared.clone(), ..Layers::default() };
-    let joining = Setup { added: Vec::new(), layers, ..plan.after.clone() };
+    let joining = Setup { added: Vec::new(), layers, staged_files: Some(Vec::new()), ..plan.after.clone() };
     let problem = "would not start on a node that joins, which has kubelet.config but no overrides or extraArgs yet";
     start(&joining, &|words| format!("{problem}: {words}")).await.map(drop)
 }
@@ -64,7 +69,7 @@ async fn name_rejections(setup: &Setup, failure: FailedAttempt) -> FailedAttempt
     for _ in 0..MOST_ROUNDS {
         let mut trial = trial(&setup);
         trial.command_line = found.iter().fold(trial.command_line, |words, rejected| rejected.take_from(&words));
-        let Some(words) = sandbox::run(&trial).await.ok().as_ref().and_then(complaint) else { break };
+        let Some(words) = daemon::run(&trial).await.ok().as_ref().and_then(complaint) else { break };
         let Some(rejected) = Rejected::named_in(&words).filter(|next| !found.contains(next)) else { break };
         if let Rejected::Gate(gate) = &rejected {
             for config in setup.layers.drop_ins.values_mut().chain([&mut setup.layers.main]) {
@@ -84,13 +89,13 @@ struct Tried {
 }
 
 async fn try_out(before: &Setup, after: &Setup) -> Result<Tried> {
-    let ending = sandbox::run(&trial(after)).await?;
+    let ending = daemon::run(&trial(after)).await?;
     let Some(mut changed) = complaint(&ending) else { return Ok(Tried { failure: None, log: ending.log }) };
     if let Some(unknown) = diagnosis::unknown_flag(&changed) {
-        let help = sandbox::run(&alone(after, &["--help".into()], BTreeMap::new())).await?.log;
+        let help = daemon::run(&alone(after, &["--help".into()], BTreeMap::new())).await?.log;
         let meant = diagnosis::nearest_flag(unknown, &help).map(|meant| format!(" (did you mean {meant}?)"));
         changed += &meant.unwrap_or_default();
-    } else if complaint(&sandbox::run(&trial(before)).await?).as_ref() == Some(&changed) {
+    } else if complaint(&daemon::run(&trial(before)).await?).as_ref() == Some(&changed) {
         bail!("its flags and files parse, but then it fails as its present configuration does: {changed}");
     }
     Ok(Tried { failure: Some(changed), log: ending.log })
@@ -98,7 +103,8 @@ async fn try_out(before: &Setup, after: &Setup) -> Result<Tried> {
 
 /// Why the kubelet ended, unless it started.
 fn complaint(ending: &Ending) -> Option<String> {
-    if ending.started { None } else { Some(diagnosis::last_error(&ending.log).unwrap_or_default()) }
+    let words = || diagnosis::last_error(&ending.log).unwrap_or_default().replace(&format!("{SCRATCH}/{STAGE}"), "");
+    (!ending.started).then(words)
 }
 
 /// The real command line and configuration, with scratch folders and no cluster.
@@ -126,20 +132,42 @@ fn trial(setup: &Setup) -> Trial {
     let mut command_line = vec![setup.program().display().to_string()];
     command_line.extend(setup.unit.command_line(&setup.added).into_iter().skip(1));
     command_line.extend(diverted.split(' ').map(String::from));
-    Trial { command_line, files, root: setup.root() }
+    let mut trial = Trial { command_line, started: STARTED.into(), files, root: setup.root() };
+    if let Some(staged) = &setup.staged_files {
+        stage(&mut trial, staged);
+    }
+    trial
+}
+
+/// Has the kubelet find these files in place of those that the host has now.
+fn stage(trial: &mut Trial, staged: &[KubeletFile]) {
+    for text in trial.command_line.iter_mut().chain(trial.files.values_mut()) {
+        *text = divert(text);
+    }
+    for file in staged.iter().filter(|file| file.kind() != KubeletFileType::SeccompProfile) {
+        let path = files::folder(file.kind(), &trial.root).join(&file.name);
+        // At its start, the kubelet only checks that a program is there.
+        trial.files.insert(format!("{STAGE}{}", path.display()), divert(file.content.as_deref().unwrap_or_default()));
+    }
+}
+
+fn divert(text: &str) -> String {
+    [FILES, PROGRAMS]
+        .iter()
+        .fold(text.into(), |text, folder| text.replace(folder, &format!("{SCRATCH}/{STAGE}{folder}")))
 }
 
 /// The kubelet's program with only these flags.
 fn alone(setup: &Setup, flags: &[String], files: BTreeMap<String, String>) -> Trial {
     let command_line = [setup.program().display().to_string()].into_iter().chain(flags.iter().cloned()).collect();
-    Trial { command_line, files, root: setup.root() }
+    Trial { command_line, started: STARTED.into(), files, root: setup.root() }
 }
 
 /// The kubelet says nothing of an unknown field in a drop-in, and logs one in its main file.
 async fn unknown_fields(setup: &Setup, document: &Value) -> Result<Vec<String>> {
     // The bad value ends it as soon as it has read the file.
     let flags = [format!("--config={SCRATCH}/config"), "--max-pods=-1".into()];
-    let ending = sandbox::run(&alone(setup, &flags, [("config".into(), document.to_string())].into())).await?;
+    let ending = daemon::run(&alone(setup, &flags, [("config".into(), document.to_string())].into())).await?;
     Ok(diagnosis::unknown_fields(&ending.log))
 }
 

@@ -122,7 +122,7 @@ async fn replacement(release: &Release, program: Program, path: PathBuf) -> Resu
     // For all three, each with its old copy.
     let room = 6 * staged.metadata()?.len();
     preflight::has_room(path.parent().context("a program has no folder")?, room)?;
-    Ok(ProgramChange { digest: release::digest(&staged)?, staged, path })
+    Ok(ProgramChange { digest: release::digest(&staged)?, staged, path, is_added: false, is_private: false })
 }
 
 async fn take_kubeadms_files(release: &Release, new: &mut NewKubelet, plan: &mut Plan) -> Result<()> {

@@ -1,8 +1,8 @@
 //! Puts the agent and its units on the host. No user text ever goes into a unit.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::Read;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -37,7 +37,7 @@ pub async fn units() -> Result<()> {
     for (name, text) in [(CHANGE_UNIT, change_unit()), (BOOT_UNIT, boot_unit())] {
         let path = Path::new(layout::UNITS).join(name);
         let existed = path.exists();
-        if put(&path, text.as_bytes(), 0o644)? {
+        if put(&path, text.as_bytes(), 0o600)? {
             changed = true;
             replaced |= existed;
         }
@@ -62,9 +62,10 @@ pub async fn units() -> Result<()> {
     Ok(())
 }
 
-/// Returns whether the file changed.
+/// Returns whether its content changed.
 fn put(path: &Path, bytes: &[u8], mode: u32) -> Result<bool> {
     if RealDisk.read(path)?.as_deref() == Some(bytes) {
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
         return Ok(false);
     }
     let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| RealDisk.replace(path, bytes, mode));

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use kubeturn_core::diagnosis;
 
-use crate::host;
+use crate::host::{self, containerd};
 use crate::transaction::{Disk, KubeletRestart, RealDisk};
 
 const UNIT: &str = "kubelet.service";
@@ -52,10 +52,11 @@ pub async fn needs_reload() -> Result<bool> {
 pub async fn restart(restart: &KubeletRestart) -> Result<Run> {
     host::systemctl(&["stop", UNIT]).await?;
     let reset = reset(restart).await;
+    let runtime = if restart.restarts_runtime { containerd::restart().await } else { Ok(()) };
     // A crash loop may have used up the unit's start limit.
     let _ = host::systemctl(&["reset-failed", UNIT]).await;
     host::systemctl(&["start", UNIT]).await?;
-    reset?;
+    reset.and(runtime)?;
     current().await
 }
 

@@ -6,11 +6,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use kubeturn_api::KubeletFile;
 use kubeturn_core::document::tree::Tree;
 use kubeturn_core::kubelet::admission;
 use kubeturn_core::kubelet::layers::Layers;
 use kubeturn_core::kubelet::unit::{self, Unit};
-use kubeturn_core::yaml;
+use kubeturn_core::{items, yaml};
 use serde_json::Value;
 
 use super::service;
@@ -28,6 +29,8 @@ pub struct Setup {
     pub layers: Layers,
     /// Where its next program is, while that has yet to be installed.
     pub staged: Option<PathBuf>,
+    /// The spec's files, while the host may still have others.
+    pub staged_files: Option<Vec<KubeletFile>>,
 }
 
 pub fn read_if_there(path: &Path) -> Result<Option<String>> {
@@ -78,7 +81,7 @@ impl Setup {
                 read_drop_ins(Path::new(&folder.value), &mut layers.drop_ins)?;
             }
         }
-        Ok(Self { unit, outdated, added, main_path, layers, staged: None })
+        Ok(Self { unit, outdated, added, main_path, layers, staged: None, staged_files: None })
     }
 
     pub fn program(&self) -> PathBuf {
@@ -94,6 +97,13 @@ impl Setup {
     /// Asks the API with the node's own credentials.
     pub async fn ask_api(&self, path: &str) -> Result<Value> {
         Http::new(http::kubeconfig(self.kubeconfig()).await?)?.get(path, &[]).await?.granted()
+    }
+
+    /// The node's pods that have not finished.
+    pub async fn pods(&self, node: &str) -> Result<Vec<Value>> {
+        let unfinished = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
+        let pods = self.ask_api(&format!("/api/v1/pods?resourceVersion=0&fieldSelector={unfinished}")).await?;
+        Ok(items(&pods["items"]).to_vec())
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -102,7 +102,7 @@ pub fn order(ctx: &Duty, node: &Node, attempt: u64) -> Order {
 /// A worker that the spec has no settings for only lists its certificates.
 fn unasked_order(ctx: &Duty, node: &Node, attempt: u64) -> Order {
     let mut order = order(ctx, node, attempt);
-    order.compare.take_if(|_| order.settings.kubelet.is_empty());
+    order.compare.take_if(|_| !order.settings.is_for_workers());
     order
 }
 

@@ -21,7 +21,7 @@ pub(super) fn take_rehearsal(ctx: &mut Stage, node: &Node, claim: &WorkerClaim, 
     let record = ctx.own();
     match report.outcome {
         Outcome::Succeeded if record.samples.len() < MOST_SAMPLES => {
-            // A worker has no files or patches, so its report cannot fill the ledger with diffs.
+            // A worker's report must not fill the ledger with diffs.
             let sample = Rehearsed { diffs: Vec::new(), ..Rehearsed::new(&node.uid, claim.overrides, report) };
             record.samples.insert(configuration(&record.target.settings, claim.overrides), sample);
         }

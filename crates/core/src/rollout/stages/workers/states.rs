@@ -12,12 +12,17 @@ use crate::rollout::ledger::Ledger;
 use crate::rollout::shared::authorities;
 use crate::rollout::snapshot::Snapshot;
 
-/// Names the kubelet settings of a node; none have the empty name.
+/// Names the settings of a worker; none have the empty name.
 ///
 /// The shared fields count even where an override hides them, since the node's `config.yaml` may have absorbed them.
 pub fn configuration(settings: &Settings, overrides: Matched) -> String {
-    let (shared, own) = (&settings.kubelet.config, overrides.resolve(settings).kubelet);
-    if own.is_empty() { String::new() } else { hash(json!([shared, own])) }
+    let (shared, own) = (&settings.kubelet.config, overrides.resolve(settings));
+    if !own.is_for_workers() {
+        return String::new();
+    }
+    // A section that says nothing stays out, so that the names in workers' journals hold.
+    let of_host = [json!(own.container_runtime), json!(own.hardening)].into_iter().filter(|part| *part != json!({}));
+    hash([json!(shared), json!(own.kubelet)].into_iter().chain(of_host).collect())
 }
 
 pub struct WorkerState<'a> {

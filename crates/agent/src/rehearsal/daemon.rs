@@ -1,8 +1,9 @@
-//! Runs a second kubelet where it can harm nothing: in empty network and PID namespaces, with every mount read-only,
+//! Runs a second kubelet or containerd where it can harm nothing: in empty network and PID namespaces, with every mount read-only,
 //! cgroups and kernel settings among them, and with no socket of the host's in reach.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,8 +15,8 @@ use serde_json::json;
 use tokio::process::Child;
 use tokio::time::Instant;
 
+use super::sandbox::{self, read_input};
 use crate::host::cri::stub;
-use crate::rehearsal::sandbox::{self, read_input};
 use crate::{host, layout};
 
 /// Only inside the sandbox.
@@ -24,12 +25,12 @@ pub const RUNTIME: &str = "/run/rehearsal/runtime.sock";
 const MEMORY: u64 = 400 << 20;
 const POLL: Duration = Duration::from_millis(50);
 const START_TIMEOUT: Duration = Duration::from_secs(45);
-/// It has read all of its configuration, and is about to change the host, which it cannot.
-const STARTED: &str = "Started kubelet";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Trial {
+pub struct Trial {
     pub command_line: Vec<String>,
+    /// What it logs once it has started.
+    pub started: String,
     /// By path under [`SCRATCH`].
     pub files: BTreeMap<String, String>,
     /// The real kubelet's folder.
@@ -37,43 +38,45 @@ pub(super) struct Trial {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Ending {
+pub struct Ending {
     pub started: bool,
     pub log: String,
 }
 
-pub(super) async fn run(trial: &Trial) -> Result<Ending> {
-    sandbox::run("kubelet-stage", MEMORY, trial).await
+pub async fn run(trial: &Trial) -> Result<Ending> {
+    sandbox::run("daemon-stage", MEMORY, trial).await
 }
 
 /// The sandbox's process 1.
-pub async fn rehearse_kubelet() -> Result<()> {
+pub async fn rehearse_daemon() -> Result<()> {
     let trial: Trial = read_input()?;
     seal(&trial.root)?;
     host::output(host::command("ip").args(["link", "set", "lo", "up"])).await?;
     let scratch = Path::new(SCRATCH);
-    for folder in ["drop-ins", "manifests", "root"] {
+    for folder in ["manifests", "root"] {
         fs::create_dir_all(scratch.join(folder))?;
     }
     for (name, content) in &trial.files {
-        fs::write(scratch.join(name), content)?;
+        let path = scratch.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(scratch))?;
+        fs::write(&path, content)?;
+        // The kubelet refuses a credential provider that it could not run.
+        fs::set_permissions(path, Permissions::from_mode(0o700))?;
     }
     // The kubelet reads reservations and thresholds only once it has a container runtime.
     stub::serve(Path::new(RUNTIME), stub::empty_runtime)?;
-    let (mut kubelet, log) = start(&trial.command_line)?;
+    let (mut daemon, log) = start(&trial.command_line)?;
     let deadline = Instant::now() + START_TIMEOUT;
     loop {
-        let exit = kubelet.try_wait()?;
-        ensure!(
-            !exit.is_some_and(sandbox::was_killed),
-            "the kubelet was killed, probably by the rehearsal's memory cap"
-        );
+        let exit = daemon.try_wait()?;
+        ensure!(!exit.is_some_and(sandbox::was_killed), "it was killed, probably by the rehearsal's memory cap");
         let log = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
-        if exit.is_some() || log.contains(STARTED) {
-            println!("{}", json!(Ending { started: log.contains(STARTED), log }));
+        let started = log.contains(&trial.started);
+        if exit.is_some() || started {
+            println!("{}", json!(Ending { started, log }));
             return Ok(());
         }
-        ensure!(Instant::now() < deadline, "the kubelet neither started nor exited");
+        ensure!(Instant::now() < deadline, "it neither started nor exited");
         tokio::time::sleep(POLL).await;
     }
 }
@@ -107,7 +110,7 @@ fn seal(root: &Path) -> Result<()> {
 
 fn start(command_line: &[String]) -> Result<(Child, PathBuf)> {
     let (program, args) = command_line.split_first().context("no program to run")?;
-    let path = Path::new(SCRATCH).join("kubelet.log");
+    let path = Path::new(SCRATCH).join("daemon.log");
     let log = File::create(&path)?;
     let child = host::command(program).args(args).stdout(log.try_clone()?).stderr(log).spawn();
     Ok((child.with_context(|| format!("cannot run {program}"))?, path))
