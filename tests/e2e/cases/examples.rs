@@ -1,4 +1,4 @@
-//! The files in `config/examples`, each checked by its real effect.
+//! The files in `config/examples`, each checked by its real effect. The CIS benchmark's has a test of its own.
 
 use kubeturn_e2e::{Cluster, Issuer, assert_mentions, eventually, until, with};
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ macro_rules! example {
 }
 
 /// The specs of several examples as one, since each rollout takes minutes.
-fn merged(cluster: &Cluster, examples: &[&str]) -> Value {
+pub fn merged(cluster: &Cluster, examples: &[&str]) -> Value {
     let read = |example: &&str| {
         let stored = cluster.kubectl_patiently(&["apply", "--dry-run=server", "-o", "json", "-f", "-"], example);
         serde_json::from_str::<Value>(&stored).expect("no JSON")["spec"].take()
@@ -34,10 +34,8 @@ pub fn each_example_has_its_effect(cluster: &Cluster) {
     let fields = format!("url: {}\n            certificateAuthority: {}", issuer.url, json!(issuer.certificate));
     let oidc = example!("oidc-authentication").replace("url: https://id.example.com", &fields);
     let lasting = merged(cluster, &[example!("scheduler-profile"), example!("kubelet-pools"), example!("addons")]);
-    // The audit example and the benchmark set the same flags.
     let first = merged(cluster, &[example!("audit-logging"), &oidc]);
-    let second =
-        merged(cluster, &[example!("pod-security"), example!("cis-benchmark"), example!("prometheus-metrics")]);
+    let second = merged(cluster, &[example!("pod-security"), example!("prometheus-metrics")]);
 
     cluster.roll(&with(lasting.clone(), first));
     assert_audited(cluster);
@@ -50,18 +48,14 @@ pub fn each_example_has_its_effect(cluster: &Cluster) {
     assert_mentions(&node.sh(lookup), &["192.0.2.10"]);
 
     let privileged = ["run", "root", "--image=none", "--privileged", "--dry-run=server"];
-    let profile = ["get", "--raw", "/debug/pprof/goroutine?debug=1"];
     let bearer = scraper(cluster);
     let scrape = |url: &str| cluster.try_lab(&["run", "curl", "-fsSk", "-H", &bearer, &format!("{url}/metrics")], "");
     cluster.kubectl(&privileged);
-    cluster.kubectl(&profile);
     assert!(METRICS.iter().all(|(url, _)| scrape(url).is_err()));
 
     cluster.roll(&with(lasting, second));
-    assert_eq!(node.sh("ls -A /etc/kubernetes/kubeturn/kube-apiserver"), "admission.yaml\naudit-policy.yaml\n");
+    assert_eq!(node.sh("ls -A /etc/kubernetes/kubeturn/kube-apiserver"), "admission.yaml\n");
     assert_mentions(&cluster.try_kubectl(&privileged, "").unwrap_err(), &["violates PodSecurity \"baseline"]);
-    assert_mentions(&cluster.try_kubectl(&profile, "").unwrap_err(), &["NotFound"]);
-    assert_hardened(cluster);
     for (url, metric) in METRICS {
         assert!(scrape(url).unwrap().contains(metric), "{url}");
     }
@@ -86,19 +80,4 @@ fn scraper(cluster: &Cluster) -> String {
     let role = ["--clusterrole=system:monitoring", "--serviceaccount=default:default"];
     cluster.kubectl(&[&["create", "clusterrolebinding", "scrape"], &role[..]].concat());
     format!("Authorization: Bearer {}", cluster.kubectl(&["create", "token", "default"]).trim())
-}
-
-fn assert_hardened(cluster: &Cluster) {
-    let node = cluster.node("cp1");
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}, "spec": {"ports": [{"port": 80}], "externalIPs": ["192.0.2.1"]}});
-    assert_mentions(
-        &cluster.try_kubectl(&["create", "-f", "-"], &service.to_string()).unwrap_err(),
-        &["external IPs is denied"],
-    );
-    let handshake =
-        |cipher| node.try_sh(&format!("curl -sk --tls-max 1.2 --ciphers {cipher} https://127.0.0.1:6443/livez"));
-    assert!(handshake("ECDHE-RSA-AES128-GCM-SHA256").is_ok() && handshake("ECDHE-RSA-CHACHA20-POLY1305").is_err());
-    assert!(
-        node.runs("kube-scheduler", "--profiling=false") && node.runs("kube-controller-manager", "--profiling=false")
-    );
 }

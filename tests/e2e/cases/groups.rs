@@ -7,8 +7,8 @@ use kubeturn_e2e::{Layout, Shape};
 use crate::bad_changes::{early, later_node, live, useless};
 use crate::{
     addons, certificates, control, daily_loop, drain, drift, encryption, etcd, examples, export, failed_reads, faults,
-    files, hosts, kubelet, leaving, lifetimes, pace, packaging, plan, policies, released, repair, rotation, serving,
-    stand_in, static_pods, surroundings, trust, upgrade, versions,
+    files, hardening, hosts, kubelet, kubelet_files, leaving, lifetimes, pace, packaging, plan, policies, registries,
+    released, repair, rotation, serving, stand_in, static_pods, surroundings, trust, upgrade, versions,
 };
 
 /// An API server that stops drops an HTTP/1.1 request whose connection it has just accepted, whoever stops it. With the
@@ -30,6 +30,12 @@ pub fn all() -> Vec<Group> {
         alone("secrets", Layout { kubeadm: SHUTDOWN_DELAY, ..Layout::of(1, 1) }, Test::new(Full, secrets)),
         workers_a(),
         workers_b(),
+        alone(
+            "cis",
+            Layout { kubeadm: SHUTDOWN_DELAY, ..Layout::of(3, 1) },
+            Test::new(Full, hardening::the_cis_example_leaves_no_control_open).not_on(Shape::Installer),
+        ),
+        every_host(),
         one_b(),
         alone("upgrade", Layout { version: Some(upgrade::OLD), ..Layout::of(2, 1) }, Test::new(Full, upgrade)),
         releases(),
@@ -199,6 +205,19 @@ fn workers_b() -> Group {
             Test::new(Full, plan::a_plan_shows_everything_and_changes_nothing),
             Test::new(Full, drain::a_blocked_drain_names_its_obstacle_and_tries_again),
             Test::new(Full, drift::what_the_spec_names_is_reported_and_corrected_and_the_rest_is_left),
+        ],
+    }
+}
+
+fn every_host() -> Group {
+    Group {
+        name: "every-host",
+        layout: Layout::of(1, 1),
+        tests: vec![
+            Test::new(Core, registries::an_image_is_pulled_through_a_mirror_and_a_dead_one_is_stopped),
+            Test::new(Core, kubelet_files::a_provider_and_a_profile_are_delivered_and_bad_ones_are_not),
+            Test::new(Core, hardening::modes_are_tightened_put_back_and_given_back),
+            Test::new(Full, registries::what_containerd_has_already_is_kept_or_named),
         ],
     }
 }
