@@ -33,7 +33,7 @@ pub struct CoreDnsSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 200))]
     pub hosts: Vec<Host>,
-    /// Replaces the whole Corefile, instead of the three fields above.
+    /// Replaces the whole Corefile. The three fields above then edit this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub corefile: Option<String>,
     /// How many pods the Deployment has.

@@ -128,9 +128,7 @@ struct Editor<'a> {
 
 fn awkward(item: &Item) -> String {
     let line = item.words.first().map_or(0, |token| token.line + 1);
-    format!(
-        "line {line} of the Corefile cannot be edited. Give each directive a line of its own, or use coreDNS.corefile"
-    )
+    format!("line {line} of the Corefile cannot be edited. Give each directive a line of its own")
 }
 
 fn braced(head: &str, lines: Vec<String>) -> Vec<String> {
@@ -189,11 +187,21 @@ impl Editor<'_> {
     }
 }
 
+/// The spec's own `corefile`, if it has one, with `upstreams`, `stubZones` and `hosts` applied.
+pub fn whole(spec: &CoreDnsSpec) -> Result<Option<String>, String> {
+    let has_edits = !(spec.upstreams.is_empty() && spec.stub_zones.is_empty() && spec.hosts.is_empty());
+    match &spec.corefile {
+        // It may have been copied from the cluster, marks and all.
+        Some(text) if has_edits => edit(&withdraw(text), spec).map(Some),
+        text => Ok(text.clone()),
+    }
+}
+
 /// Applies `upstreams`, `stubZones` and `hosts` to a text that has no edits of kubeturn's. The spec must be frozen.
 pub fn edit(text: &str, spec: &CoreDnsSpec) -> Result<String, String> {
     let blocks = blocks(text);
     let serving = |zone: &str| blocks.iter().find(|block| block.brace.is_some() && block.serves(zone));
-    let root = || serving(".").ok_or("the Corefile has no block for the zone '.' on port 53; use coreDNS.corefile");
+    let root = || serving(".").ok_or("the Corefile has no block for the zone '.' on port 53");
     let mut editor = Editor { lines: text.split_inclusive('\n').collect(), added: [].into(), replaced: [].into() };
     if !spec.upstreams.is_empty() {
         editor.forward(root()?, ".", &spec.upstreams)?;

@@ -39,9 +39,7 @@ fn check_servers(field: &str, servers: &[String]) -> Result<(), String> {
 
 /// After this, every word that goes into a Corefile is an address or a DNS name. The error starts with the field.
 pub(crate) fn freeze(mut spec: CoreDnsSpec) -> Result<CoreDnsSpec, String> {
-    if spec.corefile.is_some() && !(spec.upstreams.is_empty() && spec.stub_zones.is_empty() && spec.hosts.is_empty()) {
-        return Err("corefile replaces the whole file, so leave out upstreams, stubZones and hosts".into());
-    } else if spec.replicas == Some(0) {
+    if spec.replicas == Some(0) {
         return Err("replicas is 0, which would end name resolution".into());
     }
     check_servers("upstreams", &spec.upstreams)?;
@@ -60,6 +58,7 @@ pub(crate) fn freeze(mut spec: CoreDnsSpec) -> Result<CoreDnsSpec, String> {
             .to_string();
         host.names.iter_mut().try_for_each(|name| tidy_name("hosts", name))?;
     }
+    corefile::whole(&spec).map_err(|why| format!("corefile cannot take upstreams, stubZones and hosts: {why}"))?;
     Ok(spec)
 }
 

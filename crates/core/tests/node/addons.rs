@@ -1,7 +1,7 @@
 //! The Corefile editor, and the checks on an addon that need no pod.
 
 use kubeturn_api::CoreDnsSpec;
-use kubeturn_core::addons::corefile::{Item, blocks, edit, withdraw};
+use kubeturn_core::addons::corefile::{Item, blocks, edit, whole, withdraw};
 use kubeturn_core::addons::{dns, kube_proxy};
 use kubeturn_core::revision::Revision;
 use proptest::prelude::*;
@@ -85,6 +85,15 @@ fn a_file_that_cannot_be_edited_by_lines_is_refused() {
     }
 }
 
+#[test]
+fn the_specs_own_file_is_edited_in_the_same_way() {
+    let edited = edit(STOCK, &all_three()).unwrap();
+    for text in [STOCK, &edited] {
+        assert_eq!(whole(&CoreDnsSpec { corefile: Some(text.into()), ..all_three() }), Ok(Some(edited.clone())));
+        assert_eq!(whole(&freeze(&json!({"corefile": text})).unwrap()), Ok(Some(text.into())));
+    }
+}
+
 fn corefile() -> impl Strategy<Value = String> {
     let plugins = [
         "errors",
@@ -160,7 +169,7 @@ fn the_spec_is_refused_by_field() {
         (json!({"stubZones": [{"zone": ".", "servers": ["192.0.2.1"]}]}), "coreDNS.stubZones has \".\""),
         (json!({"stubZones": [stub, stub]}), "coreDNS.stubZones needs a once"),
         (json!({"hosts": [{"ip": "a", "names": ["b"]}]}), "coreDNS.hosts has \"a\""),
-        (json!({"corefile": STOCK, "upstreams": ["192.0.2.1"]}), "coreDNS.corefile replaces the whole file"),
+        (json!({"corefile": ". { log }", "upstreams": ["192.0.2.1"]}), "coreDNS.corefile cannot take upstreams"),
     ] {
         assert!(freeze(&fields).unwrap_err().starts_with(error), "{error}");
     }

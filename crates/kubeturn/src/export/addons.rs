@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Notes, is_zero, left_out};
+use super::{Notes, freeze, is_zero, left_out};
 use kubeturn_core::addons::view::View;
 use kubeturn_core::addons::{Addon, corefile};
 use kubeturn_core::document::tree::{self, Tree};
@@ -107,13 +107,15 @@ fn core_dns(view: &View, live: &Tree, config: &Value, section: &mut Tree, notes:
     let stored = live.get("corefile").map(text).unwrap_or_default();
     let domain = config["networking"]["dnsDomain"].as_str().unwrap_or("cluster.local");
     let is_edited = |key: &&str| section.get(*key).is_some_and(|list| !items(list).is_empty());
-    if let Some(field) = ["upstreams", "stubZones", "hosts"].into_iter().find(is_edited) {
-        if !is_stock_corefile(&corefile::withdraw(stored), domain) {
-            let why = format!("its hand edits stay, but it cannot stand beside coreDNS.{field}");
-            notes.add(left_out("coreDNS.corefile", &why));
+    let has_edits = ["upstreams", "stubZones", "hosts"].iter().any(is_edited);
+    let base = if has_edits { corefile::withdraw(stored) } else { stored.into() };
+    if section.contains_key("corefile") || !is_stock_corefile(&base, domain) {
+        let mut with_it = section.clone();
+        with_it.insert("corefile".into(), base.into());
+        match freeze(&json!({"coreDNS": with_it}), config) {
+            Ok(_) => *section = with_it,
+            Err(why) => notes.add(left_out("coreDNS.corefile", &why)),
         }
-    } else if section.contains_key("corefile") || !is_stock_corefile(stored, domain) {
-        section.insert("corefile".into(), stored.into());
     }
 
     let replicas = live.get("replicas").and_then(Value::as_u64).unwrap_or(2);

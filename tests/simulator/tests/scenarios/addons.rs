@@ -49,6 +49,27 @@ fn both_change_come_to_rest_and_go_back() -> Outcome {
 }
 
 #[test]
+fn upstreams_edit_the_specs_own_corefile_and_either_may_go_first() -> Outcome {
+    let (own, upstreams) =
+        (r#"corefile: ".:53 {\n  log\n  forward . /etc/resolv.conf\n}\n""#, "upstreams: [192.0.2.53]");
+    for (first, last) in [(own, upstreams), (upstreams, own)] {
+        let mut sim = applying("{}");
+        let found = sim.cluster.api.addon_settings();
+        for fields in [first, &format!("{own}, {upstreams}"), last, ""] {
+            sim.cluster.apply(specs::parse(&format!("coreDNS: {{{fields}}}")));
+            assert_eq!(settle(&mut sim)?, "UpToDate");
+            let file = sim.cluster.api.addons[&Addon::CoreDns].file();
+            assert_eq!(
+                ["log", "192.0.2.53"].map(|word| file.contains(word)),
+                [own, upstreams].map(|it| fields.contains(it))
+            );
+        }
+        assert_eq!(sim.cluster.api.addon_settings(), found);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_bad_change_is_undone_however_long_the_controller_is_away_at_any_step() -> Outcome {
     for spec in [
         format!("kubeProxy: {{config: {{bindAddress: {BAD_ADDRESS}}}}}"),

@@ -52,7 +52,12 @@ fn core_dns() {
     assert_export(&dns(&edited, (3, "1Gi"), "kubectl-edit", "{}"), &all.to_string(), &[]);
     assert_export(&dns(COREFILE, (9, "170Mi"), "autoscaler", "{}"), "{}", &["replicas: autoscaler sets it"]);
     let upstreams = "coreDNS: {upstreams: [192.0.2.53]}";
-    assert_export(&dns(&edited, stock, "kubectl", upstreams), upstreams, &["cannot stand beside coreDNS.upstreams"]);
+    let forward = "    forward . /etc/resolv.conf {\n";
+    let marked =
+        edited.replace(forward, &format!("    forward . 192.0.2.53 {{ # kubeturn\n# before kubeturn: {forward}"));
+    let both = json!({"coreDNS": {"upstreams": ["192.0.2.53"], "corefile": edited}});
+    assert_export(&dns(&marked, stock, "kubectl", upstreams), &both.to_string(), &[]);
+    assert_export(&dns(". { log }", stock, "kubectl", upstreams), upstreams, &["line 1 of the Corefile"]);
 }
 
 #[test]

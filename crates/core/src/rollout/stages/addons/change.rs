@@ -21,10 +21,9 @@ use crate::rollout::snapshot::Read;
 pub(super) fn begin(ctx: &mut Stage, addon: Addon, work: Work) {
     let (seen, policy, attempt) = (ctx.seen, ctx.policy, ctx.next_attempt());
     let view = &seen.addons[&addon];
-    let settings = &ctx.ledger().rollout.revision.settings;
-    let (asked, fields) = (addon.asked(settings), work::fields(addon, settings));
+    let asked = addon.asked(&ctx.ledger().rollout.revision.settings);
     let record = ctx.own().stage(addon);
-    published::record(&mut record.owned, &work.before, &fields);
+    published::record(&mut record.owned, &work.before, &work.fields);
     if !work::directs_outside(&record.applied) {
         record.found_no_outside = record.rehearsal.as_ref().is_some_and(|passed| passed.no_outside);
     }
@@ -32,7 +31,7 @@ pub(super) fn begin(ctx: &mut Stage, addon: Addon, work: Work) {
     record.change = Some(AddonChange {
         step: if work.is_needed() { AddonStep::Writing } else { AddonStep::Closing },
         asked,
-        fields,
+        fields: work.fields,
         before: work.before,
         after: work.after,
         pace: objects::pace(addon, view),

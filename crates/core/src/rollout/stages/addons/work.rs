@@ -18,6 +18,8 @@ use crate::{diffs, drift, text};
 pub struct Work {
     pub before: Tree,
     pub after: Tree,
+    /// Those of `after` that the settings set outright.
+    pub fields: Tree,
     /// Even if the two are the same.
     pub must_restart: bool,
 }
@@ -60,7 +62,7 @@ pub fn need(seen: &Snapshot, ledger: &Ledger, addon: Addon, to_restart: &[Addon]
     let must_restart = (addon == Addon::KubeProxy && is_new && view.is_hand_edited()) || to_restart.contains(&addon);
     let work = view.document(addon).and_then(|before| {
         let after = wanted(addon, record, &before, settings)?;
-        Ok(Work { before, after, must_restart })
+        Ok(Work { before, after, fields: fields(addon, settings)?, must_restart })
     });
     match work {
         Ok(work) => Need::Work(work),
@@ -70,15 +72,14 @@ pub fn need(seen: &Snapshot, ledger: &Ledger, addon: Addon, to_restart: &[Addon]
 }
 
 /// The fields of its document that the settings set outright.
-pub fn fields(addon: Addon, settings: &Settings) -> Tree {
-    match addon {
-        Addon::KubeProxy => settings.kube_proxy.config.clone(),
-        Addon::CoreDns => {
-            let mut fields = json!(settings.core_dns).as_object().cloned().unwrap_or_default();
-            fields.retain(|key, _| ["corefile", "replicas", "resources"].contains(&key.as_str()));
-            fields
-        }
+fn fields(addon: Addon, settings: &Settings) -> Result<Tree, String> {
+    if addon == Addon::KubeProxy {
+        return Ok(settings.kube_proxy.config.clone());
     }
+    let mut fields = json!(settings.core_dns).as_object().cloned().unwrap_or_default();
+    fields.retain(|key, _| ["replicas", "resources"].contains(&key.as_str()));
+    fields.extend(corefile::whole(&settings.core_dns)?.map(|text| ("corefile".into(), text.into())));
+    Ok(fields)
 }
 
 /// A setting that a DNS cache keeps from pods, unless that is waived.
@@ -94,10 +95,11 @@ pub fn directs_outside(asked: &Value) -> bool {
 
 /// The document that the settings ask for, given the one that is `live`.
 fn wanted(addon: Addon, record: &AddonRecord, live: &Tree, settings: &Settings) -> Result<Tree, String> {
-    let mut wanted = published::wanted(&record.owned, live, &fields(addon, settings));
+    let mut wanted = published::wanted(&record.owned, live, &fields(addon, settings)?);
     if addon == Addon::CoreDns && settings.core_dns.corefile.is_none() {
         let found = corefile::withdraw(wanted.get("corefile").map(text).unwrap_or_default());
-        wanted.insert("corefile".into(), corefile::edit(&found, &settings.core_dns)?.into());
+        let edited = corefile::edit(&found, &settings.core_dns);
+        wanted.insert("corefile".into(), edited.map_err(|why| format!("{why}. Or set coreDNS.corefile"))?.into());
     }
     // The API respells quantities.
     for (path, value) in tree::leaves(live) {
@@ -166,7 +168,7 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger, addon: Addon) -> Option<PlanGroup>
     if !work.is_needed() {
         return None;
     }
-    let Work { before, after, must_restart } = &work;
+    let Work { before, after, must_restart, .. } = &work;
     let paths = differing(before, after);
     let describe = |path: &Path| match path[0].as_str() {
         "corefile" => Difference::new("coreDNS.corefile", "new content", "its present content"),
