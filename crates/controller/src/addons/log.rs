@@ -6,6 +6,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use kube::{Api, ResourceExt};
 
+use super::container;
+
 /// An API server hangs on a kubelet that a firewall hides, and a reconcile must not.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How the kubelet answers, with status 200, for a container that it has removed.
@@ -34,9 +36,8 @@ async fn ask(api: &Api<Pod>, pod: &Pod) -> Result<String, String> {
 }
 
 async fn read(api: &Api<Pod>, pod: &Pod, previous: bool) -> kube::Result<String> {
-    let container = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()?.first());
     let params = LogParams {
-        container: container.map(|container| container.name.clone()),
+        container: container::telling(pod).map(|container| container.name.clone()),
         previous,
         tail_lines: Some(200),
         limit_bytes: Some(64 << 10),

@@ -1,5 +1,6 @@
 //! Reads and writes kube-proxy's and CoreDNS's objects. An addon that kubeturn has nothing to do with is not read.
 
+mod container;
 mod dns;
 mod log;
 mod pods;

@@ -7,7 +7,7 @@ use kubeturn_api::names;
 use kubeturn_core::addons::objects::NEVER_READY;
 use kubeturn_core::addons::view::{self, PodState};
 
-use super::log;
+use super::{container, log};
 use crate::Error;
 use crate::error::Action;
 
@@ -53,7 +53,7 @@ async fn with_log(api: &Api<Pod>, pod: &Pod, mut described: view::Pod) -> view::
     if !matches!(described.state, PodState::Crashed | PodState::Succeeded) || described.words == "OOMKilled" {
         return described;
     }
-    let container = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()?.first());
+    let container = container::telling(pod);
     let last_message = container.and_then(|container| container.state.as_ref()?.terminated.as_ref()?.message.clone());
     match log::of_last_exit(api, pod).await.or_else(|error| last_message.ok_or(error)) {
         Ok(log) => described.words = log,
@@ -69,7 +69,7 @@ async fn with_log(api: &Api<Pod>, pod: &Pod, mut described: view::Pod) -> view::
 
 fn describe(pod: &Pod) -> view::Pod {
     let status = pod.status.clone().unwrap_or_default();
-    let container = status.container_statuses.iter().flatten().next();
+    let container = container::telling(pod);
     let [now, earlier] = [container.and_then(|c| c.state.as_ref()), container.and_then(|c| c.last_state.as_ref())];
     let ending = [now, earlier].into_iter().flatten().find_map(|state| state.terminated.as_ref());
     let runs_once = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()) == Some("Never");
