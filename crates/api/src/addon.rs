@@ -7,15 +7,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::is_default;
 use crate::kubelet::any_object;
+use crate::{Patch, is_default};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KubeProxySpec {
     /// `KubeProxyConfiguration` fields. Maps merge into its ConfigMap, and lists replace.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(schema_with = "any_object")]
     pub config: Map<String, Value>,
+    /// Changes to the DaemonSet, applied in order. They may change only `spec.template`, and not the image.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 50))]
+    pub patches: Vec<Patch>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,6 +47,11 @@ pub struct CoreDnsSpec {
     /// Merges into the container's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
+    /// Changes to the Deployment, applied in order. They may change only `spec.template`, and not CoreDNS's image or
+    /// resources.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 50))]
+    pub patches: Vec<Patch>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -199,7 +199,7 @@ pub struct Patch {
     /// As in `kubectl patch --type`. The default is `strategic`.
     #[serde(default, rename = "type", skip_serializing_if = "is_default")]
     pub kind: PatchType,
-    /// Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+    /// Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
     #[schemars(schema_with = "any_value")]
     pub patch: serde_json::Value,
 }

@@ -26,6 +26,7 @@ pub enum Guard {
     NodeAddress,
     NoWorkers,
     Packaged,
+    Placement,
     Proof,
     RehearsalFailed,
     RehearsalInconclusive,

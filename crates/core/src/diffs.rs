@@ -16,10 +16,21 @@ pub fn unified(old: &str, new: &str) -> String {
 
 /// `None` if the texts have the same lines. It hides credentials, since every agent can read the ledger.
 pub fn of_text(name: &str, old: &str, new: &str) -> Option<Diff> {
+    hiding(credential::is_in_line, name, old, new)
+}
+
+/// The same for part of a pod in YAML, where a `key` is that of a toleration or a selector.
+pub fn of_pod(name: &str, old: &str, new: &str) -> Option<Diff> {
+    let is_private =
+        |line: &str| !line.trim_start_matches([' ', '-']).starts_with("key: ") && credential::is_in_line(line);
+    hiding(is_private, name, old, new)
+}
+
+fn hiding(is_private: fn(&str) -> bool, name: &str, old: &str, new: &str) -> Option<Diff> {
     // A key's lines look like any others.
     let has_key = [old, new].iter().any(|text| text.contains("PRIVATE KEY-----"));
     let show = |line: &str| match line.split_at_checked(1) {
-        Some((sign @ ("+" | "-" | " "), rest)) if has_key || credential::is_in_line(&rest.replace(HIDDEN, "")) => {
+        Some((sign @ ("+" | "-" | " "), rest)) if has_key || is_private(&rest.replace(HIDDEN, "")) => {
             format!("{sign}{HIDDEN}\n")
         }
         _ => format!("{line}\n"),

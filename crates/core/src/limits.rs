@@ -4,6 +4,9 @@
 
 use serde_json::Value;
 
+/// For a revision. The ledger holds two, and their kubelet settings again, in one ConfigMap, and an order holds one, with
+/// kubeadm's configuration twice, in a pod annotation of at most 256 KiB.
+pub const SIZE_LIMIT: usize = 48 * 1024;
 /// The ledger and orders wrap settings in further levels, and a JSON reader takes 128.
 pub const DEPTH_LIMIT: usize = 32;
 /// In bytes, for the keys that lead to one value. Kubernetes' longest key, an annotation's, has 317.

@@ -2,6 +2,7 @@
 
 mod container;
 mod dns;
+mod dry_run;
 mod log;
 mod pods;
 
@@ -77,6 +78,9 @@ pub(crate) async fn read(client: &Client, role: Role, addon: Addon, seen: &Snaps
                 view.answers = dns::ask(stage.questions(&view, &seen.ledger.rollout.revision.settings)).await;
             }
         }
+    }
+    if let Some((attempt, patch)) = stage.dry_run(&view) {
+        view.dry_run = dry_run::ask(&api(client, Kind::Workload(addon)).0, addon, attempt, &patch).await?;
     }
     if addon == Addon::KubeProxy && seen.ledger.may_have_probes(&view, seen.now) {
         view.probes = probes(client).await?;

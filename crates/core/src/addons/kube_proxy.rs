@@ -3,11 +3,12 @@
 use std::net::SocketAddr;
 
 use kubeturn_api::{Guard, KubeProxySpec};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::template::Template;
 use crate::document::tree::{self, Tree};
 use crate::guards::Finding;
-use crate::{diagnosis, yaml};
+use crate::{diagnosis, items, yaml};
 
 const HEADER: [(&str, &str); 2] =
     [("apiVersion", "kubeproxy.config.k8s.io/v1alpha1"), ("kind", "KubeProxyConfiguration")];
@@ -18,7 +19,7 @@ pub(crate) fn freeze(spec: KubeProxySpec) -> Result<KubeProxySpec, String> {
     if config.contains_key("hostnameOverride") {
         return Err("config.hostnameOverride cannot change: each pod's flag sets it, and would win".into());
     }
-    Ok(KubeProxySpec { config })
+    Ok(KubeProxySpec { config, ..spec })
 }
 
 /// kube-proxy clears another mode's rules only when it goes to or from nftables.
@@ -33,6 +34,43 @@ pub fn stale_rules(before: &Tree, after: &Tree) -> Option<Finding> {
              clears them"
         ),
     })
+}
+
+/// A DaemonSet takes its pods off the nodes that no longer fit all at once, whatever its update strategy. So this cannot
+/// be tried on one node. Nothing is lost by a template that is no narrower than one of the `earlier`.
+pub fn narrower_placement(earlier: [&Template; 2], after: &Template) -> Option<Finding> {
+    let [field, other] = earlier.map(|before| narrowed_by(before.spec(), after.spec()));
+    other?;
+    Some(Finding {
+        guard: Some(Guard::Placement),
+        field: "kubeProxy.patches".into(),
+        problem: format!(
+            "may leave nodes without kube-proxy, through its {}. Services stop working on those. Check that every node \
+             which needs it still fits",
+            field?
+        ),
+    })
+}
+
+/// The field of a pod's spec that may keep it from a node where it ran before.
+fn narrowed_by(before: &Value, after: &Value) -> Option<&'static str> {
+    let mut selector = after["nodeSelector"].as_object().into_iter().flatten();
+    if selector.any(|(key, value)| before["nodeSelector"][key] != *value) {
+        return Some("nodeSelector");
+    }
+    for kind in ["nodeAffinity", "podAffinity", "podAntiAffinity"] {
+        let [old, new] =
+            [before, after].map(|spec| &spec["affinity"][kind]["requiredDuringSchedulingIgnoredDuringExecution"]);
+        if !new.is_null() && new != old {
+            return Some(kind);
+        }
+    }
+    if !after["nodeName"].is_null() && after["nodeName"] != before["nodeName"] {
+        return Some("nodeName");
+    }
+    let kept = items(&after["tolerations"]);
+    let tolerates_all = kept.contains(&json!({"operator": "Exists"}));
+    (!tolerates_all && items(&before["tolerations"]).iter().any(|old| !kept.contains(old))).then_some("tolerations")
 }
 
 /// kube-proxy only logs a field that it does not know. kubeadm stores every field, so `found` has the right names.

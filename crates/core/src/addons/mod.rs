@@ -1,18 +1,21 @@
 //! kube-proxy and CoreDNS: what the spec means for their objects, and how they are tried.
 //!
-//! Whatever kubeturn can change in an addon is gathered in one document: kube-proxy's configuration, or CoreDNS's
-//! `corefile`, `replicas` and `resources`.
+//! What the spec's fields set in an addon is gathered in one document: kube-proxy's configuration, or CoreDNS's
+//! `corefile`, `replicas` and `resources`. Its patches change the rest of the pod [`template`].
 
 pub mod corefile;
 pub mod dns;
 pub mod dns_cache;
 pub mod kube_proxy;
 pub mod objects;
+pub mod patched;
+pub mod patches;
+pub mod template;
 pub mod view;
 
 use std::fmt;
 
-use kubeturn_api::Settings;
+use kubeturn_api::{Patch, Settings};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -35,6 +38,14 @@ impl Addon {
         }
     }
 
+    /// Of its workload.
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::KubeProxy => "DaemonSet",
+            Self::CoreDns => "Deployment",
+        }
+    }
+
     pub fn section(self) -> &'static str {
         match self {
             Self::KubeProxy => "kubeProxy",
@@ -52,6 +63,13 @@ impl Addon {
 
     pub fn canary(self) -> String {
         format!("kubeturn-canary-{self}")
+    }
+
+    pub fn patches(self, settings: &Settings) -> &[Patch] {
+        match self {
+            Self::KubeProxy => &settings.kube_proxy.patches,
+            Self::CoreDns => &settings.core_dns.patches,
+        }
     }
 
     /// Its part of the settings, or null.

@@ -6,6 +6,7 @@ use kubeturn_api::names;
 use serde_json::{Value, json};
 
 use super::Addon;
+use super::template::Template;
 use super::view::View;
 use crate::document::tree::Tree;
 use crate::{items, text, yaml};
@@ -53,21 +54,39 @@ pub fn patch(kind: Kind, object: &Value, attempt: u64, mut patch: Value) -> Requ
     Request::Patch(kind, text(&object["metadata"]["name"]).into(), patch)
 }
 
-/// The pod template's containers, with a CoreDNS document's resources.
-pub fn containers(view: &View, document: &Tree) -> Value {
-    let resized =
-        items(&view.workload["spec"]["template"]["spec"]["containers"]).iter().cloned().map(|mut container| {
-            if container["name"] == Addon::CoreDns.name() {
-                container["resources"] = document.get("resources").cloned().unwrap_or(json!({}));
-            }
-            container
-        });
-    resized.collect()
+/// The template with what a document says of it, which is CoreDNS's resources.
+pub fn sized(addon: Addon, mut template: Template, document: &Tree) -> Template {
+    if addon == Addon::CoreDns {
+        let resources = document.get("resources").cloned().unwrap_or(json!({}));
+        template.set(&["spec", "containers", addon.name(), "resources"], resources);
+    }
+    template
 }
 
-/// The workload's pod with the candidate in place of its file. Without a `node`, the scheduler places it.
-pub fn canary(addon: Addon, view: &View, document: &Tree, attempt: u64, node: Option<&str>) -> Value {
-    let mut spec = view.workload["spec"]["template"]["spec"].clone();
+/// The merge patch that turns the workload's pod template into `wanted`, with the label `mark`.
+pub fn template_patch(view: &View, wanted: &Template, mark: Option<u64>) -> Value {
+    let mut wanted = wanted.to_value();
+    wanted["metadata"]["labels"][names::CHANGE] = json!(mark.map(|mark| mark.to_string()));
+    merge_patch(&view.workload["spec"]["template"], &wanted)
+}
+
+fn merge_patch(from: &Value, to: &Value) -> Value {
+    let (Value::Object(old), Value::Object(new)) = (from, to) else { return to.clone() };
+    let changed = old.keys().chain(new.keys()).filter(|key| from[key] != to[key]);
+    changed.map(|key| (key.clone(), merge_patch(&from[key], &to[key]))).collect::<Tree>().into()
+}
+
+/// The `template`'s pod with the candidate in place of its file. Without a `node`, the scheduler places it.
+pub fn canary(
+    addon: Addon,
+    view: &View,
+    (document, template): (&Tree, Template),
+    attempt: u64,
+    node: Option<&str>,
+) -> Value {
+    let template = sized(addon, template, document);
+    let mut container = template.spec()["containers"][addon.name()].clone();
+    let mut spec = template.spec().clone();
     let candidate =
         json!({"path": addon.file(), "fieldRef": {"fieldPath": format!("metadata.annotations['{CANDIDATE}']")}});
     let volume = |volume: &Value| {
@@ -96,19 +115,20 @@ pub fn canary(addon: Addon, view: &View, document: &Tree, attempt: u64, node: Op
     let mut labels = labels("canary", attempt);
     // Network policies choose CoreDNS by its labels. With kube-proxy's, the DaemonSet would take the canary for its own.
     if addon == Addon::CoreDns && !view.serves_unready_pods {
-        let template = view.workload["spec"]["template"]["metadata"]["labels"].as_object();
-        for (key, value) in template.into_iter().flatten().filter(|(key, _)| *key != names::CHANGE) {
+        for (key, value) in template.get(&["metadata", "labels"]).as_object().into_iter().flatten() {
             labels[key] = value.clone();
         }
         spec["readinessGates"] = json!([{"conditionType": NEVER_READY}]);
     }
-    let containers = containers(view, document);
-    let mut container = items(&containers).iter().find(|c| c["name"] == addon.name()).cloned().unwrap_or_default();
     if addon == Addon::KubeProxy {
         // It reads and validates its configuration, and exits. The kubelet copies what it writes into the pod's status.
         let write = json!(format!("--write-config-to={TERMINATION_LOG}"));
         container["args"] = items(&container["args"]).iter().cloned().chain([write]).collect();
         container["securityContext"] = Value::Null;
+        // One that is new may change the host, so it first runs on the node that takes the change first.
+        let known = items(&view.workload["spec"]["template"]["spec"]["initContainers"]);
+        spec["initContainers"] =
+            items(&spec["initContainers"]).iter().filter(|it| known.contains(it)).cloned().collect();
     } else {
         // A Corefile without the health plugin would otherwise pass, and have its pods killed a minute later.
         container["startupProbe"] = container["livenessProbe"].take();

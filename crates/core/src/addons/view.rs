@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::Addon;
 use super::dns::Answers;
 use super::dns_cache::DnsCache;
+use super::template::Template;
 use crate::document::tree::Tree;
 use crate::{diagnosis, items, text, yaml};
 
@@ -28,6 +29,16 @@ pub struct View {
     pub cache: Option<DnsCache>,
     pub answers: Answers,
     pub probes: Probes,
+    pub dry_run: Option<DryRun>,
+}
+
+/// What the API server makes of a rehearsal's pod template.
+#[derive(Clone, Debug)]
+pub struct DryRun {
+    /// The rehearsal's.
+    pub attempt: u64,
+    /// The workload as it would be stored, or why it is refused.
+    pub result: Result<Value, String>,
 }
 
 /// What tries kube-proxy on a node.
@@ -84,9 +95,8 @@ impl View {
 
     /// Or why the addon cannot be managed.
     pub fn document(&self, addon: Addon) -> Result<Tree, String> {
-        let kind = if addon == Addon::KubeProxy { "DaemonSet" } else { "Deployment" };
         let (Some(stored), Some(container)) = (self.text(addon), self.container(addon)) else {
-            let file = addon.file();
+            let (kind, file) = (addon.kind(), addon.file());
             return Err(format!(
                 "this cluster lacks kubeadm's {kind} kube-system/{addon}, or its ConfigMap with {file}"
             ));
@@ -124,10 +134,8 @@ impl View {
         }
     }
 
-    /// Whether no two of its pods may share a node.
-    pub fn keeps_pods_apart(&self) -> bool {
-        let apart = &self.workload["spec"]["template"]["spec"]["affinity"]["podAntiAffinity"];
-        !apart["requiredDuringSchedulingIgnoredDuringExecution"].is_null()
+    pub fn template(&self) -> Template {
+        Template::of(&self.workload)
     }
 
     pub fn template_mark(&self) -> Option<u64> {

@@ -8,7 +8,7 @@ use kubeturn_api::{Arg, KubeletFile, KubeletFileType, KubeletSpec, NO_SECRET_FOR
 use serde_json::{Value, json};
 
 use crate::files::{Source, Sources, is_safe_name};
-use crate::revision::SIZE_LIMIT;
+use crate::limits::SIZE_LIMIT;
 use crate::{items, limits, text, url};
 
 /// The kubelet does not start without them, so they are kept out of what `kubeadm reset` deletes.

@@ -56,7 +56,20 @@ pub fn core_dns(spec: &CoreDnsSpec) -> Files {
     let container = json!({"name": "coredns", "resources": spec.resources});
     let patch = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
     let patch = (spec.resources != Resources::default()).then_some(Patch { kind: PatchType::Strategic, patch });
-    files("corednsdeployment", patch.as_slice())
+    let patches: Vec<_> = patch.into_iter().chain(spec.patches.iter().cloned().map(core_dns_first)).collect();
+    files("corednsdeployment", &patches)
+}
+
+/// kubeadm puts the containers that a strategic patch names first, and reads CoreDNS's version from the first.
+fn core_dns_first(mut patch: Patch) -> Patch {
+    if patch.kind == PatchType::Strategic
+        && let Some(Value::Array(containers)) = patch.patch.pointer_mut("/spec/template/spec/containers")
+    {
+        let position = containers.iter().position(|container| container["name"] == "coredns");
+        let main = position.map_or_else(|| json!({"name": "coredns"}), |position| containers.remove(position));
+        containers.insert(0, main);
+    }
+    patch
 }
 
 /// kubeadm applies them in the order of their names.

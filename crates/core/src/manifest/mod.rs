@@ -17,6 +17,7 @@ use kubeturn_api::{Component, Version};
 use serde_json::Value;
 
 pub use patch::PatchError;
+pub(crate) use patch::patched;
 pub use plan::{Original, Owned, Plan, Renders, plan, secret_variables, with_patches};
 pub(crate) use plan::{give_back, plan_from};
 pub use runtime::{Mount, Probe};

@@ -38,14 +38,19 @@ pub(super) fn apply_all(mut manifest: Manifest, patches: &[Patch]) -> Result<Man
     Ok(manifest)
 }
 
-fn apply(Manifest { component, mut pod }: Manifest, patch: &Patch, copied: &mut usize) -> Result<Manifest, PatchError> {
+fn apply(Manifest { component, pod }: Manifest, patch: &Patch, copied: &mut usize) -> Result<Manifest, PatchError> {
+    Manifest::new(component, patched(pod, patch, copied)?).map_err(PatchError::Misfit)
+}
+
+/// For a pod, or an object with one inside. `copied` counts the bytes that a list of patches has copied so far.
+pub(crate) fn patched(mut pod: Value, patch: &Patch, copied: &mut usize) -> Result<Value, PatchError> {
     match patch.kind {
         PatchType::Strategic => pod = merge(pod, &patch.patch).map_err(PatchError::Misfit)?.unwrap_or_default(),
         PatchType::Merge => json_patch::merge(&mut pod, &patch.patch),
         PatchType::Json => operate(&mut pod, &patch.patch, copied)?,
     }
     check_shape(&pod, ENTRY_LIMIT).map_err(|why| PatchError::TooLarge(format!("the patched pod {why}")))?;
-    Manifest::new(component, pod).map_err(PatchError::Misfit)
+    Ok(pod)
 }
 
 /// One operation at a time, so that each copy is measured before it is made.

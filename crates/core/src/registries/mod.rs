@@ -9,7 +9,7 @@ use kubeturn_api::{ContainerRuntimeSpec, Registry};
 use x509_parser::parse_x509_certificate;
 
 use crate::certificates::copies;
-use crate::revision::SIZE_LIMIT;
+use crate::limits::SIZE_LIMIT;
 use crate::url;
 
 pub const FIELD: &str = "containerRuntime.registries";

@@ -1,6 +1,7 @@
 //! The decisions about one node, on manifests that kubeadm wrote.
 #![allow(clippy::unwrap_used)]
 
+mod addon_patches;
 mod addons;
 mod admission;
 mod adopted;

@@ -61,7 +61,8 @@ fn corednss_services_are_found_by_what_they_select() {
 #[test]
 fn a_canary_has_corednss_labels_only_where_no_service_would_send_it_queries() {
     let made = |addon, serves_unready, node| {
-        canary(addon, &view_with(&[service("kube-dns", "10.96.0.10", serves_unready)]), &Tree::new(), 1, node)
+        let view = view_with(&[service("kube-dns", "10.96.0.10", serves_unready)]);
+        canary(addon, &view, (&Tree::new(), view.template()), 1, node)
     };
     let labelled = made(Addon::CoreDns, false, None);
     assert_eq!(labelled["metadata"]["labels"]["k8s-app"], "kube-dns");

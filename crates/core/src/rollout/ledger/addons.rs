@@ -7,11 +7,13 @@ use jiff::Timestamp;
 use kubeturn_api::{PublishedField, Settings};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::addons::Addon;
 use crate::addons::dns::{self, Check};
+use crate::addons::patched::{PatchedField, TemplateChange};
+use crate::addons::template::Template;
 use crate::addons::view::{Pod, View};
+use crate::addons::{Addon, objects};
 use crate::document::tree::Tree;
 use crate::revision::Revision;
 use crate::rollout::policy::Policy;
@@ -38,6 +40,9 @@ pub struct AddonRecord {
     /// It is to be applied again, although it has not changed.
     pub is_due: bool,
     pub owned: Vec<PublishedField>,
+    /// The same for its pod template.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub patched: Vec<PatchedField>,
     pub rehearsal: Option<AddonRehearsal>,
     pub change: Option<AddonChange>,
     pub failure: Option<AddonFailure>,
@@ -81,8 +86,13 @@ pub enum UndoCause {
 pub struct AddonRehearsal {
     pub attempt: u64,
     pub since: Timestamp,
-    /// A hash of the document that is tried.
+    /// A hash of what is tried.
     pub candidate: String,
+    #[serde(default, skip_serializing_if = "TemplateChange::is_empty")]
+    pub template: TemplateChange,
+    /// The API server has yet to take that in a dry run, and give it its own spelling.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_dry_run: bool,
     /// Once it has passed, only those that the canary met.
     pub checks: Vec<Check>,
     pub notes: Vec<String>,
@@ -99,6 +109,8 @@ pub struct AddonChange {
     pub fields: Tree,
     pub before: Tree,
     pub after: Tree,
+    #[serde(default, skip_serializing_if = "TemplateChange::is_empty")]
+    pub template: TemplateChange,
     /// The workload's own way of rolling, which is set aside meanwhile.
     pub pace: Value,
     pub old_mark: Option<u64>,
@@ -159,6 +171,11 @@ impl AddonChange {
     pub fn target(&self) -> &Tree {
         if self.undo.is_some() { &self.before } else { &self.after }
     }
+
+    /// The same for its pod template.
+    pub fn target_template(&self, live: Template) -> Template {
+        if self.undo.is_some() { self.template.undone_in(live) } else { self.template.made_in(live) }
+    }
 }
 
 impl AddonsRecord {
@@ -178,6 +195,15 @@ impl AddonsRecord {
 impl AddonRecord {
     pub fn is_rehearsing(&self) -> bool {
         self.failure.is_none() && self.rehearsal.as_ref().is_some_and(|rehearsal| !rehearsal.passed)
+    }
+
+    /// The patch of the workload that the next decision needs a dry run of, with the rehearsal's attempt.
+    pub fn dry_run(&self, view: &View) -> Option<(u64, Value)> {
+        let rehearsal = self.rehearsal.as_ref().filter(|open| open.needs_dry_run && self.is_rehearsing())?;
+        let version = view.workload.get("metadata")?.get("resourceVersion");
+        let template =
+            objects::template_patch(view, &rehearsal.template.made_in(view.template()), view.template_mark());
+        Some((rehearsal.attempt, json!({"metadata": {"resourceVersion": version}, "spec": {"template": template}})))
     }
 
     /// The DNS queries that the next decision needs, as server and name.

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use kubeturn_api::names;
 
 use super::work::{self, Work};
-use super::{Next, Stage, core_dns, fail, kube_proxy, objects};
+use super::{Next, Stage, core_dns, fail, kube_proxy, objects, template};
 use crate::addons::Addon;
 use crate::addons::dns::Check;
 use crate::addons::view::View;
 use crate::document::published;
-use crate::document::tree::{self, Path, Tree};
+use crate::document::tree::{self, Tree};
 use crate::list;
 use crate::rollout::decision::{Flow, GO_ON, Progress};
 use crate::rollout::ledger::{AddonChange, AddonStep, AddonUndo, UndoCause};
@@ -34,6 +34,7 @@ pub(super) fn begin(ctx: &mut Stage, addon: Addon, work: Work) {
         fields: work.fields,
         before: work.before,
         after: work.after,
+        template: work.template,
         pace: objects::pace(addon, view),
         old_mark: view.template_mark(),
         mark: attempt,
@@ -92,11 +93,7 @@ fn step(ctx: &mut Stage, addon: Addon, view: &View, change: &mut AddonChange, mu
         Ok(live) => live,
         Err(why) => return abandon(ctx, addon, view, change, why),
     };
-    let overwritten = overwritten_fields(addon, view, change, &live);
-    // Another client's values stay, and the rest is undone.
-    for path in &overwritten {
-        tree::set(&mut change.before, path, tree::get(&live, path).cloned());
-    }
+    let overwritten = yield_to_others(addon, view, change, &live);
     if change.undo.is_none() && !overwritten.is_empty() {
         begin_undo(ctx, change, UndoCause::Overwritten, overwritten_message(addon, view, &overwritten));
         return Next::Go(AddonStep::Writing);
@@ -128,24 +125,35 @@ fn abandon(ctx: &mut Stage, addon: Addon, view: &View, change: &mut AddonChange,
     Next::Go(AddonStep::Closing)
 }
 
-/// Those that the change has written, and that have other values now.
-fn overwritten_fields(addon: Addon, view: &View, change: &AddonChange, live: &Tree) -> BTreeSet<Path> {
-    let object = |path: &Path| if objects::is_in_file(addon, path) { &view.config_map } else { &view.workload };
-    let mut fields = objects::lacking(change, live);
-    fields.retain(|path| match change.step {
-        AddonStep::Writing => objects::has_written(change, object(path)),
+/// Names the fields that the change has written, and that have other values now. An undo will leave those as they are.
+fn yield_to_others(addon: Addon, view: &View, change: &mut AddonChange, live: &Tree) -> Vec<String> {
+    let [has_file, has_workload] = [&view.config_map, &view.workload].map(|object| match change.step {
+        AddonStep::Writing => objects::has_written(change, object),
         AddonStep::Restarting | AddonStep::Probing => true,
         AddonStep::Closing => false,
     });
+    let mut paths = objects::lacking(change, live);
+    paths.retain(|path| if objects::is_in_file(addon, path) { has_file } else { has_workload });
+    for path in &paths {
+        tree::set(&mut change.before, path, tree::get(live, path).cloned());
+    }
+    let mut fields = work::named(addon, &paths);
+    let (live, target) = (view.template(), change.target_template(view.template()));
+    for edit in &mut change.template.edits {
+        if has_workload && live.get(&edit.path) != target.get(&edit.path) {
+            edit.before = live.get(&edit.path).clone();
+            fields.push(template::name(addon, edit));
+        }
+    }
     fields
 }
 
-fn overwritten_message(addon: Addon, view: &View, fields: &BTreeSet<Path>) -> String {
+fn overwritten_message(addon: Addon, view: &View, fields: &[String]) -> String {
     format!(
         "{} has changed {} in kube-system/{addon}, and kubeturn does not write over another client. Stop that, then set \
          the annotation {}; or take it out of the spec",
         view.last_writer(),
-        list(work::named(addon, fields)),
+        list(fields),
         names::RETRY
     )
 }
@@ -176,7 +184,7 @@ fn begin_undo(ctx: &mut Stage, change: &mut AddonChange, cause: UndoCause, messa
 fn take_failure(ctx: &mut Stage, addon: Addon, change: &mut AddonChange, why: &str) -> AddonStep {
     let why = why.trim_end_matches('.');
     let Some(undo) = &mut change.undo else {
-        let message = format!("{why}. {}", work::blame(addon, &change.before, &change.after));
+        let message = format!("{why}. {}", work::blame(addon, &change.before, &change.after, &change.template.edits));
         begin_undo(ctx, change, UndoCause::ChangeFailed, message);
         return AddonStep::Writing;
     };
@@ -225,6 +233,7 @@ fn close(ctx: &mut Stage, addon: Addon, view: &View, change: &AddonChange) -> Ne
     let record = ctx.own().stage(addon);
     let Some(AddonUndo { cause, message }) = &change.undo else {
         published::forget(&mut record.owned, &change.after, &change.fields);
+        record.patched.clone_from(&change.template.owned);
         record.applied = change.asked.clone();
         record.is_due = false;
         record.notes.clone_from(&change.notes);
@@ -235,7 +244,11 @@ fn close(ctx: &mut Stage, addon: Addon, view: &View, change: &AddonChange) -> Ne
             published::forget(&mut record.owned, &change.before, &change.before);
         }
         // Nobody knows what it holds now.
-        UndoCause::Overwritten | UndoCause::UndoFailed => record.is_due = true,
+        UndoCause::Overwritten | UndoCause::UndoFailed => {
+            record.is_due = true;
+            record.patched.retain(|field| !change.template.owned.contains(field));
+            record.patched.extend_from_slice(&change.template.owned);
+        }
     }
     match cause {
         UndoCause::SpecEdited => {}

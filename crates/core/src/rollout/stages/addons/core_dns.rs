@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::Next;
-use crate::addons::objects;
+use crate::addons::template::Template;
 use crate::addons::view::{Pod, PodState, View};
 use crate::rollout::cluster::Node;
 use crate::rollout::ledger::{AddonChange, AddonStep};
@@ -14,18 +14,16 @@ use crate::rollout::snapshot::Snapshot;
 const KEEPS_FAILING: SignedDuration = SignedDuration::from_secs(8);
 const MIN_READY_SECONDS: u32 = 12;
 
-/// The Deployment's spec for the time of the change, as a patch.
+/// The Deployment's spec for the time of the change, as a patch, without its pod template.
 pub(super) fn spec(view: &View, change: &AddonChange) -> Value {
     let target = change.target();
-    let mut spec = json!({
-        "minReadySeconds": MIN_READY_SECONDS,
-        "template": {"spec": {"containers": objects::containers(view, target)}},
-    });
+    let mut spec = json!({"minReadySeconds": MIN_READY_SECONDS});
     if change.before.get("replicas") != change.after.get("replicas") {
         spec["replicas"] = json!(target.get("replicas"));
     }
-    // Pods that must keep apart may leave no room for one more.
-    if !view.keeps_pods_apart() {
+    // Pods that must keep apart may leave no room for one more, whether they are the old ones or the new.
+    let templates = [change.template.undone_in(view.template()), change.template.made_in(view.template())];
+    if !templates.iter().any(Template::keeps_pods_apart) {
         spec["strategy"] = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}});
     }
     spec

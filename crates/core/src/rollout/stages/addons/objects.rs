@@ -40,7 +40,9 @@ pub fn has_written(change: &AddonChange, object: &Value) -> bool {
 /// The label that the pod template is to have. A new one restarts the pods.
 pub fn template_mark(addon: Addon, change: &AddonChange, must_restart: bool) -> Option<u64> {
     let needs_restart = |key: &String| key != "replicas" && change.before.get(key) != change.after.get(key);
-    let restarts = must_restart || change.before.keys().chain(change.after.keys()).any(needs_restart);
+    let restarts = must_restart
+        || !change.template.edits.is_empty()
+        || change.before.keys().chain(change.after.keys()).any(needs_restart);
     match (&change.undo, addon) {
         (_, Addon::CoreDns) if !restarts => change.old_mark,
         (None, _) => Some(change.mark),
@@ -62,7 +64,7 @@ pub fn write_workload(ctx: &mut Stage, addon: Addon, view: &View, change: &Addon
         Addon::KubeProxy => json!({"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}),
         Addon::CoreDns => core_dns::spec(view, change),
     };
-    spec["template"]["metadata"] = labelled(mark);
+    spec["template"] = template_patch(addon, view, change, mark);
     request(ctx, objects::patch(Kind::Workload(addon), &view.workload, change.attempt, json!({"spec": spec})));
 }
 
@@ -76,11 +78,12 @@ pub fn restore_pace(ctx: &mut Stage, addon: Addon, view: &View, change: &AddonCh
     }
     if addon == Addon::KubeProxy && change.undo.is_some() {
         // However the undo ended, the DaemonSet must not go on to restart the other nodes.
-        spec["template"] = json!({"metadata": labelled(change.old_mark)});
+        spec["template"] = template_patch(addon, view, change, change.old_mark);
     }
     request(ctx, objects::patch(Kind::Workload(addon), &view.workload, change.attempt, json!({"spec": spec})));
 }
 
-fn labelled(mark: Option<u64>) -> Value {
-    json!({"labels": {names::CHANGE: mark.map(|mark| mark.to_string())}})
+fn template_patch(addon: Addon, view: &View, change: &AddonChange, mark: Option<u64>) -> Value {
+    let wanted = objects::sized(addon, change.target_template(view.template()), change.target());
+    objects::template_patch(view, &wanted, mark)
 }

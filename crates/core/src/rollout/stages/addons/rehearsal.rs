@@ -2,18 +2,17 @@
 
 use jiff::SignedDuration;
 use kubeturn_api::Guard;
-use serde_json::json;
 
 use super::work::{self, Need, Work};
 use super::{Stage, fail, request};
 use crate::addons::dns::{self, Answer, Check};
 use crate::addons::objects::{self, Kind, Request};
+use crate::addons::template::Template;
 use crate::addons::view::{Pod, PodState, View};
-use crate::addons::{Addon, kube_proxy};
+use crate::addons::{Addon, kube_proxy, patched};
 use crate::document::published;
 use crate::document::tree::Tree;
 use crate::guards::Finding;
-use crate::revision::hash;
 use crate::rollout::decision::{Flow, GO_ON, Progress};
 use crate::rollout::ledger::{AddonRehearsal, Ledger};
 use crate::rollout::reason::Reason;
@@ -75,11 +74,9 @@ pub fn rehearse(ctx: &mut Stage) -> Flow {
 /// Goes on once it has passed, or its failure is recorded.
 pub(super) fn rehearse_one(ctx: &mut Stage, addon: Addon, work: &Work) -> Flow {
     let seen = ctx.seen;
-    // Work that changes nothing passes with no canary. That says nothing of a later restart with the same document.
-    let candidate = if work.is_needed() { hash(json!(work.after)) } else { String::new() };
     let mut rehearsal = match ctx.own().stage(addon).rehearsal.take() {
-        Some(known) if known.candidate == candidate => known,
-        _ => begin(ctx, addon, candidate),
+        Some(known) if known.candidate == work.candidate => known,
+        _ => begin(ctx, addon, work),
     };
     let deadline = rehearsal.since + TIMEOUT;
     let verdict = match judge(ctx, addon, &seen.addons[&addon], work, &mut rehearsal) {
@@ -105,7 +102,7 @@ pub(super) fn rehearse_one(ctx: &mut Stage, addon: Addon, work: &Work) -> Flow {
     flow
 }
 
-fn begin(ctx: &mut Stage, addon: Addon, candidate: String) -> AddonRehearsal {
+fn begin(ctx: &mut Stage, addon: Addon, work: &Work) -> AddonRehearsal {
     let mut checks = Vec::new();
     if addon == Addon::CoreDns {
         let stored = ctx.seen.kubeadm.as_ref().ok();
@@ -113,7 +110,17 @@ fn begin(ctx: &mut Stage, addon: Addon, candidate: String) -> AddonRehearsal {
         checks = dns::checks(&ctx.ledger().rollout.revision.settings.core_dns, domain.unwrap_or("cluster.local"));
     }
     let (attempt, since) = (ctx.next_attempt(), ctx.seen.now);
-    AddonRehearsal { attempt, since, candidate, checks, notes: Vec::new(), no_outside: false, passed: false }
+    AddonRehearsal {
+        attempt,
+        since,
+        candidate: work.candidate.clone(),
+        template: work.template.clone(),
+        needs_dry_run: !work.template.edits.is_empty(),
+        checks,
+        notes: Vec::new(),
+        no_outside: false,
+        passed: false,
+    }
 }
 
 fn judge(ctx: &mut Stage, addon: Addon, view: &View, work: &Work, rehearsal: &mut AddonRehearsal) -> Verdict {
@@ -121,10 +128,13 @@ fn judge(ctx: &mut Stage, addon: Addon, view: &View, work: &Work, rehearsal: &mu
     if rehearsal.passed || !work.is_needed() {
         return Verdict::Passed;
     }
-    if let Some(stale) = kube_proxy::stale_rules(before, after)
-        && !stale.is_waived(&ctx.ledger().rollout.accept_risks)
-    {
-        return Verdict::Failed(Reason::Refused, stale);
+    if rehearsal.needs_dry_run {
+        return judge_dry_run(addon, view, rehearsal);
+    }
+    let template = work.template.made_in(view.template());
+    let guarded = [kube_proxy::stale_rules(before, after), narrower_placement(ctx.ledger(), addon, view, &template)];
+    if let Some(finding) = guarded.into_iter().flatten().find(|it| !it.is_waived(&ctx.ledger().rollout.accept_risks)) {
+        return Verdict::Failed(Reason::Refused, finding);
     }
     let hidden_loop = |document: &Tree| dns::hidden_loop(document.get("corefile").map(text)?, &view.service);
     if let (None, Some(target)) = (hidden_loop(before), hidden_loop(after)) {
@@ -135,7 +145,8 @@ fn judge(ctx: &mut Stage, addon: Addon, view: &View, work: &Work, rehearsal: &mu
     }
     let Some(canary) = &view.canary else {
         let node = node_for_canary(ctx.seen, addon, view);
-        request(ctx, Request::Create(Kind::Pod, objects::canary(addon, view, after, rehearsal.attempt, node)));
+        let canary = objects::canary(addon, view, (after, template), rehearsal.attempt, node);
+        request(ctx, Request::Create(Kind::Pod, canary));
         return Verdict::Wait("has not been made".into());
     };
     if canary.mark != Some(rehearsal.attempt) {
@@ -146,13 +157,42 @@ fn judge(ctx: &mut Stage, addon: Addon, view: &View, work: &Work, rehearsal: &mu
             failed(addon, "its liveness probe gets no answer. Keep the health plugin on its port")
         }
         (_, PodState::Crashed) => {
-            failed(addon, &format!("{}. {}", canary.last_words(), work::blame(addon, before, after)))
+            let blame = work::blame(addon, before, after, &work.template.edits);
+            failed(addon, &format!("{}. {blame}", canary.last_words()))
         }
         (Addon::KubeProxy, PodState::Succeeded) => judge_spelling(ctx.ledger(), canary, before),
         (Addon::CoreDns, PodState::Running) => judge_answers(ctx, view, canary, rehearsal),
         _ if canary.words.is_empty() => Verdict::Wait("is starting".into()),
         _ => Verdict::Wait(format!("is not running: {}", canary.words)),
     }
+}
+
+/// The next reconcile goes on, with work in the API server's spelling.
+fn judge_dry_run(addon: Addon, view: &View, rehearsal: &mut AddonRehearsal) -> Verdict {
+    match view.dry_run.as_ref().filter(|tried| tried.attempt == rehearsal.attempt).map(|tried| &tried.result) {
+        Some(Ok(workload)) => {
+            rehearsal.template.respell(&Template::of(workload));
+            rehearsal.needs_dry_run = false;
+        }
+        Some(Err(why)) => {
+            let problem = format!("make a {} that the API server refuses: {}", addon.kind(), why.trim_end_matches('.'));
+            return refused(&format!("{}.patches", addon.section()), problem);
+        }
+        None => {}
+    }
+    Verdict::Wait("waits for a dry run of the pod template".into())
+}
+
+/// Patches that are only put back have passed this before, or were adopted.
+fn narrower_placement(ledger: &Ledger, addon: Addon, view: &View, after: &Template) -> Option<Finding> {
+    let record = ledger.addons.stages.get(&addon)?;
+    if addon != Addon::KubeProxy
+        || record.applied["patches"] == addon.asked(&ledger.rollout.revision.settings)["patches"]
+    {
+        return None;
+    }
+    let live = view.template();
+    kube_proxy::narrower_placement([&live, &patched::withdraw(&live, &record.patched)], after)
 }
 
 /// `None` where the scheduler chooses well.
@@ -164,7 +204,7 @@ fn node_for_canary<'a>(seen: &'a Snapshot, addon: Addon, view: &'a View) -> Opti
     }
     // Pods that must keep apart would keep the canary from every node that has one of them.
     let serving = view.pods.iter().find(|pod| pod.ready_since.is_some() && !pod.is_leaving);
-    if view.keeps_pods_apart() { Some(&serving?.node) } else { None }
+    if view.template().keeps_pods_apart() { Some(&serving?.node) } else { None }
 }
 
 /// CoreDNS logs nothing else when the kubelet stops it.

@@ -5,35 +5,66 @@ use std::collections::BTreeSet;
 use kubeturn_api::{DIFF_LIMIT, Diff, Difference, PlanGroup, Settings};
 use serde_json::{Value, json};
 
+use super::template;
+use crate::addons::patched::{Edit, TemplateChange};
 use crate::addons::view::View;
 use crate::addons::{Addon, corefile};
 use crate::document::published;
 use crate::document::tree::{self, Path, Tree};
 use crate::guards::Finding;
+use crate::revision::hash;
 use crate::rollout::ledger::{AddonRecord, Ledger};
 use crate::rollout::snapshot::Snapshot;
 use crate::{diffs, drift, text};
 
-/// The way from the addon's live document to the wanted one.
+/// The way from the addon's live document and pod template to the wanted ones.
 pub struct Work {
     pub before: Tree,
     pub after: Tree,
     /// Those of `after` that the settings set outright.
     pub fields: Tree,
-    /// Even if the two are the same.
+    pub template: TemplateChange,
+    /// Even if nothing differs.
     pub must_restart: bool,
+    /// A hash of all that a rehearsal tries. It is empty for work that changes nothing: that passes with no canary, which
+    /// says nothing of a later restart with the same document.
+    pub candidate: String,
 }
 
 impl Work {
+    fn new(
+        addon: Addon,
+        record: &AddonRecord,
+        view: &View,
+        settings: &Settings,
+        must_restart: bool,
+    ) -> Result<Self, String> {
+        let before = view.document(addon)?;
+        let (after, fields) = (wanted(addon, record, &before, settings)?, fields(addon, settings)?);
+        let template = TemplateChange::plan(addon, &view.template(), &record.patched, addon.patches(settings))?;
+        let mut work = Self { before, after, fields, template, must_restart, candidate: String::new() };
+        if work.is_needed() {
+            let tried = if work.template.is_empty() { json!(work.after) } else { json!([work.after, work.template]) };
+            work.candidate = hash(tried);
+        }
+        // Its rehearsal has the API server's spelling.
+        if let Some(rehearsal) =
+            record.rehearsal.as_ref().filter(|it| !it.candidate.is_empty() && it.candidate == work.candidate)
+        {
+            work.template.clone_from(&rehearsal.template);
+        }
+        Ok(work)
+    }
+
     pub fn is_needed(&self) -> bool {
-        self.must_restart || !differing(&self.before, &self.after).is_empty()
+        self.must_restart || !self.template.edits.is_empty() || !differing(&self.before, &self.after).is_empty()
     }
 }
 
 pub enum Need {
     /// The addon is as the revision asks, or is none of kubeturn's business.
     Nothing,
-    Work(Work),
+    Work(Box<Work>),
     /// It has been removed from the cluster, and the spec no longer names it.
     Gone,
     Impossible(String),
@@ -58,14 +89,10 @@ pub fn need(seen: &Snapshot, ledger: &Ledger, addon: Addon, to_restart: &[Addon]
         return Need::Nothing;
     }
     // kube-proxy reads its ConfigMap only when it starts, so a value that someone put there may not be in effect.
-    let is_new = !asked.is_null() && record.applied != asked;
+    let is_new = !asked["config"].is_null() && record.applied["config"] != asked["config"];
     let must_restart = (addon == Addon::KubeProxy && is_new && view.is_hand_edited()) || to_restart.contains(&addon);
-    let work = view.document(addon).and_then(|before| {
-        let after = wanted(addon, record, &before, settings)?;
-        Ok(Work { before, after, fields: fields(addon, settings)?, must_restart })
-    });
-    match work {
-        Ok(work) => Need::Work(work),
+    match Work::new(addon, record, view, settings, must_restart) {
+        Ok(work) => Need::Work(Box::new(work)),
         Err(_) if asked.is_null() => Need::Gone,
         Err(why) => Need::Impossible(why),
     }
@@ -129,8 +156,10 @@ pub fn named(addon: Addon, paths: &BTreeSet<Path>) -> Vec<String> {
 }
 
 /// A sentence that names the fields of a change that has failed.
-pub fn blame(addon: Addon, before: &Tree, after: &Tree) -> String {
-    crate::fields::blame(&named(addon, &differing(before, after)))
+pub fn blame(addon: Addon, before: &Tree, after: &Tree, edits: &[Edit]) -> String {
+    let mut fields = named(addon, &differing(before, after));
+    fields.extend(edits.iter().map(|edit| template::name(addon, edit)));
+    crate::fields::blame(&fields)
 }
 
 /// What the addon has lost of the revision since it was applied.
@@ -150,7 +179,7 @@ pub fn drift(seen: &Snapshot, ledger: &Ledger, addon: Addon) -> Vec<Difference> 
 
 fn differences(addon: Addon, record: &AddonRecord, view: &View, settings: &Settings) -> Vec<Difference> {
     let Ok(live) = view.document(addon) else { return Vec::new() };
-    match wanted(addon, record, &live, settings) {
+    let mut found = match wanted(addon, record, &live, settings) {
         Ok(wanted) => {
             let describe = |path: &Path| match path[0].as_str() {
                 "corefile" => drift::in_text("coreDNS.corefile", text(&wanted["corefile"]), text(&live["corefile"])),
@@ -159,7 +188,15 @@ fn differences(addon: Addon, record: &AddonRecord, view: &View, settings: &Setti
             differing(&live, &wanted).iter().map(describe).collect()
         }
         Err(why) => vec![Difference::new("coreDNS.corefile", "one that kubeturn can edit", &format!("not ({why})"))],
+    };
+    match TemplateChange::plan(addon, &view.template(), &record.patched, addon.patches(settings)) {
+        Ok(change) => found.extend(change.edits.iter().map(|edit| template::difference(addon, edit))),
+        Err(why) => {
+            let field = format!("{}.template", addon.section());
+            found.push(Difference::new(&field, "one that the patches fit", &format!("not ({why})")));
+        }
     }
+    found
 }
 
 /// `None` if the revision leaves the addon as it is.
@@ -168,18 +205,21 @@ pub fn plan(seen: &Snapshot, ledger: &Ledger, addon: Addon) -> Option<PlanGroup>
     if !work.is_needed() {
         return None;
     }
-    let Work { before, after, must_restart, .. } = &work;
+    let Work { before, after, must_restart, template: TemplateChange { edits, .. }, .. } = &*work;
     let paths = differing(before, after);
     let describe = |path: &Path| match path[0].as_str() {
         "corefile" => Difference::new("coreDNS.corefile", "new content", "its present content"),
         _ => drift::leaf(prefix(addon), path, after, before),
     };
     let [old, new] = [before, after].map(|document| document.get("corefile").map(text).unwrap_or_default());
-    let restarts = *must_restart || paths.iter().any(|path| path[0] != "replicas");
+    let changes = paths.iter().map(describe).chain(edits.iter().map(|edit| template::difference(addon, edit)));
+    let diffs: Vec<_> =
+        diffs::of_text("coreDNS.corefile", old, new).into_iter().chain(template::diff(addon, edits)).collect();
+    let restarts = *must_restart || !edits.is_empty() || paths.iter().any(|path| path[0] != "replicas");
     Some(PlanGroup {
         stage: addon.name().into(),
-        changes: drift::first_changes(paths.iter().map(describe).collect()),
-        diffs: Diff::fit(diffs::of_text("coreDNS.corefile", old, new).as_slice(), DIFF_LIMIT),
+        changes: drift::first_changes(changes.collect()),
+        diffs: Diff::fit(&diffs, DIFF_LIMIT),
         restarts: if restarts { vec![addon.name().into()] } else { Vec::new() },
         ..PlanGroup::default()
     })

@@ -26,6 +26,7 @@ pub fn is_untouched(ledger: &Ledger, node: &Node) -> bool {
 fn for_hosts(revision: &Revision, overrides: Matched) -> Settings {
     let settings = overrides.resolve(&revision.settings);
     // The hosts keep these as a patch for `kubeadm upgrade`.
-    let core_dns = CoreDnsSpec { resources: settings.core_dns.resources.clone(), ..CoreDnsSpec::default() };
+    let CoreDnsSpec { resources, patches, .. } = settings.core_dns.clone();
+    let core_dns = CoreDnsSpec { resources, patches, ..CoreDnsSpec::default() };
     Settings { kube_proxy: KubeProxySpec::default(), core_dns, ..settings }
 }
