@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Notes, freeze, is_zero, left_out};
+use super::{Notes, addon_pods, freeze, is_zero, left_out};
 use kubeturn_core::addons::view::View;
 use kubeturn_core::addons::{Addon, corefile};
 use kubeturn_core::document::tree::{self, Tree};
-use kubeturn_core::{items, list, text};
+use kubeturn_core::{items, text};
 
 /// Zero is a setting for these fields of kube-proxy, and means the default for all others.
 const NULLABLE: [&str; 8] = [
@@ -30,25 +30,9 @@ pub(super) fn describe(addon: Addon, view: &View, config: &Value, spec: &mut Val
         Addon::KubeProxy => kube_proxy(view, &live, config, &mut section, notes),
         Addon::CoreDns => core_dns(view, &live, config, &mut section, notes),
     }
+    addon_pods::describe(addon, view, config, &mut section, notes);
     if !section.is_empty() {
         spec[addon.section()] = section.into();
-    }
-    for kind in ["labels", "annotations"] {
-        let keys = view.workload["spec"]["template"]["metadata"][kind].as_object().into_iter().flatten();
-        let is_stock = |key: &str| {
-            ["k8s-app", "kubectl.kubernetes.io/restartedAt"].contains(&key) || key.starts_with("kubeturn.dev/")
-        };
-        let own = list(keys.map(|(key, _)| key).filter(|key| !is_stock(key)));
-        if !own.is_empty() {
-            let why = "a spec has no place for them. They stay until kubeadm upgrade replaces the pod template";
-            notes.add(left_out(&format!("the {kind} of {addon}'s pods ({own})"), why));
-        }
-    }
-    let editors = list(writers(view, "/f:spec/f:template/f:spec"));
-    if !editors.is_empty() {
-        let rest = if addon == Addon::CoreDns { " apart from its resources" } else { "" };
-        let why = format!("it was edited by {editors}, and a spec has no place for it{rest}");
-        notes.add(left_out(&format!("the pod template of {addon}"), &why));
     }
 }
 

@@ -4,6 +4,7 @@
 //! [`Entry`](entries::Entry)s: those that all nodes share join the main sections, and the rest become overrides. Whatever
 //! has no place in a spec becomes a note.
 
+mod addon_pods;
 mod addons;
 mod cluster;
 mod control_plane;

@@ -1,5 +1,6 @@
 //! The static pods that kubeadm 1.31 to 1.34 writes. A default of a later version shows as a hand edit, which is harmless.
 
+pub mod addons;
 pub mod kubelet;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};

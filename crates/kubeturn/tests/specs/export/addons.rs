@@ -31,13 +31,46 @@ const COREFILE: &str = "\
 }
 ";
 
+const CORE_DNS_POD: &str = "
+metadata: {labels: {k8s-app: kube-dns, kubeturn.dev/change: '7'}}
+spec:
+  affinity:
+    podAntiAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          labelSelector: {matchExpressions: [{key: k8s-app, operator: In, values: [kube-dns]}]}
+          topologyKey: kubernetes.io/hostname
+  containers: [{name: coredns, resources: {requests: {cpu: 100m, memory: 70Mi}}}]
+  nodeSelector: {kubernetes.io/os: linux}
+  priorityClassName: system-cluster-critical
+  tolerations: [{key: CriticalAddonsOnly, operator: Exists}, {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}]
+";
+const KUBE_PROXY_POD: &str = "
+metadata: {labels: {k8s-app: kube-proxy}}
+spec:
+  containers: [{name: kube-proxy, resources: {}}]
+  nodeSelector: {kubernetes.io/os: linux}
+  priorityClassName: system-node-critical
+  tolerations: [{operator: Exists}]
+";
+
+/// `memory` is CoreDNS's limit.
+fn stock_template(addon: Addon, memory: &str) -> Value {
+    if addon == Addon::KubeProxy {
+        return parse(KUBE_PROXY_POD);
+    }
+    let mut template = parse(CORE_DNS_POD);
+    template["spec"]["containers"][0]["resources"]["limits"] = json!({"memory": memory});
+    template
+}
+
 /// `manager` has written the ConfigMap and the number of replicas.
 fn export(addon: Addon, file: &str, (replicas, memory): (u32, &str), manager: &str, spec: &str) -> Export {
     let metadata = json!({"managedFields": [{"manager": manager, "fieldsV1": {"f:spec": {"f:replicas": {}}}}]});
-    let resources = json!({"limits": {"memory": memory}, "requests": {"cpu": "100m", "memory": "70Mi"}});
-    let pod = json!({"containers": [{"name": addon.name(), "resources": resources}]});
     let config_map = json!({"metadata": metadata, "data": {addon.file(): file}});
-    let workload = json!({"metadata": metadata, "spec": {"replicas": replicas, "template": {"spec": pod}}});
+    let workload =
+        json!({"metadata": metadata, "spec": {"replicas": replicas, "template": stock_template(addon, memory)}});
     let mut cluster = managed(Vec::new(), spec);
     cluster.addons.insert(addon, View { config_map, workload, ..View::default() });
     describe(&cluster)
@@ -60,18 +93,52 @@ fn core_dns() {
     assert_export(&dns(". { log }", stock, "kubectl", upstreams), upstreams, &["line 1 of the Corefile"]);
 }
 
+/// An addon as kubeadm installs it, but for a merge patch of its pod template and the fields that kubectl has written.
+fn export_pods(addon: Addon, edit: &str, written: &Value, spec: &str) -> Export {
+    let mut template = stock_template(addon, "170Mi");
+    json_patch::merge(&mut template, &parse(edit));
+    let file = if addon == Addon::CoreDns { COREFILE } else { "mode: ''" };
+    let entry = json!({"manager": "kubectl", "fieldsV1": {"f:spec": {"f:template": {"f:spec": written}}}});
+    let workload = json!({"metadata": {"managedFields": [entry]}, "spec": {"template": template}});
+    let mut cluster = managed(Vec::new(), spec);
+    cluster
+        .addons
+        .insert(addon, View { config_map: json!({"data": {addon.file(): file}}), workload, ..View::default() });
+    describe(&cluster)
+}
+
 #[test]
-fn an_annotation_on_the_pods_is_named() {
-    let annotations = json!({"prometheus.io/scrape": "true", "kubectl.kubernetes.io/restartedAt": "now"});
-    let resources = json!({"limits": {"memory": "170Mi"}, "requests": {"cpu": "100m", "memory": "70Mi"}});
-    let template = json!({
-        "metadata": {"labels": {"k8s-app": "kube-dns"}, "annotations": annotations},
-        "spec": {"containers": [{"name": "coredns", "resources": resources}]},
-    });
-    let (config_map, workload) = (json!({"data": {"Corefile": COREFILE}}), json!({"spec": {"template": template}}));
-    let mut cluster = managed(Vec::new(), "{}");
-    cluster.addons.insert(Addon::CoreDns, View { config_map, workload, ..View::default() });
-    assert_export(&describe(&cluster), "{}", &["the annotations of coredns's pods (prometheus.io/scrape)"]);
+fn an_edit_of_the_pods_becomes_a_patch_once() {
+    for (addon, edit) in [
+        (Addon::CoreDns, "{metadata: {annotations: {prometheus.io/scrape: 'true'}}, spec: {nodeSelector: {a: b}}}"),
+        (Addon::CoreDns, "spec: {tolerations: [{key: a}], topologySpreadConstraints: [{maxSkew: 1}]}"),
+        (Addon::KubeProxy, "spec: {containers: [{name: kube-proxy, resources: {requests: {cpu: 100m}}}]}"),
+    ] {
+        let spec = json!({addon.section(): {"patches": [{"patch": {"spec": {"template": parse(edit)}}}]}}).to_string();
+        for present in ["{}", &spec, &spec.replace("\"100m\"", "0.1")] {
+            let expected = if present == "{}" { &spec } else { present };
+            assert_export(&export_pods(addon, edit, &json!({"f:nodeSelector": {}}), present), expected, &[]);
+        }
+    }
+}
+
+#[test]
+fn a_deletion_is_written_as_text() {
+    let export = export_pods(Addon::CoreDns, "spec: {affinity: null}", &json!({}), "{}");
+    let patch = export.resource["spec"]["coreDNS"]["patches"][0]["patch"].as_str().unwrap();
+    assert_eq!(parse(patch), json!({"spec": {"template": {"spec": {"affinity": null}}}}));
+}
+
+#[test]
+fn what_is_not_exported_of_the_pods_is_named() {
+    let edit = "metadata: {annotations: {kubectl.kubernetes.io/restartedAt: now, example.com/password: a}}";
+    let written =
+        json!({"f:dnsConfig": {}, "f:containers": {r#"k:{"name":"coredns"}"#: {"f:args": {}, "f:resources": {}}}});
+    let notes = [
+        "example.com/password of coredns's pods",
+        "args, dnsConfig in the pod template of coredns: written by kubectl",
+    ];
+    assert_export(&export_pods(Addon::CoreDns, edit, &written, "{}"), "{}", &notes);
 }
 
 #[test]
