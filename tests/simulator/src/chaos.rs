@@ -102,9 +102,11 @@ fn add_later_stages(spec: &mut ClusterConfigSpec, rng: &mut Rng) {
     let overrides = any(&["", specs::LARGE]);
     let proxy = any(&["", "mode: nftables", "mode: nftables", &format!("bindAddress: {BAD_ADDRESS}")]);
     let dns = any(&["", "replicas: 3", "upstreams: [192.0.2.53]", &format!("upstreams: [{BAD_ADDRESS}]")]);
+    let [good, bad] = ["192.0.2.53", BAD_ADDRESS].map(|address| format!("{},", specs::resolver_patch(address)));
+    let [proxy_patch, dns_patch] = [(); 2].map(|()| any(&["", "", "", "", &good, &bad]));
     let drain = any(&["WhenNeeded", "Always"]);
     let later = specs::parse(&format!(
-        "kubelet: {{config: {{{kubelet}}}}}\nkubeProxy: {{config: {{{proxy}}}}}\ncoreDNS: {{{dns}}}\n\
+        "kubelet: {{config: {{{kubelet}}}}}\nkubeProxy: {{{proxy_patch} config: {{{proxy}}}}}\ncoreDNS: {{{dns_patch} {dns}}}\n\
          rollout: {{workers: {{maxUnavailable: 2, drain: {drain}}}}}\n{overrides}"
     ));
     // Most specs leave the static pods alone, or few would get as far as the addons.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 /// The value that brings out a host's [`Flaw`](crate::Flaw).
 pub const BAD: &str = "bad";
 
-/// An addon's file with this in it passes a rehearsal, and then crashes its pods.
+/// An addon's file or pod template with this in it passes a rehearsal, and then crashes its pods.
 pub const BAD_ADDRESS: &str = "192.0.2.66";
 /// One with this in it crashes the canary too.
 pub const UNUSABLE_ADDRESS: &str = "192.0.2.99";
@@ -117,4 +117,14 @@ pub(crate) fn kubeadm_as_found() -> Value {
 
 pub fn at_version(version: &str) -> ClusterConfigSpec {
     ClusterConfigSpec { kubernetes_version: Some(version.into()), ..ClusterConfigSpec::default() }
+}
+
+/// An addon's `patches`, with these fields of the pod's spec.
+pub fn pod_patch(fields: &str) -> String {
+    format!("patches: [{{patch: {{spec: {{template: {{spec: {{{fields}}}}}}}}}}}]")
+}
+
+/// The same with a resolver's address.
+pub fn resolver_patch(address: &str) -> String {
+    pod_patch(&format!("dnsConfig: {{nameservers: [{address}]}}"))
 }

@@ -77,15 +77,28 @@ impl AddonObjects {
         mark(&self.workload["spec"]["template"]["metadata"])
     }
 
+    pub(crate) fn pod_spec(&self) -> &Value {
+        &self.workload["spec"]["template"]["spec"]
+    }
+
     fn add_pod(&mut self, node: &Node) {
         let metadata = self.workload["spec"]["template"]["metadata"].clone();
         let pod = self.make_pod(&metadata, &node.name);
-        self.pods.push(AddonPod { pod, file: self.file().into(), node_uid: node.uid.clone() });
+        self.pods.push(AddonPod {
+            pod,
+            file: self.file().into(),
+            spec: self.pod_spec().clone(),
+            node_uid: node.uid.clone(),
+        });
+    }
+
+    pub(crate) fn is_bad(&self) -> bool {
+        self.file().contains(BAD_ADDRESS) || self.pod_spec().to_string().contains(BAD_ADDRESS)
     }
 
     /// A pod that was deleted goes once its kubelet has stopped it, and any pod goes with its Node.
     fn end_pods(&mut self, nodes: &Nodes) {
-        let is_bad = self.file().contains(BAD_ADDRESS);
+        let is_bad = self.is_bad();
         for own in self.pods.extract_if(.., |own| own.pod.is_leaving && is_up(nodes, &own.pod)) {
             if is_bad && own.pod.state == PodState::Running {
                 self.casualties.insert(own.node_uid);
@@ -102,7 +115,7 @@ impl AddonObjects {
         let (file, mut events) = (self.file().to_owned(), Vec::new());
         for own in self.pods.iter_mut().filter(|own| own.pod.state == PodState::Waiting && is_up(nodes, &own.pod)) {
             own.file.clone_from(&file);
-            let crashes = file.contains(BAD_ADDRESS) || file.contains(UNUSABLE_ADDRESS);
+            let crashes = own.has(BAD_ADDRESS) || own.has(UNUSABLE_ADDRESS);
             start(&mut own.pod, crashes, now);
             events.push(Event::PodStarted { addon: self.addon, node: own.pod.node.clone(), crashes });
         }
@@ -112,7 +125,7 @@ impl AddonObjects {
     /// The canary, and the pods that try a Service.
     fn run_trials(&mut self, nodes: &Nodes, now: Timestamp) {
         if let Some(canary) = self.canary.as_mut().filter(|own| own.pod.state == PodState::Waiting) {
-            let crashes = canary.file.contains(UNUSABLE_ADDRESS);
+            let crashes = canary.has(UNUSABLE_ADDRESS);
             start(&mut canary.pod, crashes, now);
             // kube-proxy's canary only validates its file.
             if self.addon == Addon::KubeProxy && !crashes {
@@ -157,7 +170,12 @@ impl AddonObjects {
             self.pods.remove(last.unwrap_or(0));
         } else if new < wanted && self.pods.len() <= wanted {
             let load = |node: &&Arc<Node>| self.pods.iter().filter(|own| own.pod.node == node.name).count();
-            if let Some(node) = nodes.values().filter(|node| node.is_ready() && node.is_linux()).min_by_key(load) {
+            let has_room = |node: &Node| {
+                let mut there = self.pods.iter().filter(|own| own.pod.node == node.name);
+                there.all(|own| !keeps_apart(&own.spec) && !keeps_apart(self.pod_spec()))
+            };
+            let fit = nodes.values().filter(|node| node.is_ready() && node.is_linux() && has_room(node));
+            if let Some(node) = fit.min_by_key(load) {
                 self.add_pod(node);
             }
         }
@@ -197,6 +215,16 @@ impl AddonObjects {
             self.workload["metadata"]["resourceVersion"] = version.to_string().into();
         }
     }
+}
+
+impl AddonPod {
+    fn has(&self, address: &str) -> bool {
+        self.file.contains(address) || self.spec.to_string().contains(address)
+    }
+}
+
+fn keeps_apart(spec: &Value) -> bool {
+    spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"].is_array()
 }
 
 fn start(pod: &mut Pod, crashes: bool, now: Timestamp) {

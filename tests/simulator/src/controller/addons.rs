@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use kubeturn_api::Settings;
 use kubeturn_core::addons::Addon;
 use kubeturn_core::addons::dns::{Answer, Check};
-use kubeturn_core::addons::view::{Pod, View};
+use kubeturn_core::addons::view::{DryRun, Pod, View};
 use kubeturn_core::rollout::{AddonChange, AddonRecord, Node, Snapshot};
 
 use super::Reading;
@@ -49,6 +49,7 @@ fn view(reading: &Reading, seen: &Snapshot, addon: Addon, stage: &AddonRecord) -
             }
         }
     }
+    view.dry_run = stage.dry_run(&view).map(|(attempt, patch)| DryRun { attempt, result: objects.dry_run(&patch) });
     if addon == Addon::KubeProxy && seen.ledger.may_have_probes(&view, seen.now) {
         view.probes = objects.probes.clone();
     }

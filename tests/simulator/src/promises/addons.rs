@@ -7,7 +7,6 @@ use kubeturn_core::yaml;
 
 use super::Verdict;
 use crate::addons::spec_as_found;
-use crate::specs::BAD_ADDRESS;
 use crate::{AddonObjects, Cluster};
 
 /// Fails with the name of the first addon that breaks a rule.
@@ -29,7 +28,11 @@ pub(super) fn always(cluster: &Cluster) -> Verdict {
 pub(super) fn ready(cluster: &Cluster) -> Verdict {
     let Some(resource) = cluster.api.resource.as_ref().filter(|_| cluster.api.is("Ready")) else { return Ok(()) };
     no_addon(cluster, "is not as the spec asks, though Ready is true", |objects| {
-        let is_as_asked = || has_settings(objects, &resource.settings) && has_own_pace(objects);
+        let is_as_asked = || {
+            has_settings(objects, &resource.settings)
+                && has_patches(objects, &resource.settings)
+                && has_own_pace(objects)
+        };
         !objects.was_edited && !is_as_asked()
     })
 }
@@ -47,6 +50,13 @@ fn has_settings(objects: &AddonObjects, settings: &Settings) -> bool {
     forwards && objects.workload["spec"]["replicas"] == asked.replicas.unwrap_or(2)
 }
 
+/// The simulator's specs patch `dnsConfig` and other fields, and this looks at that one.
+fn has_patches(objects: &AddonObjects, settings: &Settings) -> bool {
+    let last = objects.addon.patches(settings).last();
+    let asked = last.and_then(|last| last.patch.pointer("/spec/template/spec/dnsConfig"));
+    objects.pod_spec().get("dnsConfig") == asked
+}
+
 /// Whether the workload rolls as it did before kubeturn came.
 fn has_own_pace(objects: &AddonObjects) -> bool {
     let (spec, found) = (&objects.workload["spec"], spec_as_found(objects.addon));
@@ -60,13 +70,14 @@ pub(super) fn is_at_rest(cluster: &Cluster) -> bool {
 }
 
 pub(super) fn settled(cluster: &Cluster) -> Verdict {
-    no_addon(cluster, "is left with a bad file", |objects| objects.file().contains(BAD_ADDRESS))?;
+    no_addon(cluster, "is left with a bad file", AddonObjects::is_bad)?;
     no_addon(cluster, "has not got its own pace back", |objects| !has_own_pace(objects))?;
     no_addon(cluster, "is left with a probe", AddonObjects::has_probes)?;
     no_addon(cluster, "is left with a pod that does not run", |objects| {
         objects.pods.iter().any(|own| own.pod.state != PodState::Running)
     })?;
-    no_addon(cluster, "is left with a pod that started with another file", |objects| {
-        !objects.was_edited && objects.pods.iter().any(|own| own.file != objects.file())
+    no_addon(cluster, "is left with a pod that started with another file or template", |objects| {
+        !objects.was_edited
+            && objects.pods.iter().any(|own| own.file != objects.file() || own.spec != *objects.pod_spec())
     })
 }

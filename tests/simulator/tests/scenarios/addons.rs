@@ -74,6 +74,8 @@ fn a_bad_change_is_undone_however_long_the_controller_is_away_at_any_step() -> O
     for spec in [
         format!("kubeProxy: {{config: {{bindAddress: {BAD_ADDRESS}}}}}"),
         format!("coreDNS: {{upstreams: [{BAD_ADDRESS}], replicas: 3}}"),
+        format!("kubeProxy: {{{}}}", specs::resolver_patch(BAD_ADDRESS)),
+        format!("coreDNS: {{{}}}", specs::resolver_patch(BAD_ADDRESS)),
     ] {
         let mut sim = applying(&spec);
         let found = sim.cluster.api.addon_settings();

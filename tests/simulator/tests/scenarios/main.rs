@@ -1,5 +1,6 @@
 //! One story per test. The simulator checks the promises throughout.
 
+mod addon_patches;
 mod addons;
 mod campaign;
 mod control;
