@@ -4,6 +4,7 @@ use kubeturn_e2e::suite::Set::{Core, Full, Packaging};
 use kubeturn_e2e::suite::{Group, Test};
 use kubeturn_e2e::{Layout, Shape};
 
+use crate::addon_patches;
 use crate::bad_changes::{early, later_node, live, useless};
 use crate::{
     addons, certificates, control, daily_loop, drain, drift, encryption, etcd, examples, export, failed_reads, faults,
@@ -38,6 +39,11 @@ pub fn all() -> Vec<Group> {
         every_host(),
         one_b(),
         alone("upgrade", Layout { version: Some(upgrade::OLD), ..Layout::of(2, 1) }, Test::new(Full, upgrade)),
+        alone(
+            "patches",
+            Layout { version: Some(upgrade::OLD), ..Layout::of(1, 1) },
+            Test::new(Full, addon_patches::patches_outlast_kubeadm_upgrade_and_go_again),
+        ),
         releases(),
         one_c(),
         two(),
@@ -278,6 +284,8 @@ fn surroundings() -> Group {
         layout: Layout::of(1, 1),
         tests: vec![
             Test::new(Core, policies::a_policy_is_named_before_any_cordon_and_a_webhook_keeps_its_last_pod),
+            Test::new(Core, addon_patches::corednss_replicas_are_spread_and_a_misspelt_patch_is_refused),
+            Test::new(Full, addon_patches::a_bad_patch_is_refused_or_undone_and_an_edit_is_adopted),
             Test::new(Full, drain::a_budget_that_waits_for_the_cordon_is_waited_for),
             Test::new(Full, it::a_kubelet_is_rehearsed_on_any_runtime_and_systemd_reloads_only_for_a_new_unit),
             Test::new(Full, it::canaries_pass_a_network_policy_and_a_dead_node_and_a_dns_cache_is_seen)

@@ -1,6 +1,7 @@
 //! The end-to-end tests, and the cluster that each one runs on. Run them with `cargo xtask test`.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod addon_patches;
 mod addons;
 mod bad_changes;
 mod certificates;

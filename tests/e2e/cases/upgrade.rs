@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 pub const OLD: &str = "1.33.4";
 pub const NEW: &str = "1.34.3";
-const PATCHES: [&str; 2] = ["--patches", "/etc/kubernetes/kubeturn/patches"];
+pub const PATCHES: [&str; 2] = ["--patches", "/etc/kubernetes/kubeturn/patches"];
 const AUDIT: &str = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n";
 
 fn scheduler_patch() -> Value {
