@@ -76,6 +76,7 @@ spec:
                       - NodeAddress
                       - NoWorkers
                       - Packaged
+                      - Placement
                       - Proof
                       - RehearsalFailed
                       - RehearsalInconclusive
@@ -314,7 +315,7 @@ spec:
                     items:
                       properties:
                         patch:
-                          description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                          description: Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
                           x-kubernetes-preserve-unknown-fields: true
                         type:
                           description: As in `kubectl patch --type`. The default is `strategic`.
@@ -677,7 +678,7 @@ spec:
                     items:
                       properties:
                         patch:
-                          description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                          description: Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
                           x-kubernetes-preserve-unknown-fields: true
                         type:
                           description: As in `kubectl patch --type`. The default is `strategic`.
@@ -721,7 +722,7 @@ spec:
                 description: Changes to CoreDNS.
                 properties:
                   corefile:
-                    description: Replaces the whole Corefile, instead of the three fields above.
+                    description: Replaces the whole Corefile. The three fields above then edit this one.
                     nullable: true
                     type: string
                   hosts:
@@ -743,6 +744,27 @@ spec:
                       - names
                       type: object
                     maxItems: 200
+                    type: array
+                  patches:
+                    description: |-
+                      Changes to the Deployment, applied in order. They may change only `spec.template`, and not CoreDNS's image or
+                      resources.
+                    items:
+                      properties:
+                        patch:
+                          description: Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
+                          x-kubernetes-preserve-unknown-fields: true
+                        type:
+                          description: As in `kubectl patch --type`. The default is `strategic`.
+                          enum:
+                          - strategic
+                          - merge
+                          - json
+                          type: string
+                      required:
+                      - patch
+                      type: object
+                    maxItems: 50
                     type: array
                   replicas:
                     description: How many pods the Deployment has.
@@ -991,7 +1013,7 @@ spec:
                         items:
                           properties:
                             patch:
-                              description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                              description: Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
                               x-kubernetes-preserve-unknown-fields: true
                             type:
                               description: As in `kubectl patch --type`. The default is `strategic`.
@@ -1076,6 +1098,25 @@ spec:
                     description: "`KubeProxyConfiguration` fields. Maps merge into its ConfigMap, and lists replace."
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  patches:
+                    description: Changes to the DaemonSet, applied in order. They may change only `spec.template`, and not the image.
+                    items:
+                      properties:
+                        patch:
+                          description: Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
+                          x-kubernetes-preserve-unknown-fields: true
+                        type:
+                          description: As in `kubectl patch --type`. The default is `strategic`.
+                          enum:
+                          - strategic
+                          - merge
+                          - json
+                          type: string
+                      required:
+                      - patch
+                      type: object
+                    maxItems: 50
+                    type: array
                 type: object
               kubelet:
                 description: Changes to the kubelet of every Linux node.
@@ -1455,7 +1496,7 @@ spec:
                           items:
                             properties:
                               patch:
-                                description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                                description: Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
                                 x-kubernetes-preserve-unknown-fields: true
                               type:
                                 description: As in `kubectl patch --type`. The default is `strategic`.
@@ -1739,7 +1780,7 @@ spec:
                           items:
                             properties:
                               patch:
-                                description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                                description: Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
                                 x-kubernetes-preserve-unknown-fields: true
                               type:
                                 description: As in `kubectl patch --type`. The default is `strategic`.
@@ -1943,7 +1984,7 @@ spec:
                               items:
                                 properties:
                                   patch:
-                                    description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                                    description: Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
                                     x-kubernetes-preserve-unknown-fields: true
                                   type:
                                     description: As in `kubectl patch --type`. The default is `strategic`.
@@ -2385,7 +2426,7 @@ spec:
                           items:
                             properties:
                               patch:
-                                description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                                description: Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
                                 x-kubernetes-preserve-unknown-fields: true
                               type:
                                 description: As in `kubectl patch --type`. The default is `strategic`.
@@ -2793,7 +2834,7 @@ spec:
                     items:
                       properties:
                         patch:
-                          description: Part of a Pod, or a list of operations for `json`. May also be a string of YAML or JSON.
+                          description: Part of the pod or workload, or a list of operations for `json`. May also be a string of YAML or JSON.
                           x-kubernetes-preserve-unknown-fields: true
                         type:
                           description: As in `kubectl patch --type`. The default is `strategic`.
