@@ -94,6 +94,7 @@ fn describe(pod: &Pod) -> view::Pod {
         address: status.pod_ip.as_ref().and_then(|address| address.parse().ok()),
         mark: pod.labels().get(names::CHANGE).and_then(|mark| mark.parse().ok()),
         state,
+        created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
         ready_since: condition(ready)
             .filter(|c| c.status == "True")
             .and_then(|c| Some(c.last_transition_time.as_ref()?.0)),

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kubeturn_api::names;
 use serde_json::Value;
 
@@ -59,6 +59,7 @@ pub struct Pod {
     /// The value of its label [`names::CHANGE`].
     pub mark: Option<u64>,
     pub state: PodState,
+    pub created: Option<Timestamp>,
     pub ready_since: Option<Timestamp>,
     pub is_leaving: bool,
     /// Its log if it has exited, and otherwise whatever Kubernetes says of it.
@@ -77,7 +78,17 @@ pub enum PodState {
     Rejected,
 }
 
+/// An old CoreDNS pod takes a few seconds to leave its node.
+const PLACED_WITHIN: SignedDuration = SignedDuration::from_secs(15);
+
 impl Pod {
+    /// Whether the anti-affinity of other pods has kept it from every node for a while. The scheduler may not try it again
+    /// for five minutes, even if those have gone.
+    pub fn is_kept_out(&self, now: Timestamp) -> bool {
+        let has_waited = self.created.is_some_and(|created| now >= created + PLACED_WITHIN);
+        self.node.is_empty() && has_waited && self.words.contains("existing pods anti-affinity")
+    }
+
     pub fn last_words(&self) -> String {
         diagnosis::last_error(&self.words).unwrap_or_else(|| "it gave no reason".into())
     }

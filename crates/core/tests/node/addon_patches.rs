@@ -3,7 +3,7 @@
 use kubeturn_api::Settings;
 use kubeturn_core::addons::patched::{PatchedField, TemplateChange};
 use kubeturn_core::addons::template::Template;
-use kubeturn_core::addons::view::View;
+use kubeturn_core::addons::view::{Pod, View};
 use kubeturn_core::addons::{Addon, kube_proxy, objects};
 use kubeturn_core::document::tree::Tree;
 use kubeturn_core::manifest::carry;
@@ -212,4 +212,14 @@ fn kubeadm_gets_corednss_patches_with_its_own_container_first() {
 fn a_diff_of_a_pod_shows_a_tolerations_key_and_no_password() {
     let diff = diffs::of_pod("a", "", "- key: dns\npassword: hidden\n").unwrap().text;
     assert!(diff.ends_with("+- key: dns\n+***\n"), "{diff}");
+}
+
+#[test]
+fn only_a_pod_that_others_have_kept_out_for_a_while_is_made_again() {
+    let at = |second| jiff::Timestamp::from_second(second).unwrap();
+    let words = "0/2 nodes are available: 2 node(s) didn't satisfy existing pods anti-affinity rules";
+    let pod = Pod { created: Some(at(0)), words: words.into(), ..Pod::default() };
+    assert!(pod.is_kept_out(at(15)) && !pod.is_kept_out(at(14)));
+    assert!(!Pod { node: "w1".into(), ..pod.clone() }.is_kept_out(at(15)));
+    assert!(!Pod { words: "2 Insufficient cpu".into(), ..pod }.is_kept_out(at(15)));
 }

@@ -108,7 +108,7 @@ fn step(ctx: &mut Stage, addon: Addon, view: &View, change: &mut AddonChange, mu
         (AddonStep::Writing, _) => write(ctx, addon, view, change, &live, mark),
         (AddonStep::Closing, _) => close(ctx, addon, view, change),
         (_, Addon::KubeProxy) => kube_proxy::restart(ctx, view, change),
-        (_, Addon::CoreDns) => core_dns::await_pods(ctx.seen, view, change, mark),
+        (_, Addon::CoreDns) => core_dns::await_pods(ctx, view, change, mark),
     }
 }
 

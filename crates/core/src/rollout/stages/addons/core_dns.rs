@@ -3,12 +3,12 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::Next;
+use super::{Next, Stage, request};
+use crate::addons::objects::{Kind, Request};
 use crate::addons::template::Template;
 use crate::addons::view::{Pod, PodState, View};
 use crate::rollout::cluster::Node;
 use crate::rollout::ledger::{AddonChange, AddonStep};
-use crate::rollout::snapshot::Snapshot;
 
 /// A new pod may fail queries for this long. The Deployment waits longer before it ends an old one in its place.
 const KEEPS_FAILING: SignedDuration = SignedDuration::from_secs(8);
@@ -30,7 +30,8 @@ pub(super) fn spec(view: &View, change: &AddonChange) -> Value {
 }
 
 /// Waits until the pods with the label `mark` have taken the place of the others, and all of them answer.
-pub(super) fn await_pods(seen: &Snapshot, view: &View, change: &mut AddonChange, mark: Option<u64>) -> Next {
+pub(super) fn await_pods(ctx: &mut Stage, view: &View, change: &mut AddonChange, mark: Option<u64>) -> Next {
+    let seen = ctx.seen;
     let is_up = |pod: &&Pod| seen.any_node(&pod.node).is_none_or(Node::is_ready);
     let (new, old): (Vec<_>, Vec<_>) =
         view.pods.iter().filter(is_up).partition(|pod| pod.mark == mark && !pod.is_leaving);
@@ -40,6 +41,10 @@ pub(super) fn await_pods(seen: &Snapshot, view: &View, change: &mut AddonChange,
     for pod in new {
         if pod.state == PodState::Crashed && mark != change.old_mark && may_fail {
             return Next::Failed(format!("the pod {} exited: {}", pod.name, pod.last_words()));
+        }
+        if pod.is_kept_out(seen.now) {
+            // The one that takes its place is tried at once.
+            request(ctx, Request::Delete(Kind::Pod, pod.name.clone(), Some(pod.uid.clone())));
         }
         if pod.ready_since.is_none() {
             if !pod.words.is_empty() {
