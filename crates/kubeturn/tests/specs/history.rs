@@ -48,7 +48,8 @@ fn every_section_is_in_the_revision_or_kept() {
          coreDNS: {{replicas: 3}}, secretsEncryption: {{enabled: true}}, certificates: {{renewBefore: 720h}}, \
          drift: {{policy: Correct}}, acceptRisks: [{{guard: Eviction, field: x}}], rollout: {{paused: true}}, \
          serviceAccountKey: {{keyVersion: 1}}, controlPlaneEndpoint: 'api.example.com:6443', \
-         kubernetesVersion: v1.34.3, upgrade: {{emulate: false}}"
+         kubernetesVersion: v1.34.3, upgrade: {{emulate: false}}, hardening: {{fileModes: CIS}}, \
+         containerRuntime: {{registries: [{{host: a.io, mirrors: [{{url: 'http://m'}}]}}]}}"
     ));
     for section in sections.as_object().unwrap().keys() {
         let spec = json!({section: samples.get(section).unwrap_or_else(|| panic!("give {section} a sample"))});
