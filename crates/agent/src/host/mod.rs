@@ -23,6 +23,7 @@ pub mod preflight;
 pub mod probe;
 pub mod progress;
 pub mod release;
+pub mod restart;
 pub mod stand_in;
 pub mod waiting;
 

@@ -18,6 +18,7 @@ use crate::host;
 use crate::host::http::{self, Http};
 use crate::host::kubelet::service::{self, Run};
 use crate::host::kubelet::setup::Setup;
+use crate::host::restart::restart_kubelet;
 use crate::host::waiting::Waiting;
 use crate::pki::kubelet::KubeletFiles;
 use crate::transaction::{Change, FailedAttempt, FileChange, FileKind, KubeletRestart, restarted};
@@ -206,7 +207,7 @@ impl KubeletVerifier {
 
     pub async fn restart(&mut self, change: &Change) -> Result<(), FailedAttempt> {
         let restart = change.kubelet.as_ref().context("the change says nothing of the kubelet")?;
-        let run = service::restart(restart).await;
+        let run = restart_kubelet(restart).await;
         let run =
             run.map_err(|error| FailedAttempt::new(Outcome::RolledBack, format!("kubelet did not start: {error:#}")))?;
         let since = Timestamp::now();
@@ -262,7 +263,7 @@ pub async fn restart_restored(change: &Change) -> Result<(), String> {
         if now.invocation == restart.invocation && now.pid.is_some() {
             return if restart.skips_reload { Ok(()) } else { service::reload().await };
         }
-        let (run, hold) = (service::restart(restart).await?, change.order.min_ready.unsigned_abs());
+        let (run, hold) = (restart_kubelet(restart).await?, change.order.min_ready.unsigned_abs());
         KubeletVerifier::default().watch(&change.order, &run, Timestamp::now(), hold).await
     };
     restored.await.map_err(|why| format!("kubelet {why:#}"))

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::host::Host;
 use super::plan::Plan;
 use crate::host::cri::Runtime;
-use crate::host::kubelet::service;
 use crate::host::other_pods::OtherPod;
+use crate::host::restart::restart_kubelet;
 use crate::transaction::{Disk, KubeletRestart, RealDisk};
 use crate::{host, layout};
 
@@ -87,7 +87,7 @@ pub async fn restart(host: &Host, plan: &Plan) -> Result<()> {
         let stopped = stop_readers(host, plan).await;
         stopped.context("the new files are in place, but the static pods could not be stopped; run this again")?;
     }
-    let restarted = service::restart(&KubeletRestart { skips_reload: true, ..KubeletRestart::default() }).await;
+    let restarted = restart_kubelet(&KubeletRestart { skips_reload: true, ..KubeletRestart::default() }).await;
     restarted.context("the new files are in place, but the kubelet did not start; see journalctl -u kubelet")?;
     Unfinished { restarts: BTreeSet::new(), ..Unfinished::read() }.save()
 }

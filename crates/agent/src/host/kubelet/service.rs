@@ -1,14 +1,14 @@
-//! Asks systemd about `kubelet.service`, restarts it and reads its log.
+//! Asks systemd about `kubelet.service` and reads its log.
 
 use std::fs;
 
 use anyhow::{Context, Result};
 use kubeturn_core::diagnosis;
 
-use crate::host::{self, containerd};
+use crate::host;
 use crate::transaction::{Disk, KubeletRestart, RealDisk};
 
-const UNIT: &str = "kubelet.service";
+pub const UNIT: &str = "kubelet.service";
 
 /// One run of the unit.
 pub struct Run {
@@ -46,18 +46,6 @@ pub async fn reload() -> Result<()> {
 /// Whether the unit's files have changed since systemd read them.
 pub async fn needs_reload() -> Result<bool> {
     Ok(host::systemctl(&["show", "--property=NeedDaemonReload", "--value", UNIT]).await?.trim() != "no")
-}
-
-/// A running kubelet would write its checkpoints again, so it is stopped first.
-pub async fn restart(restart: &KubeletRestart) -> Result<Run> {
-    host::systemctl(&["stop", UNIT]).await?;
-    let reset = reset(restart).await;
-    let runtime = if restart.restarts_runtime { containerd::restart().await } else { Ok(()) };
-    // A crash loop may have used up the unit's start limit.
-    let _ = host::systemctl(&["reset-failed", UNIT]).await;
-    host::systemctl(&["start", UNIT]).await?;
-    reset.and(runtime)?;
-    current().await
 }
 
 pub async fn last_words(run: &Run) -> String {
